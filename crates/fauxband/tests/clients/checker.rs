@@ -1,0 +1,100 @@
+//! The project's own checker, which verifies every byte and every completion.
+
+use std::time::Duration;
+
+use rustix::process::{Signal, kill_process};
+
+use crate::harness::{CProgram, Job, Sandbox, Turn, Variant, installed, procfs, wait_until};
+
+const CHECKER: CProgram =
+    CProgram { name: "checker", source: "checker", flags: "-libverbs -lmlx5 -lpthread" };
+
+const SANITIZED_CHECKER: CProgram = CProgram {
+    name: "checker_asan",
+    flags: "-fsanitize=address -libverbs -lmlx5 -lpthread",
+    ..CHECKER
+};
+
+fn passes(checker: Job) -> String {
+    let _turn = Turn::to_spin();
+    checker.deadline(Duration::from_secs(600)).succeed().stdout
+}
+
+fn group_passes(sandbox: &Sandbox, group: &str) {
+    passes(sandbox.run(sandbox.build(&CHECKER)).arg(group));
+}
+
+fn smoke_passes_under(tool: &str, package: &str, options: &str) -> String {
+    let sandbox = Sandbox::new();
+    let tool = sandbox.run(installed(tool, package)).words(options);
+    passes(tool.arg(sandbox.build(&CHECKER)).arg("smoke"))
+}
+
+in_every_variant!(data_arrives_intact, |sandbox| group_passes(sandbox, "data"));
+in_every_variant!(errors_match_hardware, |sandbox| group_passes(sandbox, "errors"));
+in_every_variant!(events_are_delivered, |sandbox| group_passes(sandbox, "events"));
+in_every_variant!(processes_come_and_go, |sandbox| group_passes(sandbox, "process"));
+
+#[test]
+fn huge_messages_arrive_intact() {
+    group_passes(&Sandbox::new(), "huge");
+}
+
+#[test]
+fn huge_messages_arrive_intact_with_process_vm_denied() {
+    group_passes(&Sandbox::with(Variant::ProcessVmDenied), "huge");
+}
+
+#[test]
+fn works_with_a_limit_of_1024_descriptors() {
+    let sandbox = Sandbox::new();
+    let script = r#"ulimit -n 1024; fauxband run -- "$0" smoke; fauxband run -- "$0" events"#;
+    passes(sandbox.shell(script).arg(sandbox.build(&CHECKER)));
+}
+
+#[test]
+fn works_under_gdb() {
+    let printed =
+        smoke_passes_under("gdb", "gdb", "-nx -batch -return-child-result -ex run --args");
+    assert!(printed.contains("exited normally"), "{printed}");
+}
+
+#[test]
+fn works_under_valgrind_with_no_report() {
+    smoke_passes_under("valgrind", "valgrind", "--leak-check=full --error-exitcode=99");
+}
+
+#[test]
+fn works_with_address_sanitizer() {
+    let sandbox = Sandbox::new();
+    passes(sandbox.run(sandbox.build(&SANITIZED_CHECKER)).arg("smoke"));
+}
+
+#[test]
+fn death_of_the_daemon_is_a_fatal_device_event() {
+    let sandbox = Sandbox::new();
+    let daemon = sandbox.up("");
+    let mut checker = sandbox.run(sandbox.build(&CHECKER)).arg("fatal").spawn();
+    checker.wait_for_line("ready");
+    kill_process(daemon, Signal::KILL).unwrap();
+    checker.finish().succeeded();
+}
+
+/// `FAUXBAND_TEST_SEED` picks other moments.
+#[test]
+fn processes_killed_and_stopped_under_traffic_leave_nothing_behind() {
+    let seed = std::env::var("FAUXBAND_TEST_SEED").unwrap_or_else(|_| "1".into());
+    let sandbox = Sandbox::new();
+    let daemon = sandbox.up("");
+    // The daemon may still hold the connection that asked for its status, hence "at most".
+    let descriptors = procfs::descriptor_count(daemon);
+
+    passes(sandbox.run(sandbox.build(&CHECKER)).words("stress --rounds 1000 --seed").arg(seed));
+
+    sandbox.wait_until_fabric_is_empty();
+    wait_until(&format!("the daemon is back to at most {descriptors} descriptors"), || {
+        procfs::descriptor_count(daemon) <= descriptors
+    });
+    sandbox.fauxband("down").succeed();
+    sandbox.assert_nothing_is_left(daemon);
+}

@@ -1,0 +1,82 @@
+//! Finds installed programs and builds the tests' own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{Job, Turn};
+
+/// Leaves out the user's own directories, which an ordinary user may be unable to reach.
+pub(super) const SYSTEM_PATH: &str = "/usr/bin:/bin";
+
+/// Returns `program`, or fails with the Debian package to install.
+#[track_caller]
+pub fn installed<'a>(program: &'a str, package: &str) -> &'a str {
+    assert!(
+        std::env::split_paths(SYSTEM_PATH).any(|directory| directory.join(program).exists()),
+        "{program} is missing: install Debian's {package}, or run `scripts/setup test`"
+    );
+    program
+}
+
+pub fn repository_root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+}
+
+pub fn programs_dir() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs")
+}
+
+pub(super) fn newest_rdma_core() -> PathBuf {
+    let prefix = std::env::var_os("FAUXBAND_TEST_RDMA_CORE");
+    let prefix = repository_root().join(prefix.unwrap_or_else(|| "target/rdma-core".into()));
+    assert!(
+        prefix.join("lib/libibverbs.so.1").exists(),
+        "conda-forge's rdma-core is not in {}: run `scripts/setup test`, or name its prefix in \
+         FAUXBAND_TEST_RDMA_CORE",
+        prefix.display()
+    );
+    prefix.canonicalize().unwrap()
+}
+
+/// A program built from `tests/programs`.
+pub struct CProgram {
+    pub name: &'static str,
+    /// A C file, or a directory of them.
+    pub source: &'static str,
+    pub flags: &'static str,
+}
+
+impl CProgram {
+    /// Compiles only if the sources or the flags differ from the last build's.
+    pub(super) fn build(&self) -> PathBuf {
+        let inputs = self.inputs();
+        let contents: Vec<_> = inputs.iter().map(|input| fs::read(input).unwrap()).collect();
+        let recipe = [self.flags.as_bytes(), &contents.concat()].concat();
+        let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join(self.name);
+        let last_recipe = binary.with_extension("recipe");
+
+        let _turn = Turn::take(self.name);
+        if !binary.exists() || fs::read(&last_recipe).ok().as_ref() != Some(&recipe) {
+            if self.flags.contains("-libverbs") {
+                installed("/usr/include/infiniband/verbs.h", "libibverbs-dev");
+            }
+            Job::new(Command::new(installed("cc", "gcc")))
+                .words("-std=gnu11 -O1 -g -o")
+                .arg(&binary)
+                .args(inputs.iter().filter(|input| input.extension() == Some("c".as_ref())))
+                .words(self.flags)
+                .succeed();
+            fs::write(last_recipe, recipe).unwrap();
+        }
+        binary
+    }
+
+    fn inputs(&self) -> Vec<PathBuf> {
+        let source = programs_dir().join(self.source);
+        let Ok(entries) = fs::read_dir(&source) else { return vec![source] };
+        let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+        files.sort();
+        files
+    }
+}

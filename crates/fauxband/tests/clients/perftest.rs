@@ -1,0 +1,67 @@
+//! perftest between two nodes. Only that every size completes is checked, never a figure.
+
+use crate::harness::{Sandbox, Turn, installed, run_pair};
+
+const ITERATIONS: u64 = 8;
+
+/// `-F`: on a busy machine perftest cannot calibrate its clock, and would give up.
+fn completes(sandbox: &Sandbox, program: &str, options: &str, sizes: &[u64]) {
+    installed(program, "perftest");
+    let both_sides_spin = program.starts_with("ib_send") || program == "ib_write_lat";
+    let _turn = both_sides_spin.then(Turn::to_spin);
+    // Reporting in cycles saves one calibration, a fifth of a second, for each size.
+    let units = if program.ends_with("_lat") { "-C" } else { "" };
+    let command = format!("{program} -F -n {ITERATIONS} {units} {options}");
+    let [_, client] = run_pair(sandbox, &command);
+
+    let rows = client.stdout.lines().filter_map(|line| {
+        let mut columns = line.split_whitespace().map(str::parse::<u64>);
+        Some((columns.next()?.ok()?, columns.next()?.ok()?))
+    });
+    let expected: Vec<_> = sizes.iter().map(|&size| (size, ITERATIONS)).collect();
+    assert_eq!(rows.collect::<Vec<_>>(), expected, "{client}");
+}
+
+/// From 2 bytes to 8 MiB, or to the MTU for datagrams.
+fn all_sizes(sandbox: &Sandbox, program: &str, transport: &str) {
+    let largest_power = if transport == "UD" { 12 } else { 23 };
+    let sizes: Vec<u64> = (1..=largest_power).map(|power| 1 << power).collect();
+    sandbox.up("");
+    completes(sandbox, program, &format!("-a -c {transport}"), &sizes);
+}
+
+fn both_atomics(sandbox: &Sandbox, program: &str) {
+    sandbox.up("");
+    for operation in ["FETCH_AND_ADD", "CMP_AND_SWAP"] {
+        completes(sandbox, program, &format!("-A {operation}"), &[8]);
+    }
+}
+
+in_every_variant!(send_lat_rc, |sandbox| all_sizes(sandbox, "ib_send_lat", "RC"));
+in_every_variant!(send_lat_uc, |sandbox| all_sizes(sandbox, "ib_send_lat", "UC"));
+in_every_variant!(send_lat_ud, |sandbox| all_sizes(sandbox, "ib_send_lat", "UD"));
+in_every_variant!(send_bw_rc, |sandbox| all_sizes(sandbox, "ib_send_bw", "RC"));
+in_every_variant!(send_bw_uc, |sandbox| all_sizes(sandbox, "ib_send_bw", "UC"));
+in_every_variant!(send_bw_ud, |sandbox| all_sizes(sandbox, "ib_send_bw", "UD"));
+in_every_variant!(write_lat_rc, |sandbox| all_sizes(sandbox, "ib_write_lat", "RC"));
+in_every_variant!(write_lat_uc, |sandbox| all_sizes(sandbox, "ib_write_lat", "UC"));
+in_every_variant!(write_bw_rc, |sandbox| all_sizes(sandbox, "ib_write_bw", "RC"));
+in_every_variant!(write_bw_uc, |sandbox| all_sizes(sandbox, "ib_write_bw", "UC"));
+in_every_variant!(read_lat_rc, |sandbox| all_sizes(sandbox, "ib_read_lat", "RC"));
+in_every_variant!(read_bw_rc, |sandbox| all_sizes(sandbox, "ib_read_bw", "RC"));
+in_every_variant!(atomic_lat_rc, |sandbox| both_atomics(sandbox, "ib_atomic_lat"));
+in_every_variant!(atomic_bw_rc, |sandbox| both_atomics(sandbox, "ib_atomic_bw"));
+
+#[test]
+fn other_ways_to_post_and_complete() {
+    let sandbox = Sandbox::new();
+    sandbox.up("");
+    for (program, options) in [
+        ("ib_write_bw", "--use_old_post_send"),
+        ("ib_write_bw", "--post_list 4"),
+        ("ib_send_bw", "--use-srq"),
+        ("ib_send_lat", "--events"),
+    ] {
+        completes(&sandbox, program, &format!("-s 1000 {options}"), &[1000]);
+    }
+}

@@ -1,0 +1,75 @@
+//! rdma-core's own test suite, as Debian ships it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::harness::{Sandbox, Turn, installed, programs_dir, repository_root};
+
+const CASES_IN_THE_SUITE: usize = 273;
+
+/// Parts of the names of cases that need RoCE, rdma_cm, multicast or XRC.
+const NOT_BUILT: &[&str] = &["roce", "rdmacm", "multicast", "xrc"];
+
+fn names(list: &str) -> BTreeSet<&str> {
+    list.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect()
+}
+
+fn listed_as_passing() -> BTreeSet<&'static str> {
+    names(include_str!("pyverbs-passing.txt"))
+}
+
+fn one_per_line(names: impl Iterator<Item: std::fmt::Display>) -> String {
+    names.map(|name| name.to_string()).collect::<Vec<_>>().join("\n")
+}
+
+/// Where `/usr/share/doc` is left out, `scripts/setup` unpacks the package under `target`.
+fn packaged_suite() -> PathBuf {
+    installed("/usr/lib/python3/dist-packages/pyverbs", "python3-pyverbs");
+    [Path::new("/"), &repository_root().join("target/pyverbs")]
+        .map(|root| root.join("usr/share/doc/rdma-core/tests"))
+        .into_iter()
+        .find(|suite| suite.join("run_tests.py").exists())
+        .expect("the tests of Debian's python3-pyverbs are missing: run `scripts/setup test`")
+}
+
+#[test]
+fn suite_never_fails_and_passes_exactly_the_listed_cases() {
+    let sandbox = Sandbox::new();
+    let _turn = Turn::to_spin();
+    let runner = sandbox
+        .run(installed("/usr/bin/python3", "python3"))
+        .arg(sandbox.reachable(&programs_dir().join("run_pyverbs.py")))
+        .arg(sandbox.reachable(&packaged_suite()))
+        .arg("outcomes.json")
+        .deadline(Duration::from_secs(900))
+        .succeed();
+    let outcomes: BTreeMap<String, String> =
+        serde_json::from_slice(&fs::read(sandbox.path("outcomes.json")).unwrap()).unwrap();
+    let cases = |wanted: &str| -> BTreeSet<&str> {
+        let matching = outcomes.iter().filter(|(_, outcome)| *outcome == wanted);
+        matching.map(|(name, _)| name.as_str()).collect()
+    };
+
+    assert_eq!(outcomes.len(), CASES_IN_THE_SUITE);
+    let failed = one_per_line(cases("failed").iter());
+    assert!(failed.is_empty(), "{runner}\nthese cases failed:\n{failed}");
+    let (passed, listed) = (cases("passed"), listed_as_passing());
+    let lost = one_per_line(listed.difference(&passed));
+    assert!(lost.is_empty(), "{runner}\nthese listed cases no longer pass:\n{lost}");
+    let gained = one_per_line(passed.difference(&listed));
+    assert!(gained.is_empty(), "these cases pass; add them to pyverbs-passing.txt:\n{gained}");
+}
+
+#[test]
+#[ignore = "reads ../shared, which is not part of the repository"]
+fn passing_list_covers_what_soft_roce_passes() {
+    let path = repository_root().join("../shared/data/pyverbs-pass-on-rxe.txt");
+    let list = fs::read_to_string(&path).unwrap_or_else(|error| panic!("{path:?}: {error}"));
+    let mut required = names(&list);
+    required.retain(|name| !NOT_BUILT.iter().any(|feature| name.contains(feature)));
+    assert!(!required.is_empty(), "{path:?} names no case");
+    let missing = one_per_line(required.difference(&listed_as_passing()));
+    assert!(missing.is_empty(), "these pass on Soft-RoCE but are not listed:\n{missing}");
+}
