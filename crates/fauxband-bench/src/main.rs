@@ -1,0 +1,82 @@
+//! Measures fauxband and the limits of the machine in one run, and prints the ratios.
+
+mod probe;
+mod report;
+mod rig;
+mod rows;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+use probe::Probe;
+use report::Samples;
+use rig::{MemoryPath, Rig};
+use rows::Row;
+
+/// Measures fauxband and the limits of the machine in one run, and prints the ratios
+#[derive(Parser)]
+struct Options {
+    /// The fauxband binary to measure
+    fauxband: PathBuf,
+    /// Only the rows whose name contains one of these
+    filters: Vec<String>,
+    /// How often to take each measurement; the median is reported
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    repeats: u32,
+    /// Only this way of reaching another process's memory
+    #[arg(long)]
+    memory: Option<MemoryPath>,
+}
+
+impl Options {
+    fn tables(&self) -> Vec<(MemoryPath, Vec<Row>)> {
+        let is_wanted = |row: &Row| {
+            self.filters.is_empty() || self.filters.iter().any(|part| row.name.contains(part))
+        };
+        [MemoryPath::Default, MemoryPath::Procfs]
+            .into_iter()
+            .filter(|&path| self.memory.is_none_or(|only| only == path))
+            .map(|path| (path, rows::all(path).into_iter().filter(is_wanted).collect()))
+            .collect()
+    }
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let tables = options.tables();
+    let mut probes: Vec<Probe> = Vec::new();
+    for probe in tables.iter().flat_map(|(_, rows)| rows).flat_map(Row::probes) {
+        if !probes.contains(&probe) {
+            probes.push(probe);
+        }
+    }
+    ensure!(!probes.is_empty(), "no row's name contains any of {:?}", options.filters);
+
+    let rig = Rig::new(&options.fauxband)?;
+    let mut samples = Samples::default();
+    let mut failures = 0;
+    // Every probe once, then again: a slow spell of the machine hits figures and limits alike.
+    for repeat in 1..=options.repeats {
+        eprintln!("pass {repeat} of {}", options.repeats);
+        probes.retain(|&probe| match probe.measure(&rig) {
+            Ok(readings) => {
+                samples.add(probe, readings);
+                true
+            }
+            Err(error) => {
+                eprintln!("{probe:?} failed: {error:#}");
+                failures += 1;
+                false
+            }
+        });
+    }
+
+    println!("{}. Medians of {} passes.", rig.describe(), options.repeats);
+    for (path, rows) in &tables {
+        println!("\n### {}\n\n{}", path.title(), report::table(rows, &samples));
+    }
+    ensure!(failures == 0, "{failures} measurements failed");
+    Ok(())
+}

@@ -1,0 +1,213 @@
+//! The measurements. One probe may feed several rows.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::rig::{MemoryPath, Rig, Side, client_output, output};
+
+const LOOPBACK: &str = "127.0.0.1";
+const SMALL_MESSAGES: u32 = 320_000;
+const LARGE_MESSAGES: u32 = 32_000;
+const LATENCY_ROUNDS: u32 = 100_000;
+
+/// perftest heads its column "MB/sec", but divides by 2^20.
+const GB_PER_PERFTEST_MB: f64 = (1 << 20) as f64 / 1e9;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Probe {
+    Latency { program: &'static str, path: MemoryPath },
+    Bandwidth { program: &'static str, bytes: u32, post_list: u32, path: MemoryPath },
+    StartUp(MemoryPath),
+    Idle { qps: u32, path: MemoryPath },
+    Objects { kind: &'static str, count: u32, path: MemoryPath },
+    UcxSharedMemory,
+    BareWritev { bytes: u32 },
+    TcpLoopback,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Quantity {
+    MeanLatency,
+    Latency99,
+    Throughput,
+    MessageRate,
+    WallTime,
+    CoreShare,
+    CreationTime,
+    DestructionTime,
+    Memory,
+}
+
+impl Quantity {
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::MeanLatency | Self::Latency99 | Self::CreationTime | Self::DestructionTime => {
+                "µs"
+            }
+            Self::Throughput => "GB/s",
+            Self::MessageRate => "M/s",
+            Self::WallTime => "ms",
+            Self::CoreShare => "%",
+            Self::Memory => "bytes",
+        }
+    }
+}
+
+pub type Readings = Vec<(Quantity, f64)>;
+
+impl Probe {
+    pub fn measure(self, rig: &Rig) -> Result<Readings> {
+        match self {
+            Self::Latency { program, path } => {
+                let options = format!("-s 2 -n {LATENCY_ROUNDS}");
+                latency_readings(&perftest(rig, path, program, &options)?)
+            }
+            Self::Bandwidth { program, bytes, post_list, path } => {
+                let options = format!("-s {bytes} -n {} -l {post_list} --noPeak", messages(bytes));
+                bandwidth_readings(&perftest(rig, path, program, &options)?)
+            }
+            Self::StartUp(path) => start_up(rig, path),
+            Self::Idle { qps, path } => {
+                let [percent] = last_numbers(&objects(rig, path, "idle", qps)?)?;
+                Ok(vec![(Quantity::CoreShare, percent)])
+            }
+            Self::Objects { kind, count, path } => {
+                let numbers: [f64; 3] = last_numbers(&objects(rig, path, kind, count)?)?;
+                let order = [Quantity::CreationTime, Quantity::DestructionTime, Quantity::Memory];
+                Ok(order.into_iter().zip(numbers).collect())
+            }
+            Self::UcxSharedMemory => ucx_shared_memory(rig),
+            Self::BareWritev { bytes } => bare_writev(rig, bytes),
+            Self::TcpLoopback => tcp_loopback(rig),
+        }
+    }
+}
+
+fn messages(bytes: u32) -> u32 {
+    if bytes < 4096 { SMALL_MESSAGES } else { LARGE_MESSAGES }
+}
+
+/// The last line that consists of exactly `N` numbers.
+fn last_numbers<const N: usize>(text: &str) -> Result<[f64; N]> {
+    let numbers = |line: &str| -> Option<[f64; N]> {
+        let words = line.split([' ', '\t', ',']).filter(|word| !word.is_empty());
+        words.map(|word| word.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
+    };
+    text.lines().rev().find_map(numbers).with_context(|| format!("no {N} numbers in:\n{text}"))
+}
+
+fn perftest(rig: &Rig, path: MemoryPath, program: &str, options: &str) -> Result<String> {
+    let fabric = rig.fabric(path)?;
+    client_output(|side, port| {
+        let mut command = fabric.run(side, program);
+        command.args(["-F", "-p", port]).args(options.split(' '));
+        command.args(matches!(side, Side::Client).then_some(LOOPBACK));
+        command
+    })
+}
+
+/// Half a round trip for sends and writes, a whole one for reads.
+fn latency_readings(report: &str) -> Result<Readings> {
+    let [_bytes, _rounds, _min, _max, _median, mean, _deviation, p99, _p999] =
+        last_numbers(report)?;
+    Ok(vec![(Quantity::MeanLatency, mean), (Quantity::Latency99, p99)])
+}
+
+fn bandwidth_readings(report: &str) -> Result<Readings> {
+    let [_bytes, _messages, _peak, average, millions_a_second] = last_numbers(report)?;
+    Ok(vec![
+        (Quantity::Throughput, average * GB_PER_PERFTEST_MB),
+        (Quantity::MessageRate, millions_a_second),
+    ])
+}
+
+/// The mean of several runs, each of which starts and ends a fabric. Nothing is wrapped round the
+/// command, since that would be timed too.
+fn start_up(rig: &Rig, path: MemoryPath) -> Result<Readings> {
+    const RUNS: u32 = 10;
+    let start = Instant::now();
+    for _ in 0..RUNS {
+        let devices = output(rig.fauxband(path).args(["run", "--", "ibv_devices"]))?;
+        ensure!(devices.contains("mlx5_0"), "no device in:\n{devices}");
+    }
+    Ok(vec![(Quantity::WallTime, (start.elapsed() / RUNS).as_secs_f64() * 1e3)])
+}
+
+fn objects(rig: &Rig, path: MemoryPath, mode: &str, count: u32) -> Result<String> {
+    let fabric = rig.fabric(path)?;
+    let mut command = fabric.run(Side::Client, rig.path("objects"));
+    output(command.args([mode, &count.to_string(), &fabric.daemon_pid.to_string()]))
+}
+
+fn ucx_shared_memory(rig: &Rig) -> Result<Readings> {
+    let report = client_output(|side, port| {
+        let mut command = rig.pinned(side, "ucx_perftest");
+        command.env("UCX_TLS", "sm").args(["-p", port]);
+        if let Side::Client = side {
+            command.args([LOOPBACK, "-t", "tag_lat", "-s", "2", "-f", "-v"]);
+        }
+        command
+    })?;
+    // The third column covers only the time since the last progress report.
+    let [_rounds, _median, _recent_mean, mean, ..] = last_numbers::<8>(&report)?;
+    Ok(vec![(Quantity::MeanLatency, mean)])
+}
+
+fn bare_writev(rig: &Rig, bytes: u32) -> Result<Readings> {
+    let mut command = rig.pinned(Side::Client, rig.path("bare_writev"));
+    command.args([bytes, messages(bytes)].map(|number| number.to_string()));
+    let [microseconds] = last_numbers(&output(&mut command)?)?;
+    Ok(vec![
+        (Quantity::MeanLatency, microseconds),
+        (Quantity::Throughput, f64::from(bytes) / microseconds / 1e3),
+        (Quantity::MessageRate, 1.0 / microseconds),
+    ])
+}
+
+fn tcp_loopback(rig: &Rig) -> Result<Readings> {
+    let report = client_output(|side, port| {
+        let mut command = rig.pinned(side, "qperf");
+        command.args(["--listen_port", port]);
+        if let Side::Client = side {
+            command.args([LOOPBACK, "--time", "1", "--msg_size", "2", "--unify_units"]);
+            command.args(["tcp_lat", "quit"]);
+        }
+        command
+    })?;
+    match report.split_whitespace().collect::<Vec<_>>()[..] {
+        ["tcp_lat:", "latency", "=", nanoseconds, "ns", ..] => {
+            Ok(vec![(Quantity::MeanLatency, nanoseconds.parse::<f64>()? / 1e3)])
+        }
+        _ => bail!("no latency in:\n{report}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn latency_is_the_mean_and_the_99th_percentile() {
+        let report = " #bytes #iterations t_min[usec] t_max[usec] t_typical[usec] t_avg[usec]\n \
+            2   1000   1.10   9.00   1.20  \t  1.30 \t0.40  \t\t2.50  \t\t8.00 \n-----\n";
+        let expected = [(Quantity::MeanLatency, 1.3), (Quantity::Latency99, 2.5)];
+        assert_eq!(latency_readings(report).unwrap(), expected);
+    }
+
+    #[test]
+    fn throughput_is_the_average_and_agrees_with_the_message_rate() {
+        let readings = bandwidth_readings(" 65536   5000   9999.00   6250.00 \t\t 0.100000\n");
+        let [(Quantity::Throughput, gigabytes), (Quantity::MessageRate, millions)] =
+            readings.unwrap()[..]
+        else {
+            panic!("other quantities than expected");
+        };
+        assert!((gigabytes * 1e9 - millions * 1e6 * 65536.0).abs() < 1.0);
+    }
+
+    #[test]
+    fn report_without_figures_is_an_error() {
+        assert!(bandwidth_readings("Couldn't connect to 127.0.0.1:18515\n").is_err());
+    }
+}

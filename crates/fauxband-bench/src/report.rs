@@ -1,0 +1,91 @@
+//! Medians, and the Markdown table.
+
+use crate::probe::{Probe, Readings};
+use crate::rows::{Row, Source, Target};
+
+#[derive(Default)]
+pub struct Samples(Vec<(Source, f64)>);
+
+impl Samples {
+    pub fn add(&mut self, probe: Probe, readings: Readings) {
+        self.0.extend(readings.into_iter().map(|(quantity, value)| ((probe, quantity), value)));
+    }
+
+    fn median(&self, wanted: Source) -> Option<f64> {
+        let matching = self.0.iter().filter(|(source, _)| *source == wanted);
+        let mut values: Vec<_> = matching.map(|&(_, value)| value).collect();
+        values.sort_by(f64::total_cmp);
+        let last = values.len().checked_sub(1)?;
+        Some(values[last / 2].midpoint(values[last.div_ceil(2)]))
+    }
+}
+
+pub fn table(rows: &[Row], samples: &Samples) -> String {
+    let head = "| Measure | Figure | Limit | Ratio | Target | Met |\n|---|--:|---|--:|---|---|";
+    rows.iter().fold(head.to_owned(), |table, row| {
+        let cells = cells(row, samples).unwrap_or_else(|| "failed | | | | **no**".to_owned());
+        format!("{table}\n| {} | {cells} |", row.name)
+    })
+}
+
+fn cells(row: &Row, samples: &Samples) -> Option<String> {
+    let figure = samples.median(row.figure)?;
+    let unit = row.figure.1.unit();
+    let (judged, limit_and_ratio, target_unit) = match &row.limit {
+        Some(limit) => {
+            let value = samples.median(limit.source)?;
+            let ratio = figure / value;
+            (ratio, format!("{} {unit} ({}) | {ratio:.2}", rounded(value), limit.name), "×")
+        }
+        None => (figure, "|".to_owned(), unit),
+    };
+    let (relation, bound, is_met) = match row.target {
+        Target::AtMost(bound) => ("≤", bound, judged <= bound),
+        Target::AtLeast(bound) => ("≥", bound, judged >= bound),
+        Target::Under(bound) => ("<", bound, judged < bound),
+        Target::Over(bound) => (">", bound, judged > bound),
+    };
+    let verdict = if is_met { "yes" } else { "**no**" };
+    let target = format!("{relation} {bound} {target_unit}");
+    Some(format!("{} {unit} | {limit_and_ratio} | {target} | {verdict}", rounded(figure)))
+}
+
+fn rounded(value: f64) -> String {
+    let decimals = match value {
+        ..10.0 => 2,
+        10.0..100.0 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rig::MemoryPath;
+
+    fn send_latency_cells(figures: &[f64], limits: &[f64]) -> Option<String> {
+        let row = crate::rows::all(MemoryPath::Default).swap_remove(0);
+        let limit = row.limit.as_ref().unwrap().source;
+        let figures = figures.iter().map(|&value| (row.figure, value));
+        cells(&row, &Samples(figures.chain(limits.iter().map(|&value| (limit, value))).collect()))
+    }
+
+    #[test]
+    fn ratio_is_of_the_medians() {
+        assert_eq!(
+            send_latency_cells(&[90.0, 0.5, 1.0], &[0.6, 0.4]).unwrap(),
+            "1.00 µs | 0.50 µs (UCX `tag_lat`, shared memory) | 2.00 | ≤ 3 × | yes"
+        );
+    }
+
+    #[test]
+    fn missed_target_stands_out() {
+        assert!(send_latency_cells(&[1.6], &[0.5]).unwrap().ends_with("3.20 | ≤ 3 × | **no**"));
+    }
+
+    #[test]
+    fn row_has_no_verdict_without_its_limit() {
+        assert_eq!(send_latency_cells(&[1.0], &[]), None);
+    }
+}

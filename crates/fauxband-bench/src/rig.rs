@@ -1,0 +1,200 @@
+//! Processes, cores, ports and fabrics for the probes.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use rustix::thread::{CpuSet, sched_getaffinity};
+use tempfile::TempDir;
+
+const SECONDS_PER_COMMAND: &str = "120";
+
+/// Each program's name, source and libraries.
+const PROGRAMS: [(&str, &str, &[&str]); 2] = [
+    ("bare_writev", include_str!("../programs/bare_writev.c"), &[]),
+    ("objects", include_str!("../programs/objects.c"), &["-libverbs"]),
+];
+
+/// How fauxband reaches another process's memory.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum MemoryPath {
+    Default,
+    Procfs,
+}
+
+impl MemoryPath {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Default => "With `process_vm_*`",
+            Self::Procfs => "Without `process_vm_*` (`FAUXBAND_MEMORY=procfs`)",
+        }
+    }
+
+    fn environment(self) -> Option<(&'static str, &'static str)> {
+        (self == Self::Procfs).then_some(("FAUXBAND_MEMORY", "procfs"))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Side {
+    Server,
+    Client,
+}
+
+pub struct Rig {
+    fauxband: PathBuf,
+    directory: TempDir,
+    cores: [usize; 2],
+}
+
+impl Rig {
+    pub fn new(fauxband: &Path) -> Result<Self> {
+        let allowed = sched_getaffinity(None)?;
+        let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
+        let (Some(first), Some(second)) = (cores.next(), cores.next()) else {
+            bail!("the benchmark needs two cores");
+        };
+        let rig = Self {
+            fauxband: fauxband.canonicalize().with_context(|| format!("finding {fauxband:?}"))?,
+            // Not TMPDIR: a socket's path must be short.
+            directory: tempfile::Builder::new().prefix("fb-").tempdir_in("/tmp")?,
+            cores: [first, second],
+        };
+        fs::create_dir(rig.path("run"))?;
+        for (name, source, libraries) in PROGRAMS {
+            let file = rig.path(name).with_extension("c");
+            fs::write(&file, source)?;
+            let mut compiler = Command::new("cc");
+            compiler.args(["-std=gnu11", "-O2", "-o"]).args([rig.path(name), file]).args(libraries);
+            output(&mut compiler)?;
+        }
+        Ok(rig)
+    }
+
+    pub fn describe(&self) -> String {
+        let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let model = processors.lines().find_map(|line| line.strip_prefix("model name\t: "));
+        let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        let [first, second] = self.cores;
+        let model = model.unwrap_or(std::env::consts::ARCH);
+        format!("{model}, cores {first} and {second}, Linux {}", kernel.trim())
+    }
+
+    /// A file in the rig's directory, which holds the programs.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    /// `program` on its side's core, with a deadline.
+    pub fn pinned(&self, side: Side, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new("timeout");
+        command.args(["--foreground", "--verbose", "--kill-after=5", SECONDS_PER_COMMAND]);
+        command.args(["taskset", "-c", &self.cores[side as usize].to_string()]).arg(program);
+        command
+    }
+
+    /// `fauxband` outside any fabric.
+    pub fn fauxband(&self, path: MemoryPath) -> Command {
+        let mut command = Command::new(&self.fauxband);
+        command.env("FAUXBAND_RUNTIME_DIR", self.path("run")).env_remove("FAUXBAND_DIR");
+        command.env_remove("FAUXBAND_MEMORY").envs(path.environment());
+        command
+    }
+
+    pub fn fabric(&self, path: MemoryPath) -> Result<Fabric<'_>> {
+        let script = r#""$0" status --json | tr -d '\n'; echo; exec cat"#;
+        let mut command = self.fauxband(path);
+        command.args(["run", "--", "sh", "-c", script]).arg(&self.fauxband);
+        let mut holder = Background::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+        let mut line = String::new();
+        BufReader::new(holder.0.stdout.as_mut().context("no pipe")?).read_line(&mut line)?;
+        let status: serde_json::Value = serde_json::from_str(&line).context("starting a fabric")?;
+        Ok(Fabric {
+            rig: self,
+            path,
+            directory: status["directory"].as_str().context("no directory in status")?.into(),
+            daemon_pid: status["daemon_pid"].as_u64().context("no daemon_pid in status")?,
+            _holder: holder,
+        })
+    }
+}
+
+/// A private fabric. Its command reads our pipe, so it ends with us even if we are killed.
+pub struct Fabric<'rig> {
+    rig: &'rig Rig,
+    path: MemoryPath,
+    directory: PathBuf,
+    pub daemon_pid: u64,
+    _holder: Background,
+}
+
+impl Fabric<'_> {
+    /// `program` on its side's node and core.
+    pub fn run(&self, side: Side, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.rig.pinned(side, &self.rig.fauxband);
+        command.env("FAUXBAND_RUNTIME_DIR", self.rig.path("run"));
+        command.env("FAUXBAND_DIR", &self.directory);
+        command.env_remove("FAUXBAND_MEMORY").envs(self.path.environment());
+        command.args(["run", "--on", ["node1", "node2"][side as usize], "--"]).arg(program);
+        command
+    }
+}
+
+/// Terminated when dropped.
+struct Background(Child);
+
+impl Background {
+    fn start(command: &mut Command) -> Result<Self> {
+        Ok(Self(command.spawn().with_context(|| format!("starting {command:?}"))?))
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        if let Ok(None) = self.0.try_wait() {
+            let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
+            let _ = self.0.wait();
+        }
+    }
+}
+
+/// What a successful `command` prints.
+pub fn output(command: &mut Command) -> Result<String> {
+    let ended = command.output().with_context(|| format!("starting {command:?}"))?;
+    let [stdout, stderr] = [&ended.stdout, &ended.stderr].map(|text| String::from_utf8_lossy(text));
+    ensure!(ended.status.success(), "{command:?}: {}\n{stdout}{stderr}", ended.status);
+    Ok(stdout.into_owned())
+}
+
+/// Runs the server, then the client once the server listens, and returns what the client prints.
+/// `command` is given the side and a free port.
+pub fn client_output(command: impl Fn(Side, &str) -> Command) -> Result<String> {
+    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+    let [mut serve, mut connect] =
+        [Side::Server, Side::Client].map(|side| command(side, &port.to_string()));
+    let mut server = Background::start(serve.stdin(Stdio::null()).stdout(Stdio::null()))?;
+    while !listens(port) {
+        if let Some(status) = server.0.try_wait()? {
+            bail!("{serve:?}: {status} before it listened");
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    let printed = output(&mut connect)?;
+    let status = server.0.wait()?;
+    ensure!(status.success(), "{serve:?}: {status}");
+    Ok(printed)
+}
+
+/// Connecting to find out would use up the server's only `accept`.
+fn listens(port: u16) -> bool {
+    ["/proc/net/tcp", "/proc/net/tcp6"].iter().zip([8, 32]).any(|(table, address_digits)| {
+        let listener = format!(":{port:04X} {}:0000 0A ", "0".repeat(address_digits));
+        fs::read_to_string(table).is_ok_and(|sockets| sockets.contains(&listener))
+    })
+}

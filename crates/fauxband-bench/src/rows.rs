@@ -1,0 +1,122 @@
+//! What is measured, against which limit, and the target.
+
+use crate::probe::{Probe, Quantity};
+use crate::rig::MemoryPath;
+
+const SMALL: u32 = 2;
+const LARGE: u32 = 64 * 1024;
+const POST_LIST: u32 = 32;
+
+/// A cost per object counts as unchanged within this factor, which allows for noise.
+const UNCHANGED: f64 = 1.25;
+
+pub type Source = (Probe, Quantity);
+
+/// Bounds the ratio of figure to limit, or the figure itself where there is no limit.
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+    Under(f64),
+    Over(f64),
+}
+
+pub struct Limit {
+    pub name: String,
+    pub source: Source,
+}
+
+pub struct Row {
+    pub name: String,
+    pub figure: Source,
+    pub limit: Option<Limit>,
+    pub target: Target,
+}
+
+impl Row {
+    fn new(name: impl Into<String>, figure: Source, target: Target) -> Self {
+        Self { name: name.into(), figure, limit: None, target }
+    }
+
+    fn against(self, name: impl Into<String>, source: Source) -> Self {
+        Self { limit: Some(Limit { name: name.into(), source }), ..self }
+    }
+
+    pub fn probes(&self) -> impl Iterator<Item = Probe> {
+        std::iter::once(self.figure.0).chain(self.limit.as_ref().map(|limit| limit.source.0))
+    }
+}
+
+pub fn all(path: MemoryPath) -> Vec<Row> {
+    [latency, bandwidth, overhead, scale].iter().flat_map(|section| section(path)).collect()
+}
+
+fn latency(path: MemoryPath) -> Vec<Row> {
+    let ucx = ("UCX `tag_lat`, shared memory", Probe::UcxSharedMemory, 3.0);
+    let bare = ("one `process_vm_writev`", Probe::BareWritev { bytes: SMALL }, 1.5);
+    let programs = [("ib_send_lat", ucx), ("ib_write_lat", bare), ("ib_read_lat", bare)];
+    let means = programs.map(|(program, (limit_name, limit, factor))| {
+        let figure = (Probe::Latency { program, path }, Quantity::MeanLatency);
+        Row::new(format!("`{program}`, 2 bytes, mean"), figure, Target::AtMost(factor))
+            .against(limit_name, (limit, Quantity::MeanLatency))
+    });
+    let tails = programs.map(|(program, _)| {
+        let figure = (Probe::Latency { program, path }, Quantity::Latency99);
+        Row::new(format!("`{program}`, 2 bytes, 99th percentile"), figure, Target::AtMost(0.2))
+            .against("`qperf tcp_lat`, mean", (Probe::TcpLoopback, Quantity::MeanLatency))
+    });
+    means.into_iter().chain(tails).collect()
+}
+
+fn bandwidth(path: MemoryPath) -> Vec<Row> {
+    let throughputs = ["ib_send_bw", "ib_write_bw", "ib_read_bw"].map(|program| {
+        let probe = Probe::Bandwidth { program, bytes: LARGE, post_list: 1, path };
+        Row::new(
+            format!("`{program}`, 64 KiB"),
+            (probe, Quantity::Throughput),
+            Target::AtLeast(0.8),
+        )
+        .against("`process_vm_writev`", (Probe::BareWritev { bytes: LARGE }, Quantity::Throughput))
+    });
+    let rate = |post_list| {
+        let probe = Probe::Bandwidth { program: "ib_write_bw", bytes: SMALL, post_list, path };
+        (probe, Quantity::MessageRate)
+    };
+    let bare_rate = (Probe::BareWritev { bytes: SMALL }, Quantity::MessageRate);
+    let listed = format!("`ib_write_bw`, 2 bytes, post list of {POST_LIST}");
+    let rates = [
+        Row::new("`ib_write_bw`, 2 bytes, message rate", rate(1), Target::AtLeast(0.7))
+            .against("`process_vm_writev`", bare_rate),
+        Row::new(listed, rate(POST_LIST), Target::Over(1.0)).against("without a list", rate(1)),
+    ];
+    throughputs.into_iter().chain(rates).collect()
+}
+
+fn overhead(path: MemoryPath) -> Vec<Row> {
+    let start_up = (Probe::StartUp(path), Quantity::WallTime);
+    let idle = (Probe::Idle { qps: 1000, path }, Quantity::CoreShare);
+    vec![
+        Row::new("`fauxband run -- ibv_devices`, start to exit", start_up, Target::Under(50.0)),
+        Row::new("idle with 1000 connected QPs, share of a core", idle, Target::Under(1.0)),
+    ]
+}
+
+fn scale(path: MemoryPath) -> Vec<Row> {
+    let costs = [
+        ("time to create", Quantity::CreationTime),
+        ("time to destroy", Quantity::DestructionTime),
+        ("memory for", Quantity::Memory),
+    ];
+    let rows = [("QPs", 10_000), ("MRs", 100_000)].map(|(kind, count)| {
+        costs.map(|(cost, quantity)| {
+            let source = |count| (Probe::Objects { kind, count, path }, quantity);
+            Row::new(
+                format!("{count} {kind}, {cost} each"),
+                source(count),
+                Target::AtMost(UNCHANGED),
+            )
+            .against(format!("{} {kind}", count / 10), source(count / 10))
+        })
+    });
+    rows.into_iter().flatten().collect()
+}
