@@ -1,0 +1,129 @@
+/* Memory that cannot be registered, and memory that goes away while it is. */
+#include "checker.h"
+
+enum { LENGTH = 1000 };
+
+/* Far from where the kernel places mappings, so that a hole made there stays a hole. */
+static uint8_t *map_secluded(size_t length) {
+    static uintptr_t next = UINT64_C(1) << 37;
+    return map_pages((void *)(next += MIB), length, 0);
+}
+
+static struct ibv_mr *try_register(void *bytes, size_t length, unsigned access) {
+    return ibv_reg_mr_iova2(adapter()->pd, bytes, length, (uintptr_t)bytes, access);
+}
+
+SOLO(errors, unmapped_or_protected_memory_is_refused) {
+    size_t page = page_size();
+    uint8_t *bytes = map_secluded(3 * page), *middle = bytes + page;
+    OK(mprotect(middle, page, PROT_READ));
+    CHECK_ERRNO(!try_register(bytes, 3 * page, IBV_ACCESS_LOCAL_WRITE), EFAULT);
+    OK(ibv_dereg_mr(MADE(try_register(bytes, 3 * page, IBV_ACCESS_REMOTE_READ))));
+    OK(mprotect(middle, page, PROT_NONE));
+    CHECK_ERRNO(!try_register(middle, 1, IBV_ACCESS_LOCAL_WRITE), EFAULT);
+    OK(munmap(middle, page));
+    CHECK_ERRNO(!try_register(middle, 1, 0), EFAULT);
+    CHECK_ERRNO(!try_register(bytes, 3 * page, 0), EFAULT);
+    CHECK_ERRNO(!try_register(bytes, page + 1, FULL_ACCESS), EFAULT);
+    CHECK_ERRNO(!try_register(NULL, page, 0), EFAULT);
+    OK(ibv_dereg_mr(MADE(try_register(bytes, page, FULL_ACCESS))));
+    expect_untouched(bytes, page);
+}
+
+SOLO(errors, contradictory_registrations_are_refused) {
+    uint8_t *bytes = map_pages(NULL, page_size(), 0);
+    CHECK_ERRNO(!try_register(bytes, 8, IBV_ACCESS_REMOTE_WRITE), EINVAL);
+    CHECK_ERRNO(!try_register(bytes, 8, IBV_ACCESS_REMOTE_ATOMIC), EINVAL);
+    CHECK_ERRNO(!try_register(bytes, 8, 1 << 15), EINVAL);
+    CHECK_ERRNO(!try_register(bytes, SIZE_MAX - page_size(), 0), EINVAL);
+    /* An iova keeps the offset within the page. */
+    CHECK_ERRNO(!ibv_reg_mr_iova2(adapter()->pd, bytes, 8, 1, 0), EINVAL);
+}
+
+SOLO(errors, dma_buf_is_not_supported) {
+    int file = SYS(memfd_create("not-a-dma-buf", MFD_CLOEXEC));
+    OK(ftruncate(file, page_size()));
+    CHECK_ERRNO(!ibv_reg_dmabuf_mr(adapter()->pd, 0, page_size(), 0, file, IBV_ACCESS_LOCAL_WRITE),
+                EOPNOTSUPP);
+}
+
+PAIR(errors, read_only_memory_can_be_sent_and_read) {
+    struct end *end = CONNECTED();
+    uint8_t *bytes = map_pages(NULL, LENGTH, 0);
+    fill_pattern(bytes, LENGTH, 1);
+    OK(mprotect(bytes, LENGTH, PROT_READ));
+    struct ibv_mr *mr = MADE(try_register(bytes, LENGTH, IBV_ACCESS_REMOTE_READ));
+    struct region region = {(uintptr_t)bytes, mr->rkey};
+    SHARE_FROM_TARGET(region);
+    INITIATOR {
+        PERFORM(end, .opcode = IBV_WR_RDMA_READ, .length = LENGTH, .remote = &region);
+        take_pattern(end->local.bytes, LENGTH, 1);
+        PERFORM(end, .pieces = &(struct ibv_sge){(uintptr_t)bytes, LENGTH, mr->lkey},
+                .piece_count = 1);
+    }
+    TARGET {
+        take_pattern(end->exposed.bytes, LENGTH, 1);
+    }
+}
+
+enum loss { UNMAPPED, UNMAPPED_AND_REUSED, MAPPED_OVER, FREED_AND_REUSED, LOSSES };
+
+/* Registers memory and loses it. Returns the stale key, and the page's new tenant if it has one. */
+static struct ibv_mr *register_and_lose(enum loss loss, uint8_t **tenant) {
+    /* Above any threshold that malloc may choose for giving a block its own mapping. */
+    size_t length = loss == FREED_AND_REUSED ? 64 * MIB : 2 * page_size();
+    uint8_t *block = loss == FREED_AND_REUSED ? MADE(malloc(length)) : map_secluded(length);
+    uint8_t *page = (uint8_t *)((uintptr_t)block / page_size() * page_size() + page_size());
+    struct ibv_mr *mr = MADE(try_register(page, page_size(), FULL_ACCESS));
+    if (loss == FREED_AND_REUSED)
+        free(block);
+    else if (loss != MAPPED_OVER)
+        OK(munmap(block, length));
+    int placement = loss == MAPPED_OVER ? MAP_FIXED : MAP_FIXED_NOREPLACE;
+    *tenant = loss == UNMAPPED ? NULL : map_pages(mr->addr, page_size(), placement);
+    return mr;
+}
+
+static void verify_stale_keys(enum ibv_wr_opcode opcode, bool is_remote) {
+    for (enum loss loss = 0; loss < LOSSES; loss++) {
+        struct end *end = CONNECTED();
+        uint8_t *tenant;
+        struct ibv_mr *mr = register_and_lose(loss, &tenant);
+        struct region region = {(uintptr_t)mr->addr, mr->rkey};
+        struct ibv_sge piece = {(uintptr_t)mr->addr, LENGTH, mr->lkey};
+        SHARE_FROM_TARGET(region);
+        struct work work = {.opcode = opcode, .length = LENGTH, .compare_add = 1};
+        if (is_remote) {
+            work.remote = &region;
+            verify_refusal(end, work, IBV_WC_REM_ACCESS_ERR);
+        } else {
+            work.pieces = &piece;
+            work.piece_count = 1;
+            fill_pattern(end->exposed.bytes, LENGTH, 1);
+            verify_failure(end, work, IBV_WC_LOC_PROT_ERR);
+            take_pattern(end->exposed.bytes, LENGTH, 1);
+        }
+        OK(ibv_dereg_mr(mr));
+        if (tenant)
+            expect_untouched(tenant, page_size());
+    }
+}
+
+PAIR(errors, rkey_of_unmapped_memory_reaches_nothing) {
+    verify_stale_keys(IBV_WR_RDMA_WRITE, true);
+    verify_stale_keys(IBV_WR_RDMA_READ, true);
+    verify_stale_keys(IBV_WR_ATOMIC_FETCH_AND_ADD, true);
+}
+
+PAIR(errors, lkey_of_unmapped_memory_reaches_nothing) {
+    verify_stale_keys(IBV_WR_RDMA_WRITE, false);
+    verify_stale_keys(IBV_WR_RDMA_READ, false);
+}
+
+PAIR(errors, unmapping_a_neighbour_leaves_a_region_alone) {
+    struct end *end = CONNECTED();
+    uint8_t *bytes = end->exposed.bytes;
+    map_pages(bytes - page_size(), page_size(), MAP_FIXED);
+    map_pages(bytes + end->exposed.length, page_size(), MAP_FIXED);
+    verify_traffic(end);
+}
