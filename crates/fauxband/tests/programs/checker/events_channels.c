@@ -190,7 +190,8 @@ static void signal_waiter(struct waiter *waiter, int flags) {
 }
 
 static bool interrupt(struct waiter *waiter) {
-    signal_waiter(waiter, 0);
+    /* A signal that comes just before the read blocks interrupts nothing, as in the kernel. */
+    WAIT_UNTIL((signal_waiter(waiter, 0), waiter->returned));
     waiter_join(waiter);
     CHECK_EQ(waiter->error, EINTR);
     return true;

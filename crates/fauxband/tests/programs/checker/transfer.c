@@ -169,8 +169,8 @@ void verify_both_ways(struct end *end) {
 }
 
 void verify_failure(struct end *end, struct work work, enum ibv_wc_status status) {
-    note("%s of %u bytes on QP type %d, which must fail", opcode_name(work.opcode), work.length,
-         end->options.type);
+    note("%s of %u bytes on QP type %d, which must fail", opcode_name(work.opcode),
+         work.pieces ? work.pieces->length : work.length, end->options.type);
     bool has_source = work.opcode != IBV_WR_RDMA_READ && !is_atomic(work.opcode);
     /* The source must differ from GUARD, or bytes that wrongly land would not show. */
     size_t source_length = has_source ? end->local.length : 0;
