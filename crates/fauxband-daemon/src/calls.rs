@@ -1,0 +1,231 @@
+//! Carries system calls on devices' files through the kernel, and holds back what must wait.
+
+use crate::Daemon;
+use crate::caller::{Caller, Inquiry};
+use crate::processes::Process;
+use fauxband_engine::control::Unsettled;
+use fauxband_kernel::{Failure, Kernel, Surroundings};
+use fauxband_protocol::{Answer, Call, Effect, FileId, Reply, Returned, Severity};
+use fauxband_transport::adapter::Stop;
+use fauxband_wire::Errno;
+use fauxband_wire::memory::{Extent, ProcessId};
+use rustix::fd::OwnedFd;
+use std::time::Instant;
+
+pub struct PendingCall {
+    pub file: FileId,
+    pub call: Call,
+    /// The descriptor that a read is on.
+    pub descriptor: Option<OwnedFd>,
+    pub inquiry: Inquiry,
+}
+
+pub enum Waiting {
+    /// The process's call met a held lock.
+    Call(ProcessId),
+    /// Its call is done, and others may still be touching what it took away.
+    Reply(ProcessId, Result<Returned, Errno>, Vec<OwnedFd>),
+    /// Releasing a file met a held lock. The process is the one to tell.
+    Release(FileId, ProcessId),
+    /// Blocks of the arena that no process has mapped, and that others may still be writing to.
+    Blocks(Unsettled, Vec<Extent>),
+}
+
+impl Daemon {
+    pub(crate) fn wait(&mut self, waiting: Waiting) {
+        if let Some(waiting) = self.try_to_finish(waiting) {
+            self.waiting.push(waiting);
+            self.waiting_since = Instant::now();
+        }
+    }
+
+    pub(crate) fn resume_waiting(&mut self) {
+        for waiting in std::mem::take(&mut self.waiting) {
+            let unfinished = self.try_to_finish(waiting);
+            self.waiting.extend(unfinished);
+        }
+    }
+
+    fn try_to_finish(&mut self, mut waiting: Waiting) -> Option<Waiting> {
+        let engine = self.control.engine().clone();
+        match waiting {
+            Waiting::Call(process) => return (!self.run_call(process)).then_some(waiting),
+            Waiting::Release(file, process) => {
+                return (!self.release(file, process)).then_some(waiting);
+            }
+            Waiting::Blocks(ref mut unsettled, ref blocks) => {
+                if !unsettled.is_settled(engine.tables()) {
+                    return Some(waiting);
+                }
+                blocks.iter().for_each(|&block| self.arena.release(block));
+            }
+            Waiting::Reply(id, returned, descriptors) => {
+                let process = self.processes.get_mut(&id)?;
+                if !process.unsettled.is_settled(engine.tables()) {
+                    return Some(Waiting::Reply(id, returned, descriptors));
+                }
+                process.unsharing.append(&mut process.to_unshare);
+                let reply = Reply::Returned(returned, std::mem::take(&mut process.effects));
+                let connection = process.connection?;
+                self.reply(connection, &reply, descriptors);
+            }
+        }
+        None
+    }
+
+    pub(crate) fn take_answers(&mut self, id: ProcessId, answers: Vec<Answer>) -> Option<()> {
+        let process = self.processes.get_mut(&id)?;
+        let mut pending = process.call.take()?;
+        pending.inquiry.take_answers(answers, process, &mut self.arena).then_some(())?;
+        process.call = Some(pending);
+        self.wait(Waiting::Call(id));
+        Some(())
+    }
+
+    /// Has `work` use the kernel on behalf of a process, which may have ended.
+    fn on_behalf_of<T>(
+        &mut self,
+        id: ProcessId,
+        file: FileId,
+        inquiry: &mut Inquiry,
+        work: impl FnOnce(&mut Kernel, Surroundings<'_>) -> T,
+    ) -> (T, Vec<OwnedFd>) {
+        // So that a destroyed object's events are counted or withdrawn, and not left to arrive.
+        self.take_notices();
+        let (engine, mut ended) = (self.control.engine().clone(), Process::default());
+        let mut caller = Caller {
+            id,
+            process: self.processes.get_mut(&id).unwrap_or(&mut ended),
+            inquiry,
+            engine: &engine,
+            arena: &mut self.arena,
+            files: &mut self.files,
+            descriptors: Vec::new(),
+        };
+        let mut hardware = self.control.hardware(self.kernel.adapter_of(file).unwrap_or(0));
+        let outcome =
+            work(&mut self.kernel, Surroundings { process: &mut caller, hardware: &mut hardware });
+        (outcome, caller.descriptors)
+    }
+
+    /// Returns false if the call has to be tried again.
+    fn run_call(&mut self, id: ProcessId) -> bool {
+        let Some(mut pending) = self.processes.get_mut(&id).and_then(|process| process.call.take())
+        else {
+            return true;
+        };
+        let PendingCall { file, call, .. } = pending;
+        if let Call::Closed = call {
+            self.release_if_closed(file, Some(id));
+            let is_releasing = self.kernel.adapter_of(file).is_some() && !self.files.is_open(file);
+            if is_releasing && !self.release(file, id) {
+                return self.put_back(id, pending);
+            }
+        }
+        let (outcome, descriptors) =
+            self.on_behalf_of(id, file, &mut pending.inquiry, |kernel, on| {
+                let count = |count| move |()| Ok(Returned::Count(count));
+                match call {
+                    Call::Ioctl(argument) => kernel.ioctl(file, on, argument).map(count(0)),
+                    Call::Write(from) => kernel.write(file, on, from).map(count(from.length)),
+                    Call::Read(into) => {
+                        Ok(kernel.read(file, on.process, into).map(Returned::Count))
+                    }
+                    Call::Map { pages, writable } => {
+                        kernel.map(file, on, pages, writable).map(|page| Ok(Returned::Page(page)))
+                    }
+                    Call::Closed => Ok(Ok(Returned::Count(0))),
+                }
+            });
+        let returned = match outcome {
+            Ok(returned) => returned,
+            Err(Failure { stop: Stop::Again, .. }) => return self.put_back(id, pending),
+            Err(Failure { stop: Stop::Refused(refusal), command }) => {
+                let (name, errno) = (self.name_of(id), refusal.errno);
+                let severity = if refusal.routine { Severity::Routine } else { Severity::Failure };
+                self.record(
+                    format!("{name}: {command} was refused with {errno}: {}", refusal.cause),
+                    severity,
+                );
+                Err(errno)
+            }
+        };
+        if let Some(descriptor) = &pending.descriptor {
+            self.files.level(file, descriptor, self.kernel.unread_events(file) > 0);
+        }
+        drop(pending);
+        self.tidy(id);
+        // Events that the call itself raised can be read when it returns.
+        self.take_notices();
+        self.wait(Waiting::Reply(
+            id,
+            returned,
+            if returned.is_ok() { descriptors } else { Vec::new() },
+        ));
+        true
+    }
+
+    /// Keeps a call for later. Returns true if it now waits for its process's answers.
+    fn put_back(&mut self, id: ProcessId, pending: PendingCall) -> bool {
+        let questions = pending.inquiry.open_questions();
+        let Some(process) = self.processes.get_mut(&id) else { return true };
+        process.call = Some(pending);
+        if questions.is_empty() {
+            return false;
+        }
+        if let Some(connection) = process.connection {
+            self.reply(connection, &Reply::Questions(questions), Vec::new());
+        }
+        true
+    }
+
+    pub(crate) fn release_if_closed(&mut self, file: FileId, closer: Option<ProcessId>) {
+        let Some(opener) = self.files.remove_if_closed(file) else { return };
+        self.kernel.release_event_file(file);
+        self.wait(Waiting::Release(file, closer.unwrap_or(opener)));
+    }
+
+    /// Returns false if it has to be tried again.
+    fn release(&mut self, file: FileId, process: ProcessId) -> bool {
+        if self.kernel.adapter_of(file).is_none() {
+            return true;
+        }
+        let (outcome, _) =
+            self.on_behalf_of(process, file, &mut Inquiry::default(), |kernel, on| {
+                kernel.release(file, on)
+            });
+        self.tidy(process);
+        outcome.is_ok()
+    }
+
+    /// Gives what the last command left unsettled to the process that it was for, and sends the
+    /// queue memory that it dropped on its way back to the arena.
+    pub(crate) fn tidy(&mut self, id: ProcessId) {
+        let unsettled = self.control.take_unsettled();
+        let mut unowned = Vec::new();
+        for dropped in self.arena.take_dropped() {
+            let block = dropped.offset.map(|offset| Extent::new(offset, dropped.pages.length));
+            let Some(owner) = self.processes.get_mut(&dropped.process) else {
+                unowned.extend(block);
+                continue;
+            };
+            let address = dropped.pages.address;
+            if owner.mappings.get(&address).is_some_and(|mapping| mapping.strong_count() == 0) {
+                owner.mappings.remove(&address);
+            }
+            if let Some(block) = block {
+                owner.effects.push(Effect::Unshare { address, offset: block.address });
+                owner.to_unshare.push(block);
+                if dropped.process != id {
+                    owner.unsettled.join(&unsettled);
+                }
+            }
+        }
+        if let Some(process) = self.processes.get_mut(&id) {
+            process.unsettled.join(&unsettled);
+        }
+        if !unowned.is_empty() {
+            self.wait(Waiting::Blocks(unsettled, unowned));
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! The process that owns a fabric. One thread makes every control decision, frees what dead
+//! processes held, and waits for nobody: what cannot be done now is tried again later.
+
+mod arena;
+mod caller;
+mod calls;
+mod connection;
+mod files;
+mod log;
+mod nodes;
+mod processes;
+mod requests;
+
+use arena::Arena;
+use connection::{Connection, ConnectionId};
+use fauxband_engine::control::Control;
+use fauxband_engine::tables::{Dimensions, Tables};
+use fauxband_engine::{Notice, adapters};
+use fauxband_fabric::Topology;
+use fauxband_kernel::Kernel;
+use fauxband_protocol::{FileId, SOCKET_FILE, Severity};
+use fauxband_wire::memory::ProcessId;
+use files::Files;
+use log::Log;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::SignalFd;
+use processes::{DaemonHost, MemoryFiles, Process};
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustix::fd::{AsFd, OwnedFd};
+use slotmap::{Key, KeyData, SlotMap};
+use std::collections::HashMap;
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+/// How often to look for what no event announces: a death that closed no connection, and notices
+/// from a process that was stopped before it could ring.
+const SURVEY_PERIOD: Duration = Duration::from_millis(100);
+
+pub struct Settings {
+    pub name: String,
+    /// It exists, and is the daemon's to remove.
+    pub directory: PathBuf,
+    pub topology: Topology,
+    /// The fabric ends when this does: a pipe from the command that it was made for.
+    pub lifeline: Option<OwnedFd>,
+    /// A process from which all of the fabric's processes descend.
+    pub ancestor: Option<u32>,
+}
+
+/// What a descriptor in the epoll set is.
+#[derive(Clone, Copy)]
+enum Watched {
+    Listener,
+    Doorbell,
+    End,
+    Connection(ConnectionId),
+    File(FileId),
+}
+
+impl Watched {
+    const FILE: u64 = 1 << 63;
+
+    fn data(self) -> EventData {
+        EventData::new_u64(match self {
+            Self::Listener => 0,
+            Self::Doorbell => 1,
+            Self::End => 2,
+            // A key's version, in the upper half, is odd.
+            Self::Connection(id) => id.data().as_ffi(),
+            Self::File(file) => file.0 | Self::FILE,
+        })
+    }
+
+    fn of(data: EventData) -> Self {
+        match data.u64() {
+            0 => Self::Listener,
+            1 => Self::Doorbell,
+            2 => Self::End,
+            file @ Self::FILE.. => Self::File(FileId(file & !Self::FILE)),
+            key => Self::Connection(KeyData::from_ffi(key).into()),
+        }
+    }
+}
+
+pub struct Daemon {
+    settings: Settings,
+    epoll: Rc<OwnedFd>,
+    listener: UnixListener,
+    /// Closed for a moment to turn a client away when descriptors have run out.
+    spare_descriptor: Option<OwnedFd>,
+    _signals: SignalFd,
+    /// Rung by a process that has put something in its outbox.
+    doorbell: OwnedFd,
+    region_file: OwnedFd,
+    control: Control,
+    kernel: Kernel,
+    arena: Arena,
+    files: Files,
+    connections: SlotMap<ConnectionId, Connection>,
+    processes: HashMap<ProcessId, Process>,
+    memory_files: MemoryFiles,
+    waiting: Vec<calls::Waiting>,
+    /// When something last began to wait.
+    waiting_since: Instant,
+    log: Log,
+}
+
+impl Daemon {
+    /// Clients can connect once this returns. Call it, and `run`, on the main thread.
+    pub fn start(settings: Settings) -> io::Result<Self> {
+        let topology = &settings.topology;
+        let (tables, region_file) = Tables::create(Dimensions {
+            adapters: topology.adapters.len() as u32,
+            ports: topology.port_count(),
+            switches: topology.switch_count(),
+        })?;
+        topology.install(tables.links);
+        let arena = Arena::new(tables.clone());
+        let memory_files = MemoryFiles::default();
+        let control = Control::new(tables, Box::new(DaemonHost::new(memory_files.clone())));
+        let time_of_day = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        control.set_time_of_day(fauxband_shm::now(), time_of_day.as_nanos() as u64);
+        let mut drivers = Vec::new();
+        for (id, adapter) in (0..).zip(&topology.adapters) {
+            control.install_adapter(id, adapter.guid, adapter.first_port, adapter.lids.len() as u8);
+            let unknown = || io::Error::other(format!("there is no adapter {:?}", adapter.model));
+            drivers.push(adapters::driver(&adapter.model).ok_or_else(unknown)?);
+        }
+
+        let endings: SigSet =
+            [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP].into_iter().collect();
+        endings.thread_set_mask()?;
+        let signals = SignalFd::new(&endings)?;
+        let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let listener = UnixListener::bind(settings.directory.join(SOCKET_FILE))?;
+        listener.set_nonblocking(true)?;
+        let epoll = Rc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
+        let lifeline = settings.lifeline.as_ref().map(|pipe| (pipe.as_fd(), Watched::End));
+        let sources = [
+            (listener.as_fd(), Watched::Listener),
+            (doorbell.as_fd(), Watched::Doorbell),
+            (signals.as_fd(), Watched::End),
+        ];
+        for (source, what) in sources.into_iter().chain(lifeline) {
+            epoll::add(&epoll, source, what.data(), EventFlags::IN)?;
+        }
+        Ok(Self {
+            log: Log::new(&settings.directory),
+            files: Files::new(epoll.clone()),
+            spare_descriptor: Some(doorbell.try_clone()?),
+            kernel: Kernel::new(drivers),
+            connections: SlotMap::with_key(),
+            processes: HashMap::new(),
+            waiting: Vec::new(),
+            waiting_since: Instant::now(),
+            _signals: signals,
+            settings,
+            epoll,
+            listener,
+            doorbell,
+            region_file,
+            control,
+            arena,
+            memory_files,
+        })
+    }
+
+    /// Serves until a signal or the lifeline ends the fabric, then removes its directory.
+    pub fn run(mut self) -> io::Result<()> {
+        let served = self.serve();
+        self.control.engine().slot().heartbeat.stop();
+        // Before the connections close, because that is how `down` knows that all is gone.
+        let removed = std::fs::remove_dir_all(&self.settings.directory);
+        served.and(removed)
+    }
+
+    fn serve(&mut self) -> io::Result<()> {
+        let mut events = Vec::with_capacity(64);
+        let mut surveyed = Instant::now();
+        loop {
+            let timeout = self.patience().and_then(|wait| Timespec::try_from(wait).ok());
+            events.clear();
+            match epoll::wait(
+                &self.epoll,
+                rustix::buffer::spare_capacity(&mut events),
+                timeout.as_ref(),
+            ) {
+                Ok(_) | Err(rustix::io::Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+            for event in &events {
+                match Watched::of(event.data) {
+                    Watched::End => return Ok(()),
+                    Watched::Listener => self.accept(),
+                    Watched::Doorbell => _ = rustix::io::read(&self.doorbell, &mut [0; 8]),
+                    Watched::Connection(id) => self.serve_connection(id),
+                    Watched::File(file) => self.release_if_closed(file, None),
+                }
+            }
+            self.take_notices();
+            self.resume_waiting();
+            if surveyed.elapsed() >= SURVEY_PERIOD {
+                self.bury_the_dead();
+                surveyed = Instant::now();
+            }
+        }
+    }
+
+    /// How long to sleep if nothing happens. Most waits are for a copy that ends in microseconds.
+    fn patience(&self) -> Option<Duration> {
+        if self.waiting.is_empty() {
+            return (!self.processes.is_empty()).then_some(SURVEY_PERIOD);
+        }
+        let waited = self.waiting_since.elapsed();
+        if waited < Duration::from_micros(300) {
+            rustix::thread::sched_yield();
+            return Some(Duration::ZERO);
+        }
+        Some(Duration::from_millis((waited.as_millis() as u64 / 8).clamp(1, 20)))
+    }
+
+    fn take_notices(&mut self) {
+        for notice in self.control.take_notices() {
+            let readable = match notice {
+                Notice::Completion(cq) => self.kernel.raise_completion(cq),
+                Notice::Event(kind, slot, event) => self.kernel.raise_event(kind, slot, event),
+                Notice::Fault { qpn, owner, consequence, fault, .. } => {
+                    let text = format!("{} QP {qpn}: {consequence}: {fault}", self.name_of(owner));
+                    self.record(text, Severity::Failure);
+                    None
+                }
+                Notice::Lost(count) => {
+                    self.record(
+                        format!("{count} more records came too fast to be kept"),
+                        Severity::Failure,
+                    );
+                    None
+                }
+            };
+            if let Some(file) = readable {
+                self.files.signal(file);
+            }
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The reasons for refusals and failures: kept in the fabric's directory, and sent to followers.
+
+use crate::Daemon;
+use crate::connection::ConnectionId;
+use fauxband_protocol::{LogLine, Reply, Severity};
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+/// Past this, `log` becomes `log.old`.
+const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_UNREAD_LINES: usize = 4096;
+
+pub struct Log {
+    path: PathBuf,
+    file: Option<File>,
+    written: usize,
+}
+
+impl Log {
+    pub fn new(directory: &Path) -> Self {
+        let path = directory.join("log");
+        Self { file: File::create(&path).ok(), path, written: 0 }
+    }
+
+    /// A full disk costs the line, and nothing else.
+    fn append(&mut self, text: &str) {
+        if self.written > MAX_FILE_BYTES {
+            self.file = None;
+            _ = std::fs::rename(&self.path, self.path.with_extension("old"));
+            (self.file, self.written) = (File::create(&self.path).ok(), 0);
+        }
+        if let Some(file) = &mut self.file {
+            _ = file.write_all(format!("{text}\n").as_bytes());
+            self.written += text.len() + 1;
+        }
+    }
+}
+
+impl Daemon {
+    pub(crate) fn record(&mut self, text: String, severity: Severity) {
+        self.log.append(&text);
+        let followers: Vec<ConnectionId> = self
+            .connections
+            .iter()
+            .filter_map(|(id, connection)| {
+                connection.follows.filter(|&least| severity >= least).map(|_| id)
+            })
+            .collect();
+        for id in followers {
+            let connection = &mut self.connections[id];
+            if connection.outgoing.len() >= MAX_UNREAD_LINES {
+                connection.missed_lines += 1;
+                continue;
+            }
+            self.confess_missed_lines(id);
+            self.reply(id, &Reply::Log(LogLine { text: text.clone(), severity }), Vec::new());
+        }
+    }
+
+    pub(crate) fn confess_missed_lines(&mut self, id: ConnectionId) {
+        if let missed @ 1.. = std::mem::take(&mut self.connections[id].missed_lines) {
+            let text = format!("{missed} more lines came too fast to be printed");
+            self.reply(id, &Reply::Log(LogLine { text, severity: Severity::Failure }), Vec::new());
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The processes that use the fabric, from their first open of a device to their death.
+
+use crate::Daemon;
+use crate::arena::Mapping;
+use crate::calls::{PendingCall, Waiting};
+use crate::connection::ConnectionId;
+use fauxband_engine::control::Unsettled;
+use fauxband_engine::{Host, ThreadState, thread_state};
+use fauxband_protocol::{Effect, MEMORY_VARIABLE, Reply};
+use fauxband_wire::Errno;
+use fauxband_wire::memory::{Extent, ProcessId};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Weak;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+#[derive(Default)]
+pub struct Process {
+    pub pid: u32,
+    pub host: usize,
+    pub connection: Option<ConnectionId>,
+    /// By address.
+    pub mappings: BTreeMap<u64, Weak<Mapping>>,
+    pub call: Option<PendingCall>,
+    /// They go with its next reply, once `unsettled` has settled.
+    pub effects: Vec<Effect>,
+    pub unsettled: Unsettled,
+    /// Blocks of the arena that it is yet to be told to unmap, and those that it has been told.
+    pub to_unshare: Vec<Extent>,
+    pub unsharing: Vec<Extent>,
+}
+
+/// Each process's `/proc/self/mem`.
+#[derive(Clone, Default)]
+pub struct MemoryFiles(Arc<Mutex<HashMap<ProcessId, OwnedFd>>>);
+
+impl MemoryFiles {
+    pub fn all(&self) -> MutexGuard<'_, HashMap<ProcessId, OwnedFd>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct DaemonHost {
+    memory_files: MemoryFiles,
+    pid: u32,
+    tries_process_vm: bool,
+}
+
+impl DaemonHost {
+    pub fn new(memory_files: MemoryFiles) -> Self {
+        let tries_process_vm = std::env::var_os(MEMORY_VARIABLE).is_none_or(|way| way != "procfs");
+        Self { memory_files, pid: std::process::id(), tries_process_vm }
+    }
+}
+
+impl Host for DaemonHost {
+    fn now(&self) -> u64 {
+        fauxband_shm::now()
+    }
+
+    fn thread_id(&self) -> u32 {
+        self.pid
+    }
+
+    fn tries_process_vm(&self) -> bool {
+        self.tries_process_vm
+    }
+
+    fn with_memory_file(&self, process: ProcessId, with: &mut dyn FnMut(BorrowedFd<'_>)) {
+        if let Some(file) = self.memory_files.all().get(&process) {
+            with(file.as_fd());
+        }
+    }
+
+    /// It looks at the outboxes after every command anyway.
+    fn wake_daemon(&self) {}
+}
+
+impl Daemon {
+    pub(crate) fn attach(
+        &mut self,
+        id: ConnectionId,
+        own_pid: u32,
+        node: &str,
+        memory_file: Option<OwnedFd>,
+    ) -> Result<(Reply, Vec<OwnedFd>), (Errno, String)> {
+        let pid = self.connections[id].pid;
+        let refused = |errno, why: String| (errno, format!("pid {pid} cannot join: {why}"));
+        let host = self.find_host(node).filter(|_| self.connections[id].process.is_none());
+        let host =
+            host.ok_or_else(|| refused(Errno::ENODEV, format!("there is no node {node:?}")))?;
+        let descriptors = [&self.region_file, &self.doorbell].map(OwnedFd::try_clone);
+        let descriptors = descriptors.into_iter().collect::<Result<Vec<OwnedFd>, _>>();
+        let descriptors = descriptors.map_err(|error| refused(Errno::ENFILE, error.to_string()))?;
+        let process = self.control.admit(pid, pid != own_pid).ok_or_else(|| {
+            refused(
+                Errno::ENOMEM,
+                format!("a fabric has room for {} processes", ProcessId::SLOTS - 1),
+            )
+        })?;
+        self.connections[id].process = Some(process);
+        self.memory_files.all().extend(memory_file.map(|file| (process, file)));
+        self.processes
+            .insert(process, Process { pid, host, connection: Some(id), ..Process::default() });
+        let ancestor = self.settings.ancestor.filter(|_| pid == own_pid);
+        Ok((Reply::Attached { process, ancestor }, descriptors))
+    }
+
+    pub(crate) fn name_of(&self, process: ProcessId) -> String {
+        match self.processes.get(&process) {
+            Some(Process { host, pid, .. }) => {
+                format!("{} pid {pid}", self.settings.topology.hosts[*host].name)
+            }
+            None => "a process that has ended".into(),
+        }
+    }
+
+    /// No one sign is proof that every thread is gone. A connection can be closed by a live
+    /// process, or kept open by a child; the engine thread ends before the others may have; and a
+    /// main thread can leave early.
+    fn is_dead(&self, id: ProcessId, process: &Process) -> bool {
+        let engine_is_gone = self.control.engine().tables().thread_of(id).is_none();
+        let main_thread = || thread_state(process.pid, process.pid);
+        match process.connection {
+            None => engine_is_gone || main_thread() == ThreadState::Missing,
+            Some(_) => engine_is_gone && main_thread() == ThreadState::Missing,
+        }
+    }
+
+    pub(crate) fn bury_the_dead(&mut self) {
+        let dead = self.processes.iter().filter(|(id, process)| self.is_dead(**id, process));
+        for id in dead.map(|(id, _)| *id).collect::<Vec<ProcessId>>() {
+            self.take_notices();
+            let Some(process) = self.processes.remove(&id) else { continue };
+            self.control.bury(id);
+            self.memory_files.all().remove(&id);
+            if let Some(connection) = process.connection {
+                self.connections.remove(connection);
+            }
+            drop(process.call);
+            self.wait(Waiting::Blocks(
+                process.unsettled,
+                [process.to_unshare, process.unsharing].concat(),
+            ));
+            self.tidy(id);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Completion queues: room, overrun, and completion events.
+
+use crate::adapters::in_format;
+use crate::{Notice, Pass};
+use fauxband_shm::Guard;
+use fauxband_transport::Busy;
+use fauxband_transport::context::{CqContext, QpContext, Slot};
+use fauxband_transport::fault::{Consequence, Fault};
+use fauxband_transport::keys::Denial;
+use fauxband_transport::work::Completion;
+use fauxband_wire::verbs::{AsyncEvent, ObjectKind, QpState};
+use std::sync::atomic::{Ordering, fence};
+use zerocopy::FromZeros;
+
+const INDEX_MASK: u32 = 0xff_ffff;
+
+#[derive(Clone, Copy, Default, FromZeros)]
+#[repr(C)]
+pub struct Cq {
+    pub produced: u32,
+    /// As last read. The program writes it at every poll, so it is read only when needed.
+    pub consumed: u32,
+    /// One past the last solicited completion.
+    pub solicited_end: u32,
+    /// The sequence number of the last request for an event that got one.
+    pub answered: u8,
+    /// After an overrun it takes nothing more.
+    pub broken: bool,
+    pub context: CqContext,
+}
+
+impl Cq {
+    /// How many completions there are from index `from` on.
+    #[inline]
+    pub fn count_from(&self, from: u32) -> u32 {
+        self.produced.wrapping_sub(from) & INDEX_MASK
+    }
+
+    /// After a resize the program's record is behind until its next poll, so only progress counts.
+    pub(crate) fn update_consumed(&mut self, pass: &Pass<'_>) -> Result<(), Denial> {
+        let consumed = in_format!(self.context, completions_consumed(pass, &self.context))?;
+        if self.context.ignore_overrun || self.count_from(consumed) < self.count_from(self.consumed)
+        {
+            self.consumed = consumed;
+        }
+        Ok(())
+    }
+}
+
+/// A CQ that is locked for the completions of one QP.
+pub struct Completer<'a> {
+    pass: &'a Pass<'a>,
+    slot: Slot,
+    pub cq: Guard<'static, Cq>,
+    qp_slot: Slot,
+    qp: &'a QpContext,
+}
+
+impl<'a> Pass<'a> {
+    #[inline]
+    pub(crate) fn completer(
+        &'a self,
+        slot: Slot,
+        qp_slot: Slot,
+        qp: &'a QpContext,
+    ) -> Result<Completer<'a>, Busy> {
+        let cq = self.lock(&self.tables.cqs[slot as usize].0)?;
+        // Destroying a QP waits only for this lock, so whether it exists is checked under it.
+        self.tables.qps[qp_slot as usize].state().ok_or(Busy)?;
+        Ok(Completer { pass: self, slot, cq, qp_slot, qp })
+    }
+
+    pub(crate) fn check_arming(&self, slot: Slot) -> Result<(), Busy> {
+        let Some(lock) = self.tables.cqs.get(slot as usize) else { return Ok(()) };
+        let mut cq = self.lock(&lock.0)?;
+        self.raise_event_if_due(slot, &mut cq)
+    }
+
+    /// The program stores its request and then has this run; a producer stores its completion and
+    /// then runs it. With a full fence in both, one of them sees the other.
+    #[inline]
+    pub(crate) fn raise_event_if_due(&self, slot: Slot, cq: &mut Cq) -> Result<(), Busy> {
+        if !cq.context.has_channel {
+            return Ok(());
+        }
+        fence(Ordering::SeqCst);
+        let arming = match in_format!(cq.context, arming(self, &cq.context)) {
+            Ok(arming) => arming,
+            Err(Denial::Busy) => return Err(Busy),
+            Err(Denial::Fault(_)) => return Ok(()),
+        };
+        let waiting = cq.count_from(arming.consumed);
+        let passed_over = if arming.solicited_only { cq.count_from(cq.solicited_end) } else { 0 };
+        if arming.sequence != cq.answered && passed_over < waiting {
+            self.notify(Notice::Completion(slot));
+            cq.answered = arming.sequence;
+        }
+        Ok(())
+    }
+
+    /// Puts a QP in the error state for a reason that no completion can give.
+    #[cold]
+    pub(crate) fn fail_fatally(&self, slot: Slot, qp: &QpContext, fault: Fault) {
+        let shared = &self.tables.qps[slot as usize];
+        if shared.enter(QpState::Error) {
+            self.log(slot, qp, Consequence::Fatal, fault);
+            self.notify(Notice::Event(ObjectKind::Qp, slot, AsyncEvent::QpFatal));
+            self.tables.process(shared.owner()).request_scan();
+        }
+    }
+}
+
+impl Completer<'_> {
+    /// A completion that has no room is lost, with its QP and its CQ (11.6.3.2).
+    #[inline]
+    pub fn push(&mut self, completion: Completion<'_>) -> Result<(), Busy> {
+        let pass = self.pass;
+        match self.write(completion) {
+            Ok(()) => {}
+            Err(Denial::Busy) => return Err(Busy),
+            Err(Denial::Fault(fault)) => {
+                if !std::mem::replace(&mut self.cq.broken, true) {
+                    pass.notify(Notice::Event(ObjectKind::Cq, self.slot, AsyncEvent::CqError));
+                }
+                pass.fail_fatally(self.qp_slot, self.qp, fault);
+                return Ok(());
+            }
+        }
+        self.cq.produced = self.cq.produced.wrapping_add(1);
+        if completion.is_solicited() {
+            self.cq.solicited_end = self.cq.produced;
+        }
+        if pass.raise_event_if_due(self.slot, &mut self.cq).is_err() {
+            pass.tables.process(self.cq.context.ring.start.owner).request_scan();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write(&mut self, completion: Completion<'_>) -> Result<(), Denial> {
+        let (pass, cq) = (self.pass, &mut *self.cq);
+        let entries = cq.context.ring.entries;
+        let is_full = |cq: &Cq| !cq.context.ignore_overrun && cq.count_from(cq.consumed) >= entries;
+        if is_full(cq) {
+            cq.update_consumed(pass)?;
+        }
+        if cq.broken || is_full(cq) {
+            return Err(Fault::Overrun(entries).into());
+        }
+        let time = if cq.context.timestamps { pass.engine.host.now() } else { 0 };
+        in_format!(
+            cq.context,
+            write_completion(pass, &cq.context, cq.produced, self.qp, completion, time)
+        )
+    }
+}

@@ -1,0 +1,259 @@
+//! Creates, changes and destroys contexts for an adapter's firmware.
+
+use super::{Control, Obstacle};
+use crate::Pass;
+use crate::adapters::in_format;
+use crate::completion::Cq;
+use crate::receive::{ReceiveHalf, Srq};
+use crate::send::SendHalf;
+use crate::tables::{AdapterSlot, FIRST_KEY_INDEX, QpSlot};
+use fauxband_link::Port;
+use fauxband_transport::adapter::*;
+use fauxband_transport::context::{
+    AdapterId, CqContext, Location, QpContext, Ring, Slot, SrqContext,
+};
+use fauxband_transport::keys::{Denial, KeyContext, KeyKind};
+use fauxband_wire::Errno;
+use fauxband_wire::ib::{Gid, Guid, Key, Pkey};
+use fauxband_wire::memory::{Extent, ProcessId};
+use fauxband_wire::verbs::{ObjectKind, QpState};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+const ME: ProcessId = ProcessId::DAEMON;
+
+pub struct AdapterHardware<'a> {
+    pub(super) control: &'a mut Control,
+    pub(super) adapter: AdapterId,
+}
+
+/// For a failure to reach the queue memory at `at`.
+fn unreachable_at(at: Location) -> impl Fn(Denial) -> Stop {
+    move |denial| match denial {
+        Denial::Busy => Stop::Again,
+        Denial::Fault(_) => {
+            Refusal::new(Errno::EFAULT, Cause::BadAddress(Extent::new(at.address, 1))).into()
+        }
+    }
+}
+
+impl AdapterHardware<'_> {
+    fn pass(&self) -> Pass<'_> {
+        Pass::new(&self.control.engine)
+    }
+
+    fn slot(&self) -> &'static AdapterSlot {
+        &self.control.tables().adapters[self.adapter as usize]
+    }
+
+    fn link_port(&self, port: u8) -> Option<&'static Port> {
+        self.control.tables().port(self.adapter, port)
+    }
+
+    fn qp(&self, slot: Slot) -> &'static QpSlot {
+        &self.control.tables().qps[slot as usize]
+    }
+
+    /// Changes a key, and takes back whatever access it gave.
+    fn change_key(&mut self, key: Key, change: impl FnOnce(&mut KeyContext)) -> Outcome<()> {
+        let missing = Cause::NoSuchObject { kind: ObjectKind::Mr, handle: key.0 };
+        let cell = self.control.tables().key(key).ok_or(Refusal::invalid(missing))?;
+        let update = |entry: &mut KeyContext| {
+            let owner = entry.owner;
+            change(entry);
+            owner
+        };
+        let owner = cell.update(ME, update).ok_or(Stop::Again)?;
+        self.control.revoke(owner);
+        Ok(())
+    }
+
+    /// Entering the error state waits for no lock: what cannot be flushed now, the owner flushes.
+    fn fail_qp(&mut self, slot: Slot) {
+        let qp = self.qp(slot);
+        qp.set_state(Some(QpState::Error));
+        self.control.revoke(qp.owner());
+        _ = self.pass().serve(slot);
+        self.control.tables().process(qp.owner()).request_scan();
+    }
+}
+
+impl Hardware for AdapterHardware<'_> {
+    fn node_guid(&self) -> Guid {
+        Guid(self.slot().guid.load(Relaxed))
+    }
+
+    fn port_count(&self) -> u8 {
+        self.slot().port_count.load(Relaxed)
+    }
+
+    fn port(&self, port: u8) -> Option<PortFacts> {
+        self.link_port(port).map(Port::facts)
+    }
+
+    fn gid(&self, port: u8, index: u8) -> Option<Gid> {
+        self.link_port(port)?.gid(index)
+    }
+
+    fn pkey(&self, port: u8, index: u16) -> Option<Pkey> {
+        self.link_port(port)?.pkey(index)
+    }
+
+    fn clear_doorbell(&mut self, record: Location, length: usize) -> Outcome<()> {
+        self.pass().publish(record, &vec![0; length]).map_err(unreachable_at(record))
+    }
+
+    fn create_key(&mut self, context: KeyContext) -> Outcome<Key> {
+        let (keys, adapter) = (self.control.tables().keys, self.adapter);
+        let created = self.control.keys.take(|slot| {
+            keys[slot as usize].update(ME, |entry| {
+                let key = Key::new(FIRST_KEY_INDEX + slot, entry.key.tag().wrapping_add(1));
+                *entry = KeyContext { key, adapter, ..context };
+                key
+            })
+        });
+        Ok(created.ok_or(Refusal::exhausted(ObjectKind::Mr))?.1)
+    }
+
+    fn replace_key(&mut self, context: KeyContext) -> Outcome<()> {
+        let adapter = self.adapter;
+        self.change_key(context.key, |entry| *entry = KeyContext { adapter, ..context })
+    }
+
+    fn destroy_key(&mut self, key: Key) -> Outcome<()> {
+        self.change_key(key, |entry| (entry.kind, entry.valid) = (KeyKind::Unused, false))?;
+        self.control.keys.freed.push_back(key.index() - FIRST_KEY_INDEX);
+        Ok(())
+    }
+
+    fn create_cq(&mut self, context: CqContext) -> Outcome<Slot> {
+        let answered = in_format!(context, disarm(&self.pass(), &context))
+            .map_err(unreachable_at(context.doorbell))?;
+        let cqs = self.control.tables().cqs;
+        let taken = self.control.cqs.take(|slot| cqs[slot as usize].0.try_lock(ME));
+        let (slot, mut cq) = taken.ok_or(Refusal::exhausted(ObjectKind::Cq))?;
+        *cq = Cq { answered, context, ..Cq::default() };
+        Ok(slot)
+    }
+
+    fn resize_cq(&mut self, slot: Slot, ring: Ring) -> Outcome<()> {
+        let pass = self.pass();
+        let mut cq = pass.lock(&pass.tables.cqs[slot as usize].0)?;
+        let context = cq.context;
+        cq.update_consumed(&pass).map_err(unreachable_at(context.doorbell))?;
+        let (entries, room) =
+            (cq.count_from(cq.consumed), ring.entries.min(context.ring.entries) - 1);
+        if entries > room {
+            return Err(Refusal::invalid(Cause::CqTooFull { entries, room }).into());
+        }
+        // The program moves what is before the mark to the new ring, each one place further on.
+        in_format!(context, write_resize_mark(&pass, &context, cq.produced))
+            .map_err(unreachable_at(context.ring.start))?;
+        cq.produced = cq.produced.wrapping_add(1);
+        cq.consumed = cq.consumed.wrapping_add(1);
+        cq.solicited_end = cq.solicited_end.wrapping_add(1);
+        cq.context.ring = ring;
+        Ok(())
+    }
+
+    fn destroy_cq(&mut self, slot: Slot) {
+        // With no QP left, only a check of its arming can still come. A held lock is one such.
+        if let Ok(mut cq) = self.pass().lock(&self.control.tables().cqs[slot as usize].0) {
+            cq.context.has_channel = false;
+        }
+        self.control.cqs.freed.push_back(slot);
+    }
+
+    fn create_srq(&mut self, context: SrqContext) -> Outcome<Slot> {
+        let srqs = self.control.tables().srqs;
+        let taken = self.control.srqs.take(|slot| srqs[slot as usize].queue.try_lock(ME));
+        let (slot, mut srq) = taken.ok_or(Refusal::exhausted(ObjectKind::Srq))?;
+        *srq = Srq { context, ..Srq::default() };
+        self.arm_srq(slot, 0);
+        Ok(slot)
+    }
+
+    fn arm_srq(&mut self, srq: Slot, limit: u32) {
+        self.control.tables().srqs[srq as usize].limit.store(limit, Relaxed);
+    }
+
+    fn srq_limit(&self, srq: Slot) -> u32 {
+        self.control.tables().srqs[srq as usize].limit.load(Relaxed)
+    }
+
+    fn destroy_srq(&mut self, srq: Slot) {
+        self.control.srqs.freed.push_back(srq);
+    }
+
+    fn create_qp(&mut self, context: QpContext, owner: ProcessId) -> Outcome<Slot> {
+        let context = QpContext { adapter: self.adapter, ..context };
+        let (qps, numbers) = (self.control.tables().qps, &self.slot().qp_slots);
+        let number =
+            numbers.get(context.qpn.0 as usize).ok_or(Refusal::exhausted(ObjectKind::Qp))?;
+        let taken = self.control.qps.take(|slot| {
+            let qp = &qps[slot as usize];
+            qp.send.0.try_lock(ME).zip(qp.receive.0.try_lock(ME))
+        });
+        let (slot, (mut send, mut receive)) = taken.ok_or(Refusal::exhausted(ObjectKind::Qp))?;
+        *send = SendHalf { context, ..SendHalf::default() };
+        *receive = ReceiveHalf { context, ..ReceiveHalf::default() };
+        self.qp(slot).owner.store(owner.0, Relaxed);
+        self.qp(slot).set_state(Some(QpState::Reset));
+        number.store(slot + 1, SeqCst);
+        Ok(slot)
+    }
+
+    fn query_qp(&self, slot: Slot) -> QpSnapshot {
+        let qp = self.qp(slot);
+        let send = qp.send.0.peek();
+        QpSnapshot {
+            state: qp.state().unwrap_or_default(),
+            attributes: send.context.attributes,
+            send_psn: send.requester.next_psn(),
+            receive_psn: qp.receive.0.peek().responder.expected_psn(),
+        }
+    }
+
+    fn modify_qp(&mut self, slot: Slot, from: Option<QpState>, to: &QpSnapshot) -> Outcome<()> {
+        if to.state == QpState::Error {
+            self.fail_qp(slot);
+            return Ok(());
+        }
+        let qp = self.qp(slot);
+        let mut send = self.pass().lock(&qp.send.0)?;
+        let mut receive = self.pass().lock(&qp.receive.0)?;
+        let actual = qp.state().unwrap_or_default();
+        if let Some(assumed) = from.filter(|&assumed| assumed != actual) {
+            return Err(Refusal::invalid(Cause::WrongState { actual, assumed }).into());
+        }
+        let context = QpContext { attributes: to.attributes, ..send.context };
+        (send.context, receive.context) = (context, context);
+        match (actual, to.state) {
+            (_, QpState::Reset) => {
+                *send = SendHalf { context, ..SendHalf::default() };
+                *receive = ReceiveHalf { context, ..ReceiveHalf::default() };
+                self.control.revoke(qp.owner());
+            }
+            (_, QpState::Rtr) => receive.responder.start(to.receive_psn),
+            (QpState::Rtr, QpState::Rts) => send.requester.start(to.send_psn),
+            _ => {}
+        }
+        qp.set_state(Some(to.state));
+        Ok(())
+    }
+
+    /// Waits for neither of the QP's locks, which a stopped peer may hold. Such a holder can do
+    /// no more harm: its copy is cancelled, and under the CQ's or SRQ's lock it finds the QP gone.
+    fn destroy_qp(&mut self, slot: Slot) {
+        let qp = self.qp(slot);
+        let context = qp.send.0.peek().context;
+        self.slot().qp_slots[context.qpn.0 as usize].store(0, SeqCst);
+        qp.set_state(None);
+        self.control.revoke(qp.owner());
+        if qp.send.0.holder().is_some() || qp.receive.0.holder().is_some() {
+            let cqs = [context.send_cq, context.receive_cq].map(Obstacle::CqHolder);
+            let srq = context.has_srq.then_some(Obstacle::SrqHolder(context.srq));
+            self.control.unsettled.0.extend(cqs.into_iter().chain(srq));
+        }
+        self.control.qps.freed.push_back(slot);
+    }
+}

@@ -1,0 +1,190 @@
+//! The daemon's side of the data path: who has which slot, and when a change has settled.
+
+mod hardware;
+mod recovery;
+
+pub use hardware::AdapterHardware;
+
+use crate::revocation::{Straggler, revoke};
+use crate::tables::Tables;
+use crate::{Engine, Host, Notice};
+use fauxband_link::PortId;
+use fauxband_transport::adapter::capacity;
+use fauxband_transport::context::{AdapterId, Slot};
+use fauxband_wire::ib::Guid;
+use fauxband_wire::memory::{DevicePage, ProcessId};
+use fauxband_wire::uverbs::write::ClockInfo;
+use std::collections::{HashSet, VecDeque};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use zerocopy::IntoBytes;
+
+/// Hands out the slots of one table, keeping its used part small.
+struct Slots {
+    /// Slots from here on have never been used.
+    fresh: Slot,
+    capacity: Slot,
+    freed: VecDeque<Slot>,
+}
+
+impl Slots {
+    /// So many freed slots rest before one is used again, so that a stale key finds nothing.
+    const RESTING: usize = 256;
+
+    fn new(capacity: Slot) -> Self {
+        Self { fresh: 0, capacity, freed: VecDeque::new() }
+    }
+
+    /// Takes a slot that `claim` accepts. A stopped process may still hold the lock of a freed one.
+    fn take<T>(&mut self, mut claim: impl FnMut(Slot) -> Option<T>) -> Option<(Slot, T)> {
+        let resting = if self.fresh < self.capacity { Self::RESTING } else { 0 };
+        for _ in resting..self.freed.len() {
+            let slot = self.freed.pop_front()?;
+            match claim(slot) {
+                Some(claimed) => return Some((slot, claimed)),
+                None => self.freed.push_back(slot),
+            }
+        }
+        while self.fresh < self.capacity {
+            let slot = self.fresh;
+            self.fresh += 1;
+            match claim(slot) {
+                Some(claimed) => return Some((slot, claimed)),
+                None => self.freed.push_back(slot),
+            }
+        }
+        None
+    }
+}
+
+/// Something that must end before a program is told that its command is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Obstacle {
+    Copy(Straggler),
+    CqHolder(Slot),
+    SrqHolder(Slot),
+}
+
+/// The other processes' work that may still touch what some commands took away.
+#[derive(Clone, Debug, Default)]
+pub struct Unsettled(HashSet<Obstacle>);
+
+impl Unsettled {
+    pub fn is_settled(&mut self, tables: &Tables) -> bool {
+        self.0.retain(|obstacle| match *obstacle {
+            Obstacle::Copy(straggler) => !straggler.is_harmless(tables),
+            Obstacle::CqHolder(slot) => tables.cqs[slot as usize].0.holder().is_some(),
+            Obstacle::SrqHolder(slot) => tables.srqs[slot as usize].queue.holder().is_some(),
+        });
+        self.0.is_empty()
+    }
+
+    pub fn join(&mut self, other: &Self) {
+        self.0.extend(&other.0);
+    }
+}
+
+pub struct Control {
+    engine: Rc<Engine>,
+    /// By slot, the last tenant.
+    tenants: Vec<ProcessId>,
+    qps: Slots,
+    cqs: Slots,
+    srqs: Slots,
+    keys: Slots,
+    unsettled: Unsettled,
+}
+
+impl Control {
+    /// The fabric lives for as long as the calling thread does.
+    pub fn new(tables: Tables, host: Box<dyn Host>) -> Self {
+        let engine = Rc::new(Engine::new(tables, ProcessId::DAEMON, host));
+        let control = Self {
+            engine,
+            tenants: vec![ProcessId::DAEMON],
+            qps: Slots::new(capacity::QPS),
+            cqs: Slots::new(capacity::CQS),
+            srqs: Slots::new(capacity::SRQS),
+            keys: Slots::new(capacity::KEYS),
+            unsettled: Unsettled::default(),
+        };
+        control.move_in(ProcessId::DAEMON, std::process::id(), false);
+        control.engine.slot().heartbeat.start();
+        control
+    }
+
+    pub fn engine(&self) -> &Rc<Engine> {
+        &self.engine
+    }
+
+    fn tables(&self) -> &Tables {
+        &self.engine.tables
+    }
+
+    pub fn install_adapter(&self, adapter: AdapterId, guid: Guid, first_port: PortId, ports: u8) {
+        let slot = &self.tables().adapters[adapter as usize];
+        slot.guid.store(guid.0, Relaxed);
+        slot.first_port.store(first_port, Relaxed);
+        slot.port_count.store(ports, Relaxed);
+    }
+
+    /// Says that the timer's `ticks` were at `time_of_day`, both in nanoseconds.
+    pub fn set_time_of_day(&self, ticks: u64, time_of_day: u64) {
+        let info = ClockInfo {
+            nsec: time_of_day,
+            cycles: ticks,
+            mult: 1,
+            mask: u64::MAX,
+            overflow_period: u64::MAX / 2,
+            ..ClockInfo::default()
+        };
+        let page = self.tables().page(DevicePage::ClockInfo, ProcessId::DAEMON);
+        for (cell, word) in page.iter().zip(info.as_bytes().as_chunks().0) {
+            cell.store(u64::from_ne_bytes(*word), Relaxed);
+        }
+        self.tables().set_clock(ticks);
+    }
+
+    /// Gives a process a slot, if one is left. `foreign` if it is in another PID namespace.
+    pub fn admit(&mut self, pid: u32, foreign: bool) -> Option<ProcessId> {
+        let slot = self.tables().processes.iter().position(|slot| slot.id.load(Relaxed) == 0)?;
+        if slot == self.tenants.len() {
+            self.tenants.push(ProcessId::first_in(slot));
+        } else {
+            self.tenants[slot] = self.tenants[slot].successor();
+        }
+        self.move_in(self.tenants[slot], pid, foreign);
+        Some(self.tenants[slot])
+    }
+
+    fn move_in(&self, process: ProcessId, pid: u32, foreign: bool) {
+        let slot = self.tables().process(process);
+        slot.pid.store(pid, Relaxed);
+        slot.foreign.store(foreign, Relaxed);
+        slot.heartbeat.assume(pid);
+        slot.id.store(process.0, SeqCst);
+        self.tables().header.processes_used.store(self.tenants.len() as u32, SeqCst);
+    }
+
+    /// All that the processes' data paths have told the daemon.
+    pub fn take_notices(&self) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        for slot in &self.tables().processes[..self.tenants.len()] {
+            slot.outbox.drain(&mut notices);
+        }
+        notices
+    }
+
+    /// What the commands since the last call have to wait for.
+    pub fn take_unsettled(&mut self) -> Unsettled {
+        std::mem::take(&mut self.unsettled)
+    }
+
+    pub fn hardware(&mut self, adapter: AdapterId) -> AdapterHardware<'_> {
+        AdapterHardware { control: self, adapter }
+    }
+
+    fn revoke(&mut self, owner: ProcessId) {
+        self.unsettled.0.extend(revoke(&self.engine.tables, owner).into_iter().map(Obstacle::Copy));
+    }
+}

@@ -1,0 +1,247 @@
+//! Receive queues, own and shared, and the surroundings in which a responder runs.
+//!
+//! The process that runs a responder is usually not its owner, and may be killed at any
+//! instruction. So a receive is claimed and completed in steps that `control::recovery` can finish
+//! or undo.
+
+use crate::adapters::in_format;
+use crate::memory::reaches_memory_by_pass;
+use crate::outbox::Logged;
+use crate::{Notice, Pass};
+use fauxband_link::Port;
+use fauxband_shm::extent_of_mut;
+use fauxband_transport::Busy;
+use fauxband_transport::context::{QpContext, Slot, SrqContext};
+use fauxband_transport::fault::{Consequence, Fault};
+use fauxband_transport::keys::Denial;
+use fauxband_transport::packet::{Atomic, Buffers, DmaError, Payload};
+use fauxband_transport::responder::{Environment, Failure, Responder};
+use fauxband_transport::work::{Completion, Received, SgeList};
+use fauxband_wire::memory::{Extent, ProcessId};
+use fauxband_wire::verbs::{AsyncEvent, ObjectKind, QpState, Status};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::compiler_fence;
+use zerocopy::FromZeros;
+
+#[derive(Clone, Copy, Default, FromZeros)]
+#[repr(C)]
+pub struct ReceiveHalf {
+    pub queue: ReceiveQueue,
+    pub responder: Responder,
+    pub context: QpContext,
+}
+
+#[derive(Clone, Copy, Default, FromZeros)]
+#[repr(C)]
+pub struct ReceiveQueue {
+    /// Of the QP's own ring.
+    pub consumed: u16,
+    /// As last read: the program's cache line is touched only when these have run out.
+    posted: u16,
+    /// An entry of the SRQ has been claimed, and not completed.
+    pub holding: bool,
+    held_index: u16,
+    /// The SRQ's position before that claim.
+    pub held_from: SrqPosition,
+    /// A completion is being written at `completing_at`, after which `consumed` is to be this.
+    pub completing: bool,
+    pub consumed_after: u16,
+    pub completing_at: u32,
+    /// The status of the current receive, until its error completion is written.
+    failure: Status,
+    pub established: bool,
+    drained: bool,
+    logged: Logged,
+}
+
+impl ReceiveQueue {
+    pub fn finish_completion(&mut self) {
+        (self.consumed, self.holding, self.failure) = (self.consumed_after, false, Status::Success);
+        compiler_fence(SeqCst);
+        self.completing = false;
+    }
+}
+
+/// How many entries have been claimed, above the index of the next. One word, so that it changes
+/// in one step.
+#[derive(Clone, Copy, Default, PartialEq, Eq, FromZeros)]
+#[repr(transparent)]
+pub struct SrqPosition(u32);
+
+#[derive(Clone, Copy, Default, FromZeros)]
+#[repr(C)]
+pub struct Srq {
+    pub position: SrqPosition,
+    pub context: SrqContext,
+}
+
+/// A QP's receive side, while its lock is held.
+pub struct Receiver<'a> {
+    pub pass: &'a Pass<'a>,
+    pub slot: Slot,
+    pub qp: &'a QpContext,
+    pub queue: &'a mut ReceiveQueue,
+    pub port: Option<&'a Port>,
+}
+
+reaches_memory_by_pass!(Receiver<'_>);
+
+impl Receiver<'_> {
+    #[inline]
+    fn has_own_receive(&mut self) -> Result<bool, Denial> {
+        if self.queue.posted == self.queue.consumed {
+            let posted = in_format!(self.qp, receives_posted(self.pass, self.qp))?;
+            if u32::from(posted.wrapping_sub(self.queue.consumed)) > self.qp.receive_ring.entries {
+                return Err(Fault::QueueBroken.into());
+            }
+            self.queue.posted = posted;
+        }
+        Ok(self.queue.posted != self.queue.consumed)
+    }
+
+    fn shared_receive(&mut self, buffers: &mut SgeList) -> Result<Option<u32>, Denial> {
+        let pass = self.pass;
+        let shared = &pass.tables.srqs[self.qp.srq as usize];
+        if self.queue.holding {
+            let (srq, index) = (shared.queue.peek().context, self.queue.held_index);
+            in_format!(srq, fetch_shared_receive(pass, &srq, index, buffers))?;
+            return Ok(Some(srq.pd));
+        }
+        let mut srq = pass.lock(&shared.queue)?;
+        // Destroying a QP waits only for this lock, so whether it exists is checked under it.
+        pass.tables.qps[self.slot as usize].state().ok_or(Busy)?;
+        let (claimed, index) = ((srq.position.0 >> 16) as u16, srq.position.0 as u16);
+        let posted = in_format!(srq.context, shared_receives_posted(pass, &srq.context))?;
+        let Some(left) = posted.wrapping_sub(claimed).checked_sub(1) else { return Ok(None) };
+        let next =
+            in_format!(srq.context, fetch_shared_receive(pass, &srq.context, index, buffers))?;
+
+        (self.queue.held_index, self.queue.held_from) = (index, srq.position);
+        compiler_fence(SeqCst);
+        self.queue.holding = true;
+        compiler_fence(SeqCst);
+        srq.position = SrqPosition(u32::from(claimed.wrapping_add(1)) << 16 | u32::from(next));
+
+        let limit = shared.limit.load(Relaxed);
+        if u32::from(left) < limit {
+            pass.notify(Notice::Event(ObjectKind::Srq, self.qp.srq, AsyncEvent::SrqLimitReached));
+            _ = shared.limit.compare_exchange(limit, 0, Relaxed, Relaxed);
+        }
+        Ok(Some(srq.context.pd))
+    }
+
+    #[inline]
+    fn finish(&mut self, received: Result<&Received<'_>, Status>) -> Result<(), Busy> {
+        let queue = &mut *self.queue;
+        let index = if self.qp.has_srq { queue.held_index } else { queue.consumed };
+        let mut completer = self.pass.completer(self.qp.receive_cq, self.slot, self.qp)?;
+        queue.completing_at = completer.cq.produced;
+        queue.consumed_after = queue.consumed.wrapping_add(1);
+        compiler_fence(SeqCst);
+        queue.completing = true;
+        compiler_fence(SeqCst);
+        let pushed = completer.push(match received {
+            Ok(received) => Completion::Received(index, received),
+            Err(status) => Completion::ReceiveFailed(index, status),
+        });
+        match pushed {
+            Ok(()) => queue.finish_completion(),
+            Err(Busy) => queue.completing = false,
+        }
+        pushed
+    }
+
+    /// Completes the receives of a QP that is in the error state.
+    pub fn flush(&mut self) -> Result<(), Busy> {
+        loop {
+            let has_receive = match self.qp.has_srq {
+                true => Ok(self.queue.holding),
+                false => self.has_own_receive(),
+            };
+            match has_receive {
+                Ok(true) if self.queue.failure == Status::Success => {
+                    self.finish(Err(Status::Flushed))?
+                }
+                Ok(true) => self.finish(Err(self.queue.failure))?,
+                Ok(false) | Err(Denial::Fault(_)) => break,
+                Err(Denial::Busy) => return Err(Busy),
+            }
+        }
+        if self.qp.has_srq && !self.queue.drained {
+            self.pass.notify(Notice::Event(ObjectKind::Qp, self.slot, AsyncEvent::LastWqeReached));
+            self.queue.drained = true;
+        }
+        Ok(())
+    }
+}
+
+impl Environment for Receiver<'_> {
+    #[inline]
+    fn receive(&mut self, buffers: &mut SgeList) -> Result<Option<u32>, Denial> {
+        if self.qp.has_srq {
+            return self.shared_receive(buffers);
+        }
+        if !self.has_own_receive()? {
+            return Ok(None);
+        }
+        in_format!(self.qp, fetch_receive(self.pass, self.qp, self.queue.consumed, buffers))?;
+        Ok(Some(self.qp.pd))
+    }
+
+    #[inline]
+    fn complete(&mut self, received: &Received<'_>) -> Result<(), Busy> {
+        self.finish(Ok(received))
+    }
+
+    fn atomic(&mut self, owner: ProcessId, address: u64, atomic: Atomic) -> Result<u64, DmaError> {
+        let locks = &self.pass.tables.adapters[self.qp.adapter as usize].atomic_locks;
+        // By the place in a page, which is the same through every mapping of the memory.
+        let stripe = (address / u64::from(Atomic::LENGTH)) as usize % locks.len();
+        let _held = self.pass.lock(&locks[stripe].0).map_err(|Busy| DmaError::Busy)?;
+        let target = Buffers { owner, extents: &[Extent::new(address, Atomic::LENGTH.into())] };
+        let mut bytes = [0; Atomic::LENGTH as usize];
+        self.pass.pull(target, &[extent_of_mut(&mut bytes)]).map_err(|error| match error {
+            DmaError::BadSource => DmaError::BadTarget,
+            other => other,
+        })?;
+        let original = u64::from_ne_bytes(bytes);
+        let changed = atomic.apply(original);
+        if changed != original {
+            self.pass.copy(Payload::Inline(&changed.to_ne_bytes()), target, false)?;
+        }
+        Ok(original)
+    }
+
+    fn fail(&mut self, failure: Failure, fault: Fault) {
+        let (pass, slot) = (self.pass, self.slot);
+        let shared = &pass.tables.qps[slot as usize];
+        if fault == Fault::QueueBroken {
+            return pass.fail_fatally(slot, self.qp, fault);
+        }
+        if !shared.enter(QpState::Error) {
+            return;
+        }
+        match failure {
+            Failure::Receive(status) => {
+                self.queue.failure = status;
+                pass.log(slot, self.qp, Consequence::ReceiveFailed(status), fault);
+            }
+            Failure::Event(event) => {
+                pass.log(slot, self.qp, Consequence::RequestRefused, fault);
+                pass.notify(Notice::Event(ObjectKind::Qp, slot, event));
+            }
+        }
+        // Its owner flushes the send queue, and the receives if the CQ is held now.
+        _ = self.flush();
+        pass.tables.process(shared.owner()).request_scan();
+    }
+
+    fn dropped(&mut self, fault: Fault) {
+        if let (Fault::Qkey { .. }, Some(port)) = (fault, self.port) {
+            port.count_bad_qkey();
+        }
+        if self.queue.logged.is_news(&fault) {
+            self.pass.log(self.slot, self.qp, Consequence::ArrivalDropped, fault);
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Send queues, and the surroundings in which a requester runs.
+
+use crate::Pass;
+use crate::adapters::in_format;
+use crate::burst::Burst;
+use crate::memory::reaches_memory_by_pass;
+use crate::outbox::Logged;
+use crate::receive::{ReceiveHalf, Receiver};
+use crate::tables::QpSlot;
+use fauxband_transport::Busy;
+use fauxband_transport::context::{Path, QpContext, Slot};
+use fauxband_transport::fault::{Consequence, Fault};
+use fauxband_transport::keys::Denial;
+use fauxband_transport::packet::{Payload, Request};
+use fauxband_transport::requester::{Environment, Requester, Scratch, Transmitted, Wait};
+use fauxband_transport::work::{Completion, Sent, WorkRequest};
+use fauxband_wire::verbs::{QpState, Status};
+use zerocopy::FromZeros;
+
+#[derive(Clone, Copy, Default, FromZeros)]
+#[repr(C)]
+pub struct SendHalf {
+    pub requester: Requester,
+    /// The doorbell's count when it was last served.
+    pub seen: u16,
+    pub logged: Logged,
+    pub context: QpContext,
+}
+
+struct Sender<'a> {
+    pass: &'a Pass<'a>,
+    slot: Slot,
+    shared: &'a QpSlot,
+    qp: &'a QpContext,
+    logged: &'a mut Logged,
+    posted: u16,
+    /// Whether more is posted after the request last fetched.
+    more_follows: bool,
+    may_burst: bool,
+    burst: &'a mut Burst,
+}
+
+reaches_memory_by_pass!(Sender<'_>);
+
+impl Pass<'_> {
+    #[inline]
+    pub(crate) fn serve(&self, slot: Slot) -> Result<Wait, Busy> {
+        let shared = &self.tables.qps[slot as usize];
+        let sent = self.serve_sends(slot, shared);
+        if shared.state() == Some(QpState::Error) {
+            let mut half = self.lock(&shared.receive.0)?;
+            let ReceiveHalf { queue, context: qp, .. } = &mut *half;
+            if shared.state() == Some(QpState::Error) {
+                Receiver { pass: self, slot, qp, queue, port: None }.flush()?;
+            }
+        }
+        sent
+    }
+
+    pub(crate) fn has_new_sends(&self, slot: Slot) -> bool {
+        let shared = &self.tables.qps[slot as usize];
+        let Some(half) = shared.send.0.try_lock(self.engine.me) else { return true };
+        sends(shared.state())
+            && in_format!(half.context, sends_posted(self, &half.context)) != Ok(half.seen)
+    }
+
+    #[inline]
+    fn serve_sends(&self, slot: Slot, shared: &QpSlot) -> Result<Wait, Busy> {
+        let mut half = self.lock(&shared.send.0)?;
+        let SendHalf { requester, seen, logged, context: qp } = &mut *half;
+        if !sends(shared.state()) {
+            return Ok(Wait::Forever);
+        }
+        let fits = |posted: u16| {
+            u32::from(posted.wrapping_sub(requester.oldest())) <= qp.send_ring.entries
+        };
+        let posted = match in_format!(qp, sends_posted(self, qp)) {
+            Ok(posted) if fits(posted) => posted,
+            Err(Denial::Busy) => return Err(Busy),
+            Ok(_) | Err(Denial::Fault(_)) => {
+                self.fail_fatally(slot, qp, Fault::QueueBroken);
+                return Ok(Wait::Forever);
+            }
+        };
+        *seen = posted;
+
+        let (mut scratch, mut burst) = (Scratch::new(), Burst::new());
+        let mut sender = Sender {
+            pass: self,
+            slot,
+            shared,
+            qp,
+            logged,
+            posted,
+            more_follows: false,
+            may_burst: true,
+            burst: &mut burst,
+        };
+        loop {
+            let outcome = requester.run(qp, posted, &mut scratch, &mut sender);
+            if sender.burst.is_empty() {
+                return outcome;
+            }
+            let may_send = sender.state() == QpState::Rts;
+            match sender.burst.deliver(self, qp, may_send) {
+                Some(reply) => requester.receive(qp, reply, &mut scratch, &mut sender)?,
+                None => {
+                    sender.may_burst = false;
+                    requester.rewind();
+                }
+            }
+        }
+    }
+}
+
+/// Whether a QP's send queue is read in this state.
+fn sends(state: Option<QpState>) -> bool {
+    matches!(state, Some(QpState::Rts | QpState::Sqe | QpState::Error))
+}
+
+impl Environment for Sender<'_> {
+    fn now(&self) -> u64 {
+        self.pass.engine.host.now()
+    }
+
+    #[inline]
+    fn state(&self) -> QpState {
+        self.shared.state().unwrap_or(QpState::Reset)
+    }
+
+    #[inline]
+    fn fetch(&mut self, index: u16, into: &mut WorkRequest) -> Result<(), Denial> {
+        in_format!(self.qp, fetch_send(self.pass, self.qp, index, into))?;
+        self.more_follows = index.wrapping_add(into.entries) != self.posted;
+        Ok(())
+    }
+
+    #[inline]
+    fn transmit(&mut self, path: &Path, request: &Request, payload: Payload<'_>) -> Transmitted {
+        let in_burst = !self.burst.is_empty();
+        if self.may_burst
+            && (self.more_follows || in_burst)
+            && self.burst.add(self.pass, request, payload)
+        {
+            return Transmitted::Sent;
+        }
+        if in_burst {
+            return Transmitted::Busy;
+        }
+        self.pass.deliver(self.qp, path, request, payload).unwrap_or_else(|fault| {
+            if self.logged.is_news(&fault) {
+                self.pass.log(self.slot, self.qp, Consequence::SentPacketLost, fault);
+            }
+            Transmitted::Sent
+        })
+    }
+
+    #[inline]
+    fn complete(&mut self, sent: Sent) -> Result<(), Busy> {
+        self.pass.completer(self.qp.send_cq, self.slot, self.qp)?.push(Completion::Sent(sent))
+    }
+
+    fn fail(&mut self, state: QpState, status: Status, fault: Fault) {
+        self.pass.log(self.slot, self.qp, Consequence::SendFailed(status), fault);
+        if self.shared.enter(state) && state == QpState::Error {
+            // Receives posted from now on ring no doorbell, so the owner has to watch for them.
+            self.pass.tables.process(self.shared.owner()).request_scan();
+        }
+    }
+}

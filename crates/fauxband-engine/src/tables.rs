@@ -1,0 +1,337 @@
+//! The layout of the shared region: plain data, with indices in place of pointers.
+
+use crate::completion::Cq;
+use crate::outbox::Outbox;
+use crate::receive::{ReceiveHalf, Srq};
+use crate::send::SendHalf;
+use fauxband_link::{Links, Port};
+use fauxband_shm::{Bytes, Gate, Heartbeat, Locked, Published, Region, page_size};
+use fauxband_transport::adapter::capacity;
+use fauxband_transport::context::{AdapterId, Slot};
+use fauxband_transport::keys::KeyContext;
+use fauxband_wire::ib::{Key, Qpn};
+use fauxband_wire::memory::{DevicePage, ProcessId};
+use fauxband_wire::verbs::QpState;
+use rustix::fd::OwnedFd;
+use rustix::thread::futex;
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use zerocopy::FromZeros;
+
+/// Room for programs' rings. Those that do not fit stay in their programs' own memory.
+const ARENA_BYTES: usize = 2 << 30;
+const GATES: usize = 64;
+const ATOMIC_STRIPES: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Dimensions {
+    pub adapters: u32,
+    pub ports: u32,
+    pub switches: u32,
+}
+
+/// Keeps a value off its neighbours' cache lines, which are fetched in pairs.
+#[derive(FromZeros)]
+#[repr(C, align(128))]
+pub struct Padded<T>(pub T);
+
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct Header {
+    dimensions: [AtomicU32; 3],
+    /// One past the highest process slot ever used.
+    pub(crate) processes_used: AtomicU32,
+    /// Counts the times that access to some memory was taken away.
+    pub(crate) revocations: AtomicU64,
+}
+
+#[derive(FromZeros)]
+#[repr(C, align(128))]
+pub struct ProcessSlot {
+    /// The tenant, or 0.
+    pub(crate) id: AtomicU32,
+    /// As the daemon sees it.
+    pub(crate) pid: AtomicU32,
+    /// Whether it is in another PID namespace than the daemon.
+    pub(crate) foreign: AtomicBool,
+    /// Of its engine thread. `process_vm_*` are aimed at that thread, which `exec` ends.
+    pub heartbeat: Heartbeat,
+    pub(crate) gates_used: AtomicU32,
+    alarm: Padded<Alarm>,
+    pub(crate) gates: [Gate; GATES],
+    pub(crate) outbox: Outbox,
+}
+
+#[derive(FromZeros)]
+#[repr(C)]
+struct Alarm {
+    rings: AtomicU32,
+    queues_changed: AtomicBool,
+}
+
+impl ProcessSlot {
+    /// Read before looking for work, and given to [`Self::sleep`].
+    pub fn alarms(&self) -> u32 {
+        self.alarm.0.rings.load(SeqCst)
+    }
+
+    pub fn sleep(&self, alarms: u32, nanoseconds: u64) {
+        let timeout = futex::Timespec {
+            tv_sec: (nanoseconds / 1_000_000_000) as _,
+            tv_nsec: (nanoseconds % 1_000_000_000) as _,
+        };
+        _ = futex::wait(&self.alarm.0.rings, futex::Flags::empty(), alarms, Some(&timeout));
+    }
+
+    pub fn wake(&self) {
+        self.alarm.0.rings.fetch_add(1, SeqCst);
+        _ = futex::wake(&self.alarm.0.rings, futex::Flags::empty(), 1);
+    }
+
+    /// Has the process look at all its queues, because another one changed some.
+    pub(crate) fn request_scan(&self) {
+        self.alarm.0.queues_changed.store(true, SeqCst);
+        self.wake();
+    }
+
+    pub fn take_scan_request(&self) -> bool {
+        self.alarm.0.queues_changed.swap(false, SeqCst)
+    }
+}
+
+#[derive(FromZeros)]
+#[repr(C, align(64))]
+pub struct AdapterSlot {
+    pub(crate) first_port: AtomicU32,
+    pub(crate) port_count: AtomicU8,
+    pub(crate) guid: AtomicU64,
+    /// Atomics on one adapter exclude each other, by address.
+    pub(crate) atomic_locks: [Padded<Locked<()>>; ATOMIC_STRIPES],
+    /// By QP number, one more than the QP's slot.
+    pub(crate) qp_slots: [AtomicU32; capacity::QP_NUMBERS as usize],
+}
+
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct QpSlot {
+    /// One more than the `QpState`, or 0 if there is no QP.
+    state: AtomicU8,
+    pub(crate) owner: AtomicU32,
+    pub(crate) send: Padded<Locked<SendHalf>>,
+    pub(crate) receive: Padded<Locked<ReceiveHalf>>,
+}
+
+impl QpSlot {
+    #[inline]
+    pub(crate) fn state(&self) -> Option<QpState> {
+        QpState::from_code(self.state.load(SeqCst).checked_sub(1)?)
+    }
+
+    #[inline]
+    pub(crate) fn owner(&self) -> ProcessId {
+        ProcessId(self.owner.load(Relaxed))
+    }
+
+    pub(crate) fn set_state(&self, state: Option<QpState>) {
+        self.state.store(state.map_or(0, |state| state as u8 + 1), SeqCst);
+    }
+
+    /// Moves to the error state, or from RTS to SQE. Returns whether that was a change.
+    pub(crate) fn enter(&self, failed: QpState) -> bool {
+        let change = |code: u8| {
+            let allowed = match QpState::from_code(code.checked_sub(1)?)? {
+                QpState::Reset | QpState::Error => false,
+                state => failed == QpState::Error || state == QpState::Rts,
+            };
+            allowed.then_some(failed as u8 + 1)
+        };
+        self.state.fetch_update(SeqCst, SeqCst, change).is_ok()
+    }
+}
+
+#[derive(FromZeros)]
+#[repr(C, align(128))]
+pub struct SrqSlot {
+    /// 0 if it is not armed.
+    pub(crate) limit: AtomicU32,
+    pub(crate) queue: Locked<Srq>,
+}
+
+#[derive(Clone)]
+pub struct Tables {
+    region: Region,
+    pub(crate) header: &'static Header,
+    pub links: Links<'static>,
+    pub(crate) adapters: &'static [AdapterSlot],
+    pub(crate) processes: &'static [ProcessSlot],
+    pub(crate) qps: &'static [QpSlot],
+    pub(crate) cqs: &'static [Padded<Locked<Cq>>],
+    pub(crate) srqs: &'static [SrqSlot],
+    pub(crate) keys: &'static [Published<KeyContext>],
+    /// The clock's page, that of its description, and one of doorbells for each process.
+    pages: Pages,
+    arena: Range<usize>,
+}
+
+#[derive(Clone)]
+struct Pages {
+    offset: usize,
+    words_per_page: usize,
+    values: &'static [AtomicU64],
+}
+
+/// Where each table starts, in the order of [`Tables`]' fields, and where the last ends.
+fn offsets(dimensions: Dimensions) -> [usize; 12] {
+    let page = page_size() as usize;
+    let sizes = [
+        size_of::<Header>(),
+        size_of::<Port>() * dimensions.ports as usize,
+        size_of::<fauxband_link::Switch>() * dimensions.switches as usize,
+        size_of::<AdapterSlot>() * dimensions.adapters as usize,
+        size_of::<ProcessSlot>() * ProcessId::SLOTS,
+        size_of::<QpSlot>() * capacity::QPS as usize,
+        size_of::<Padded<Locked<Cq>>>() * capacity::CQS as usize,
+        size_of::<SrqSlot>() * capacity::SRQS as usize,
+        size_of::<Published<KeyContext>>() * capacity::KEYS as usize,
+        page * (CLOCK_PAGES + ProcessId::SLOTS),
+        ARENA_BYTES,
+    ];
+    let mut offsets = [0; 12];
+    for (index, size) in sizes.into_iter().enumerate() {
+        offsets[index + 1] = (offsets[index] + size).next_multiple_of(page);
+    }
+    offsets
+}
+
+const CLOCK_PAGES: usize = 2;
+
+impl Tables {
+    pub fn create(dimensions: Dimensions) -> io::Result<(Self, OwnedFd)> {
+        let [.., length] = offsets(dimensions);
+        let (region, file) = Region::create(length)?;
+        let header = &region.table::<Header>(0, 1).ok_or_else(bad_layout)?[0];
+        let Dimensions { adapters, ports, switches } = dimensions;
+        for (cell, count) in header.dimensions.iter().zip([adapters, ports, switches]) {
+            cell.store(count, Relaxed);
+        }
+        Ok((Self::of(region)?, file))
+    }
+
+    pub fn of(region: Region) -> io::Result<Self> {
+        Self::find_in(region).ok_or_else(bad_layout)
+    }
+
+    fn find_in(region: Region) -> Option<Self> {
+        let header = region.table::<Header>(0, 1)?.first()?;
+        let [adapters, ports, switches] =
+            header.dimensions.each_ref().map(|cell| cell.load(Relaxed));
+        let at = offsets(Dimensions { adapters, ports, switches });
+        let words_per_page = page_size() as usize / size_of::<u64>();
+        let page_words = words_per_page * (CLOCK_PAGES + ProcessId::SLOTS);
+        let is_whole_region =
+            region.bytes(0, at[11]).is_some() && region.bytes(at[11], 1).is_none();
+        is_whole_region.then_some(Self {
+            region,
+            header,
+            links: Links {
+                ports: region.table(at[1], ports as usize)?,
+                switches: region.table(at[2], switches as usize)?,
+            },
+            adapters: region.table(at[3], adapters as usize)?,
+            processes: region.table(at[4], ProcessId::SLOTS)?,
+            qps: region.table(at[5], capacity::QPS as usize)?,
+            cqs: region.table(at[6], capacity::CQS as usize)?,
+            srqs: region.table(at[7], capacity::SRQS as usize)?,
+            keys: region.table(at[8], capacity::KEYS as usize)?,
+            pages: Pages {
+                offset: at[9],
+                words_per_page,
+                values: region.table(at[9], page_words)?,
+            },
+            arena: at[10]..at[11],
+        })
+    }
+
+    /// The offsets that are free for programs' rings.
+    pub fn arena(&self) -> Range<usize> {
+        self.arena.clone()
+    }
+
+    #[inline]
+    pub fn arena_bytes(&self, offset: u64, length: usize) -> Option<Bytes> {
+        self.region.bytes(offset as usize, length).filter(|_| offset as usize >= self.arena.start)
+    }
+
+    fn page_number(page: DevicePage, process: ProcessId) -> usize {
+        match page {
+            DevicePage::Clock => 0,
+            DevicePage::ClockInfo => 1,
+            DevicePage::Doorbell => CLOCK_PAGES + process.slot(),
+        }
+    }
+
+    pub fn page_offset(&self, page: DevicePage, process: ProcessId) -> u64 {
+        self.pages.offset as u64 + Self::page_number(page, process) as u64 * page_size()
+    }
+
+    pub(crate) fn page(&self, page: DevicePage, process: ProcessId) -> &'static [AtomicU64] {
+        let words = self.pages.words_per_page;
+        &self.pages.values[Self::page_number(page, process) * words..][..words]
+    }
+
+    /// Whether `process` has rung any doorbell since the last call. All its doorbell registers
+    /// are one page, which says that something was posted; the doorbell records say what.
+    pub fn take_doorbells(&self, process: ProcessId) -> bool {
+        let written =
+            self.page(DevicePage::Doorbell, process).iter().filter(|word| word.load(Relaxed) != 0);
+        written.map(|word| word.swap(0, SeqCst)).count() > 0
+    }
+
+    /// Moves the timer that programs read. It never goes back.
+    pub fn set_clock(&self, now: u64) {
+        let forward = |before| (u64::from_be(before) < now).then_some(now.to_be());
+        _ = self.page(DevicePage::Clock, ProcessId::DAEMON)[0]
+            .fetch_update(Relaxed, Relaxed, forward);
+    }
+
+    #[inline]
+    pub(crate) fn process(&self, process: ProcessId) -> &'static ProcessSlot {
+        &self.processes[process.slot()]
+    }
+
+    /// The thread through which the memory of a live process is reached.
+    #[inline]
+    pub fn thread_of(&self, process: ProcessId) -> Option<u32> {
+        let slot = self.process(process);
+        slot.heartbeat.thread().filter(|_| slot.id.load(Acquire) == process.0)
+    }
+
+    #[inline]
+    pub(crate) fn port(&self, adapter: AdapterId, number: u8) -> Option<&'static Port> {
+        let adapter = self.adapters.get(adapter as usize)?;
+        let offset =
+            number.checked_sub(1).filter(|&offset| offset < adapter.port_count.load(Relaxed))?;
+        self.links.ports.get((adapter.first_port.load(Relaxed) + u32::from(offset)) as usize)
+    }
+
+    #[inline]
+    pub(crate) fn find_qp(&self, adapter: AdapterId, qpn: Qpn) -> Option<(Slot, &'static QpSlot)> {
+        let entry = self.adapters.get(adapter as usize)?.qp_slots.get(qpn.0 as usize)?;
+        let slot = entry.load(Acquire).checked_sub(1)?;
+        Some((slot, self.qps.get(slot as usize)?))
+    }
+
+    #[inline]
+    pub(crate) fn key(&self, key: Key) -> Option<&'static Published<KeyContext>> {
+        self.keys.get(key.index().checked_sub(FIRST_KEY_INDEX)? as usize)
+    }
+}
+
+/// Small numbers, 0 above all, are what a mistaken key most often is: none of them is valid.
+pub(crate) const FIRST_KEY_INDEX: u32 = 0x1000;
+
+fn bad_layout() -> io::Error {
+    io::Error::other("the shared region was laid out by another build")
+}

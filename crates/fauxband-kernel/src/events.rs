@@ -1,0 +1,111 @@
+//! Completion channels and asynchronous event files.
+//!
+//! libibverbs waits at an object's destruction until as many events are acknowledged as it is
+//! told were read. So that count must be exact, and events that were not read are withdrawn.
+
+use crate::{Process, copy_out};
+use fauxband_protocol::{Effect, FileId, FileKind};
+use fauxband_transport::context::Slot;
+use fauxband_wire::Errno;
+use fauxband_wire::memory::Extent;
+use fauxband_wire::uverbs::write::{AsyncEventDesc, DestroyCqResp};
+use fauxband_wire::verbs::{AsyncEvent, ObjectKind};
+use std::collections::{HashMap, VecDeque};
+use zerocopy::IntoBytes;
+
+pub type SourceId = (ObjectKind, Slot);
+
+/// An object that raises events.
+pub struct Source {
+    pub user_handle: u64,
+    pub async_file: Option<FileId>,
+    pub channel: Option<FileId>,
+    pub reported: DestroyCqResp,
+}
+
+struct EventFile {
+    kind: FileKind,
+    /// `None` is a completion event.
+    unread: VecDeque<(SourceId, Option<AsyncEvent>)>,
+}
+
+#[derive(Default)]
+pub struct Events {
+    files: HashMap<FileId, EventFile>,
+    sources: HashMap<SourceId, Source>,
+}
+
+impl Events {
+    pub fn open(&mut self, file: FileId, kind: FileKind) {
+        self.files.insert(file, EventFile { kind, unread: VecDeque::new() });
+    }
+
+    pub fn close(&mut self, file: FileId) {
+        self.files.remove(&file);
+    }
+
+    pub fn kind(&self, file: FileId) -> Option<FileKind> {
+        self.files.get(&file).map(|file| file.kind)
+    }
+
+    pub fn file_count(&self) -> usize {
+        self.files.len()
+    }
+
+    pub fn unread(&self, file: FileId) -> usize {
+        self.files.get(&file).map_or(0, |file| file.unread.len())
+    }
+
+    pub fn add_source(&mut self, id: SourceId, source: Source) {
+        self.sources.insert(id, source);
+    }
+
+    /// Returns how many of its events were read.
+    pub fn remove_source(&mut self, id: SourceId, process: &mut dyn Process) -> DestroyCqResp {
+        let Some(source) = self.sources.remove(&id) else { return DestroyCqResp::default() };
+        for file_id in [source.async_file, source.channel].into_iter().flatten() {
+            let Some(file) = self.files.get_mut(&file_id) else { continue };
+            let before = file.unread.len();
+            file.unread.retain(|(from, _)| *from != id);
+            if file.unread.len() != before {
+                process.effect(Effect::Withdrawn(file_id));
+            }
+        }
+        source.reported
+    }
+
+    pub fn raise(&mut self, id: SourceId, event: Option<AsyncEvent>) -> Option<FileId> {
+        let source = self.sources.get(&id)?;
+        let file = if event.is_some() { source.async_file? } else { source.channel? };
+        self.files.get_mut(&file)?.unread.push_back((id, event));
+        Some(file)
+    }
+
+    pub fn read(
+        &mut self,
+        file: FileId,
+        process: &mut dyn Process,
+        into: Extent,
+    ) -> Result<u64, Errno> {
+        let file = self.files.get_mut(&file).ok_or(Errno::EINVAL)?;
+        let &(id, event) = file.unread.front().ok_or(Errno::EAGAIN)?;
+        let source = self.sources.get_mut(&id).ok_or(Errno::EIO)?;
+        let element = source.user_handle;
+        let description =
+            event.map(|event| AsyncEventDesc { element, event_type: event as u32, reserved: 0 });
+        let bytes = description.as_ref().map_or(element.as_bytes(), IntoBytes::as_bytes);
+        if into.length < bytes.len() as u64 {
+            return Err(Errno::EINVAL);
+        }
+        file.unread.pop_front();
+        match event {
+            Some(_) => source.reported.async_events_reported += 1,
+            None => {
+                source.reported.comp_events_reported =
+                    source.reported.comp_events_reported.wrapping_add(1)
+            }
+        }
+        copy_out(process, into.address, bytes).map_err(|_| Errno::EFAULT)?;
+        Ok(bytes.len() as u64)
+    }
+}

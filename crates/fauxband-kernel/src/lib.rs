@@ -1,0 +1,183 @@
+//! What Linux's RDMA core does between a program and a driver. It does no I/O: the calling
+//! process and the adapter's hardware are handed in with each call.
+
+mod events;
+mod objects;
+pub mod sysfs;
+mod uverbs;
+
+pub use uverbs::Failure;
+
+use events::Events;
+use fauxband_protocol::{Effect, FileId, FileKind, ObjectCounts};
+use fauxband_transport::adapter::{Caller, Cause, Driver, Hardware, Outcome, Refusal};
+use fauxband_transport::context::{AdapterId, Slot};
+use fauxband_wire::Errno;
+use fauxband_wire::memory::{DevicePage, Extent};
+use fauxband_wire::verbs::{AsyncEvent, ObjectKind};
+use std::collections::HashMap;
+use uverbs::{Command, UverbsFile};
+
+/// The process that makes a system call.
+pub trait Process: Caller {
+    /// `copy_from_user`. Returns whether it worked.
+    fn read(&mut self, address: u64, into: &mut [u8]) -> bool;
+    /// `copy_to_user`. Returns whether it worked.
+    fn write(&mut self, address: u64, bytes: &[u8]) -> bool;
+    fn file_of(&mut self, fd: i32) -> Outcome<Option<FileId>>;
+    /// Makes a file whose descriptor the process gets with an [`Effect::Install`]. Without one,
+    /// the file is released again.
+    fn new_file(&mut self, kind: FileKind) -> Outcome<FileId>;
+    fn effect(&mut self, effect: Effect);
+}
+
+fn bad_address(address: u64, length: usize) -> Refusal {
+    Refusal::new(Errno::EFAULT, Cause::BadAddress(Extent::new(address, length as u64)))
+}
+
+fn copy_in(process: &mut dyn Process, address: u64, length: usize) -> Outcome<Vec<u8>> {
+    let mut bytes = vec![0; length];
+    if length > 0 && !process.read(address, &mut bytes) {
+        return Err(bad_address(address, length).into());
+    }
+    Ok(bytes)
+}
+
+fn copy_out(process: &mut dyn Process, address: u64, bytes: &[u8]) -> Outcome<()> {
+    if !bytes.is_empty() && !process.write(address, bytes) {
+        return Err(bad_address(address, bytes.len()).into());
+    }
+    Ok(())
+}
+
+/// What a call on a uverbs file works with.
+pub struct Surroundings<'a> {
+    pub process: &'a mut dyn Process,
+    /// That of the file's adapter.
+    pub hardware: &'a mut dyn Hardware,
+}
+
+/// The RDMA cores of all nodes.
+pub struct Kernel {
+    /// By adapter.
+    drivers: Vec<Box<dyn Driver>>,
+    files: HashMap<FileId, UverbsFile>,
+    events: Events,
+}
+
+impl Kernel {
+    pub fn new(drivers: Vec<Box<dyn Driver>>) -> Self {
+        Self { drivers, files: HashMap::new(), events: Events::default() }
+    }
+
+    pub fn driver(&self, adapter: AdapterId) -> &dyn Driver {
+        &*self.drivers[adapter as usize]
+    }
+
+    pub fn open(&mut self, file: FileId, adapter: AdapterId) {
+        self.files.insert(file, UverbsFile::new(adapter));
+    }
+
+    /// The adapter of a uverbs file.
+    pub fn adapter_of(&self, file: FileId) -> Option<AdapterId> {
+        self.files.get(&file).map(|file| file.adapter)
+    }
+
+    fn command<'a>(
+        &'a mut self,
+        file: FileId,
+        on: Surroundings<'a>,
+    ) -> Result<Command<'a>, Failure> {
+        let missing = Refusal::new(Errno::EBADF, Cause::Malformed("the file is not a uverbs one"));
+        let file = self.files.get_mut(&file).ok_or(Failure::of("a command", missing.into()))?;
+        Ok(Command::new(&mut *self.drivers[file.adapter as usize], file, &mut self.events, on))
+    }
+
+    pub fn ioctl(
+        &mut self,
+        file: FileId,
+        on: Surroundings<'_>,
+        argument: u64,
+    ) -> Result<(), Failure> {
+        self.command(file, shorten(on))?.run(|command| command.ioctl(argument))
+    }
+
+    pub fn write(
+        &mut self,
+        file: FileId,
+        on: Surroundings<'_>,
+        from: Extent,
+    ) -> Result<(), Failure> {
+        self.command(file, shorten(on))?.run(|command| command.write(from))
+    }
+
+    pub fn map(
+        &mut self,
+        file: FileId,
+        on: Surroundings<'_>,
+        pages: Extent,
+        writable: bool,
+    ) -> Result<DevicePage, Failure> {
+        self.command(file, shorten(on))?.run(|command| command.map(pages, writable))
+    }
+
+    /// Destroys all that a uverbs file holds. If that cannot be finished now, call again.
+    pub fn release(&mut self, file: FileId, on: Surroundings<'_>) -> Result<(), Failure> {
+        self.command(file, shorten(on))?.run(Command::release)?;
+        self.files.remove(&file);
+        Ok(())
+    }
+
+    pub fn release_event_file(&mut self, file: FileId) {
+        self.events.close(file);
+    }
+
+    /// Takes one event out of an event file. Returns its length, or `EAGAIN`.
+    pub fn read(
+        &mut self,
+        file: FileId,
+        process: &mut dyn Process,
+        into: Extent,
+    ) -> Result<u64, Errno> {
+        self.events.read(file, process, into)
+    }
+
+    pub fn unread_events(&self, file: FileId) -> usize {
+        self.events.unread(file)
+    }
+
+    /// Returns the file that has one more event to read.
+    pub fn raise_completion(&mut self, cq: Slot) -> Option<FileId> {
+        self.events.raise((ObjectKind::Cq, cq), None)
+    }
+
+    pub fn raise_event(
+        &mut self,
+        kind: ObjectKind,
+        slot: Slot,
+        event: AsyncEvent,
+    ) -> Option<FileId> {
+        self.events.raise((kind, slot), Some(event))
+    }
+
+    pub fn counts(&self) -> ObjectCounts {
+        let count = |kind| self.files.values().map(|file| file.objects.count(kind)).sum();
+        ObjectCounts {
+            descriptors: self.files.len() + self.events.file_count(),
+            contexts: self.files.values().filter(|file| file.context.is_some()).count(),
+            pds: count(ObjectKind::Pd),
+            mrs: count(ObjectKind::Mr),
+            mws: count(ObjectKind::Mw),
+            cqs: count(ObjectKind::Cq),
+            qps: count(ObjectKind::Qp),
+            srqs: count(ObjectKind::Srq),
+            ahs: count(ObjectKind::Ah),
+            shared_bytes: 0,
+        }
+    }
+}
+
+/// Trait objects behind `&mut` take a shorter lifetime only when they are borrowed anew.
+fn shorten<'short, 'long: 'short>(on: Surroundings<'long>) -> Surroundings<'short> {
+    Surroundings { process: on.process, hardware: on.hardware }
+}

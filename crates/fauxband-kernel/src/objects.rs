@@ -1,0 +1,74 @@
+//! The objects of one context, by handle, and which of them use which.
+
+use fauxband_transport::adapter::{Cause, Outcome, Refusal, Registration};
+use fauxband_wire::Errno;
+use fauxband_wire::verbs::ObjectKind;
+use std::collections::BTreeMap;
+
+/// A kind and a handle. The handle of a QP, CQ or SRQ is its slot in the shared region, by which
+/// the preload library finds its context from the program's own struct.
+pub type Name = (ObjectKind, u32);
+
+#[derive(Default)]
+pub struct Object {
+    /// The driver's number for it. For an MR or MW, its key.
+    pub number: u32,
+    pub uses: Vec<Name>,
+    pub users: u32,
+    pub registration: Option<Registration>,
+}
+
+#[derive(Default)]
+pub struct Objects {
+    /// In an order in which they can be destroyed.
+    table: BTreeMap<Name, Object>,
+    next_handle: u32,
+}
+
+impl Objects {
+    pub fn get(&mut self, (kind, handle): Name) -> Outcome<&mut Object> {
+        let missing = Refusal::new(Errno::ENOENT, Cause::NoSuchObject { kind, handle });
+        Ok(self.table.get_mut(&(kind, handle)).ok_or(missing)?)
+    }
+
+    pub fn number(&mut self, kind: ObjectKind, handle: u32) -> Outcome<u32> {
+        Ok(self.get((kind, handle))?.number)
+    }
+
+    pub fn free_handle(&mut self, kind: ObjectKind) -> u32 {
+        loop {
+            let handle = self.next_handle;
+            self.next_handle = (handle + 1) % i32::MAX as u32;
+            if !self.table.contains_key(&(kind, handle)) {
+                return handle;
+            }
+        }
+    }
+
+    pub fn insert(&mut self, name: Name, object: Object) {
+        self.count_uses(&object.uses, 1);
+        self.table.insert(name, object);
+    }
+
+    pub fn remove(&mut self, name: Name) -> Option<Object> {
+        let object = self.table.remove(&name)?;
+        self.count_uses(&object.uses, -1);
+        Some(object)
+    }
+
+    pub fn first(&self) -> Option<Name> {
+        self.table.keys().next().copied()
+    }
+
+    pub fn count(&self, kind: ObjectKind) -> usize {
+        self.table.range((kind, 0)..=(kind, u32::MAX)).count()
+    }
+
+    fn count_uses(&mut self, uses: &[Name], change: i32) {
+        for name in uses {
+            if let Some(used) = self.table.get_mut(name) {
+                used.users = used.users.saturating_add_signed(change);
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Completion queues, shared receive queues and queue pairs.
+
+use super::Command;
+use super::device::COMPLETION_VECTORS;
+use crate::events::Source;
+use crate::objects::{Name, Object};
+use fauxband_protocol::{Effect, FileId, FileKind};
+use fauxband_transport::adapter::*;
+use fauxband_wire::Errno;
+use fauxband_wire::uverbs::write::*;
+use fauxband_wire::verbs::{ObjectKind, QpMask, Service};
+
+/// Where a queue's events go.
+struct Listener {
+    user_handle: u64,
+    async_file: Option<FileId>,
+    channel: Option<FileId>,
+}
+
+/// `enum ib_uverbs_qp_type`.
+pub fn service(qp_type: u64) -> Outcome<Service> {
+    match qp_type {
+        2 => Ok(Service::Rc),
+        3 => Ok(Service::Uc),
+        4 => Ok(Service::Ud),
+        8 => Err(Refusal::not_built("raw packet QPs").into()),
+        9 | 10 => Err(Refusal::not_built("XRC").into()),
+        0xff => Err(Refusal::not_built("vendors' own kinds of QP, such as DC").into()),
+        other => Err(Refusal::bad_value("a QP's type", other).into()),
+    }
+}
+
+impl Command<'_> {
+    fn listener(&mut self, user_handle: u64, event_fd: Option<i32>) -> Outcome<Listener> {
+        let own_file = event_fd.map(|fd| self.event_file(fd, FileKind::AsyncEvents)).transpose()?;
+        Ok(Listener { user_handle, async_file: own_file.or(self.file.async_file), channel: None })
+    }
+
+    fn add_queue(
+        &mut self,
+        kind: ObjectKind,
+        created: Created,
+        uses: Vec<Name>,
+        to: Listener,
+    ) -> u32 {
+        let Listener { user_handle, async_file, channel } = to;
+        let (slot, has_channel) = (created.slot, channel.is_some());
+        let source = Source { user_handle, async_file, channel, reported: Default::default() };
+        self.events.add_source((kind, slot), source);
+        self.effects.push(Effect::Created { kind, slot, user_handle, has_channel });
+        self.add((kind, slot), Object { number: created.number, uses, ..Object::default() })
+    }
+
+    pub(super) fn create_cq(
+        &mut self,
+        request: ExCreateCq,
+        event_fd: Option<i32>,
+    ) -> Outcome<CreateCqResp> {
+        at_most("comp_vector", request.comp_vector, COMPLETION_VECTORS - 1)?;
+        let mut listener = self.listener(request.user_handle, event_fd)?;
+        if request.comp_channel >= 0 {
+            listener.channel =
+                Some(self.event_file(request.comp_channel, FileKind::CompletionChannel)?);
+        }
+        let has_channel = listener.channel.is_some();
+        let mut cq = CqRequest { entries: request.cqe, flags: request.flags, has_channel };
+        let created = self.drive(|driver, call| driver.create_cq(call, &mut cq))?;
+        let cq_handle = self.add_queue(ObjectKind::Cq, created, Vec::new(), listener);
+        Ok(CreateCqResp { cq_handle, cqe: cq.entries })
+    }
+
+    pub(super) fn resize_cq(&mut self, request: ResizeCq) -> Outcome<ResizeCqResp> {
+        let cq = self.file.objects.number(ObjectKind::Cq, request.cq_handle)?;
+        let cqe = self.drive(|driver, call| driver.resize_cq(call, cq, request.cqe))?;
+        Ok(ResizeCqResp { cqe, reserved: 0 })
+    }
+
+    pub(super) fn create_srq(
+        &mut self,
+        request: CreateSrq,
+        event_fd: Option<i32>,
+    ) -> Outcome<CreateSrqResp> {
+        let pd = self.file.objects.number(ObjectKind::Pd, request.pd_handle)?;
+        let listener = self.listener(request.user_handle, event_fd)?;
+        let mut srq = SrqRequest { pd, max_wr: request.max_wr, max_sge: request.max_sge };
+        let created = self.drive(|driver, call| driver.create_srq(call, &mut srq))?;
+        let uses = vec![(ObjectKind::Pd, request.pd_handle)];
+        let srq_handle = self.add_queue(ObjectKind::Srq, created, uses, listener);
+        Ok(CreateSrqResp { srq_handle, max_wr: srq.max_wr, max_sge: srq.max_sge, srqn: 0 })
+    }
+
+    pub(super) fn modify_srq(&mut self, request: ModifySrq) -> Outcome<()> {
+        let srq = self.file.objects.number(ObjectKind::Srq, request.srq_handle)?;
+        if request.attr_mask & SRQ_MAX_WR != 0 {
+            return Err(Refusal::invalid(Cause::NotBuilt("SRQs that can be resized")).into());
+        }
+        if request.attr_mask & SRQ_LIMIT != 0 {
+            self.drive(|driver, call| driver.arm_srq(call, srq, request.srq_limit))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn query_srq(&mut self, handle: u32) -> Outcome<QuerySrqResp> {
+        let srq = self.file.objects.number(ObjectKind::Srq, handle)?;
+        self.drive(|driver, call| driver.query_srq(call, srq))
+    }
+
+    pub(super) fn create_qp(
+        &mut self,
+        request: ExCreateQp,
+        event_fd: Option<i32>,
+    ) -> Outcome<CreateQpResp> {
+        let service = service(request.qp_type.into())?;
+        let mut uses = vec![
+            (ObjectKind::Pd, request.pd_handle),
+            (ObjectKind::Cq, request.send_cq_handle),
+            (ObjectKind::Cq, request.recv_cq_handle),
+        ];
+        uses.extend((request.is_srq != 0).then_some((ObjectKind::Srq, request.srq_handle)));
+        let numbers = uses.iter().map(|&(kind, handle)| self.file.objects.number(kind, handle));
+        let numbers = numbers.collect::<Outcome<Vec<u32>>>()?;
+        let listener = self.listener(request.user_handle, event_fd)?;
+        let mut qp = QpRequest {
+            service,
+            pd: numbers[0],
+            send_cq: numbers[1],
+            receive_cq: numbers[2],
+            srq: numbers.get(3).copied(),
+            cap: request._cap,
+            signal_all: request.sq_sig_all != 0,
+            flags: request.create_flags,
+        };
+        let created = self.drive(|driver, call| driver.create_qp(call, &mut qp))?;
+        let qp_handle = self.add_queue(ObjectKind::Qp, created, uses, listener);
+        Ok(CreateQpResp { qp_handle, qpn: created.number, _cap: qp.cap, reserved: 0 })
+    }
+
+    pub(super) fn modify_qp(&mut self, request: ModifyQp) -> Outcome<()> {
+        only_flags(Errno::EOPNOTSUPP, "QP attributes", request.attr_mask, QpMask::all().bits())?;
+        let qp = self.file.objects.number(ObjectKind::Qp, request.qp_handle)?;
+        let mask = QpMask::from_bits_retain(request.attr_mask);
+        if mask.contains(QpMask::PORT) {
+            self.check_path(request.port_num, None)?;
+        }
+        for (bit, path) in [(QpMask::AV, request.dest), (QpMask::ALT_PATH, request.alt_dest)] {
+            if mask.contains(bit) {
+                self.check_path(path.port_num, (path.is_global != 0).then_some(path.sgid_index))?;
+            }
+        }
+        let (of_path, of_qp) = (request.alt_dest.port_num, request.alt_port_num);
+        if mask.contains(QpMask::ALT_PATH) && of_path != of_qp {
+            return Err(Refusal::invalid(Cause::PortMismatch { of_path, of_qp }).into());
+        }
+        self.drive(|driver, call| driver.modify_qp(call, qp, &request))
+    }
+
+    pub(super) fn query_qp(&mut self, handle: u32) -> Outcome<QueryQpResp> {
+        let qp = self.file.objects.number(ObjectKind::Qp, handle)?;
+        self.drive(|driver, call| driver.query_qp(call, qp))
+    }
+}

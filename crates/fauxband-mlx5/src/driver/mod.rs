@@ -1,0 +1,184 @@
+//! What Linux's mlx5_ib does between the RDMA core and the firmware.
+
+mod context;
+mod device;
+mod qp;
+mod queues;
+
+use crate::abi::{alloc_uar, destroy_uar};
+use crate::firmware::{Allocate, Command, CreateMkey, Destroy, Firmware, ReplaceMkey, Uid};
+use fauxband_transport::adapter::*;
+use fauxband_transport::keys::{KeyContext, KeyKind};
+use fauxband_wire::ib::Key;
+use fauxband_wire::memory::{DevicePage, Extent};
+use fauxband_wire::uverbs::write::{
+    ExQueryDeviceResp, ModifyQp, QueryPortResp, QueryQpResp, QuerySrqResp,
+};
+use fauxband_wire::verbs::{Access, ObjectKind};
+use std::collections::HashMap;
+
+pub struct Mlx5Driver {
+    model: &'static Model,
+    firmware: Firmware,
+    last_uid: Uid,
+    contexts: HashMap<Uid, context::Context>,
+    qps: HashMap<u32, qp::Qp>,
+    srqs: HashMap<u32, SrqRequest>,
+}
+
+impl Mlx5Driver {
+    pub fn new(model: &'static Model) -> Self {
+        Self {
+            model,
+            firmware: Firmware::default(),
+            last_uid: 0,
+            contexts: HashMap::new(),
+            qps: HashMap::new(),
+            srqs: HashMap::new(),
+        }
+    }
+
+    fn execute<C: Command>(&mut self, call: &mut Call<'_>, command: C) -> Outcome<C::Output> {
+        self.firmware.execute(call.hardware, call.context, command)
+    }
+}
+
+fn region(registration: Registration) -> KeyContext {
+    let Registration { pd, owner, memory, iova, access } = registration;
+    let start = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
+    KeyContext {
+        kind: KeyKind::Region,
+        valid: true,
+        access,
+        pd,
+        owner,
+        covers: Extent::new(start, memory.length),
+        base: memory.address,
+        ..KeyContext::default()
+    }
+}
+
+impl Driver for Mlx5Driver {
+    fn model(&self) -> &'static Model {
+        self.model
+    }
+
+    fn query_device(&self, call: &mut Call<'_>) -> ExQueryDeviceResp {
+        device::describe(self.model, call)
+    }
+
+    fn query_port(&self, hardware: &dyn Hardware, port: u8) -> Option<QueryPortResp> {
+        Some(device::describe_port(self.model, hardware.port(port)?))
+    }
+
+    fn create_context(&mut self, call: &mut Call<'_>) -> Outcome<u32> {
+        let context = context::Context::create(call)?;
+        self.last_uid = self.last_uid.wrapping_add(1);
+        self.contexts.insert(self.last_uid, context);
+        Ok(self.last_uid)
+    }
+
+    fn query_context(&self, call: &mut Call<'_>, attributes: &mut dyn Attributes) -> Outcome<()> {
+        self.context(call)?.describe_again(call, attributes)
+    }
+
+    fn destroy_context(&mut self, call: &mut Call<'_>) {
+        self.contexts.remove(&call.context);
+    }
+
+    fn map(&self, call: &mut Call<'_>, pages: Extent, writable: bool) -> Outcome<DevicePage> {
+        self.page_at(call, pages, writable)
+    }
+
+    fn method(&self, object: u16, method: u16) -> Option<DriverMethod> {
+        let (attributes, handle, creates) = match (object, method) {
+            alloc_uar::ID => (alloc_uar::ATTRIBUTES, alloc_uar::HANDLE, true),
+            destroy_uar::ID => (destroy_uar::ATTRIBUTES, destroy_uar::HANDLE, false),
+            _ => return None,
+        };
+        Some(DriverMethod { attributes, kind: ObjectKind::Uar, handle, creates })
+    }
+
+    fn create_own(
+        &mut self,
+        call: &mut Call<'_>,
+        _: ObjectKind,
+        attributes: &mut dyn Attributes,
+    ) -> Outcome<u32> {
+        self.allocate_uar(call, attributes)
+    }
+
+    fn create_pd(&mut self, call: &mut Call<'_>) -> Outcome<u32> {
+        let pdn = self.execute(call, Allocate::Pd)?;
+        call.data.respond(&pdn);
+        Ok(pdn)
+    }
+
+    fn create_mr(&mut self, call: &mut Call<'_>, registration: Registration) -> Outcome<Key> {
+        self.execute(call, CreateMkey(region(registration)))
+    }
+
+    fn modify_mr(&mut self, call: &mut Call<'_>, key: Key, to: Registration) -> Outcome<()> {
+        self.execute(call, ReplaceMkey(KeyContext { key, ..region(to) }))
+    }
+
+    fn create_mw(&mut self, call: &mut Call<'_>, pd: u32, type_2: bool) -> Outcome<Key> {
+        let kind = if type_2 { KeyKind::Window2 } else { KeyKind::Window1 };
+        let owner = call.caller.process();
+        self.execute(call, CreateMkey(KeyContext { kind, pd, owner, ..KeyContext::default() }))
+    }
+
+    fn create_cq(&mut self, call: &mut Call<'_>, request: &mut CqRequest) -> Outcome<Created> {
+        self.make_cq(call, request)
+    }
+
+    fn resize_cq(&mut self, call: &mut Call<'_>, cq: u32, entries: u32) -> Outcome<u32> {
+        self.replace_cq_ring(call, cq, entries)
+    }
+
+    fn create_srq(&mut self, call: &mut Call<'_>, request: &mut SrqRequest) -> Outcome<Created> {
+        self.make_srq(call, request)
+    }
+
+    fn arm_srq(&mut self, call: &mut Call<'_>, srq: u32, limit: u32) -> Outcome<()> {
+        self.set_srq_limit(call, srq, limit)
+    }
+
+    fn query_srq(&mut self, call: &mut Call<'_>, srq: u32) -> Outcome<QuerySrqResp> {
+        self.describe_srq(call, srq)
+    }
+
+    fn create_qp(&mut self, call: &mut Call<'_>, request: &mut QpRequest) -> Outcome<Created> {
+        self.make_qp(call, request)
+    }
+
+    fn modify_qp(&mut self, call: &mut Call<'_>, qp: u32, request: &ModifyQp) -> Outcome<()> {
+        self.change_qp(call, qp, request)
+    }
+
+    fn query_qp(&mut self, call: &mut Call<'_>, qp: u32) -> Outcome<QueryQpResp> {
+        self.describe_qp(call, qp)
+    }
+
+    fn destroy(&mut self, call: &mut Call<'_>, kind: ObjectKind, number: u32) -> Outcome<()> {
+        let command = match kind {
+            // An address handle is only ever copied into work requests.
+            ObjectKind::Ah => return Ok(()),
+            ObjectKind::Mr | ObjectKind::Mw => {
+                Destroy { kind: ObjectKind::Mr, number: Key(number).index() }
+            }
+            _ => Destroy { kind, number },
+        };
+        self.execute(call, command)?;
+        match kind {
+            ObjectKind::Qp => _ = self.qps.remove(&number),
+            ObjectKind::Srq => _ = self.srqs.remove(&number),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn missing(kind: ObjectKind, handle: u32) -> Refusal {
+    Refusal::invalid(Cause::NoSuchObject { kind, handle })
+}

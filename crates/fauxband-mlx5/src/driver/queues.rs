@@ -1,0 +1,130 @@
+//! Completion queues and shared receive queues.
+
+use super::{Mlx5Driver, missing};
+use crate::abi;
+use crate::firmware::{ArmRq, CreateCq, CreateSrq, QuerySrq, ResizeCq, RingBuffer};
+use crate::models::{MAX_CQ_ENTRIES, MAX_QUEUE_ENTRIES, MAX_RECEIVE_WQE_BYTES};
+use crate::queues::{SEGMENT, record};
+use fauxband_transport::adapter::*;
+use fauxband_wire::Errno;
+use fauxband_wire::memory::Extent;
+use fauxband_wire::uverbs::write::{CQ_IGNORE_OVERRUN, CQ_TIMESTAMP_COMPLETION, QuerySrqResp};
+use fauxband_wire::verbs::ObjectKind;
+
+pub fn doorbell_at(address: u64) -> Outcome<Extent> {
+    if !address.is_multiple_of(size_of::<u32>() as u64) {
+        return Err(Refusal::bad_value("the address of a doorbell record", address).into());
+    }
+    Ok(Extent::new(address, record::LENGTH))
+}
+
+fn pin_with_doorbell(
+    call: &mut Call<'_>,
+    (address, entries, stride): (u64, u32, u32),
+    doorbell: u64,
+) -> Outcome<(RingBuffer, QueuePages)> {
+    let ring = Extent::new(address, u64::from(entries) * u64::from(stride));
+    let pinned = call.caller.pin_queues(&[ring, doorbell_at(doorbell)?])?;
+    Ok((RingBuffer { pages: pinned[0].clone(), entries, stride }, pinned[1].clone()))
+}
+
+/// The size of a ring that holds `wanted` completions, and one more to mark a resize.
+fn cq_ring_entries(wanted: u32, entry_size: u32) -> Outcome<u32> {
+    at_most("the number of CQ entries", wanted, MAX_CQ_ENTRIES - 1)?;
+    if !matches!(entry_size, 64 | 128) {
+        return Err(Refusal::bad_value("the size of a CQ entry", entry_size).into());
+    }
+    Ok((wanted + 1).next_power_of_two())
+}
+
+impl Mlx5Driver {
+    pub(super) fn make_cq(
+        &mut self,
+        call: &mut Call<'_>,
+        request: &mut CqRequest,
+    ) -> Outcome<Created> {
+        let own: abi::CreateCq = call.data.request();
+        let entries = cq_ring_entries(request.entries, own.cqe_size)?;
+        let known = CQ_IGNORE_OVERRUN | CQ_TIMESTAMP_COMPLETION;
+        only_flags(Errno::EOPNOTSUPP, "CQ flags", request.flags, known)?;
+        let known = abi::CQ_UAR_PAGE_INDEX.into();
+        only_flags(Errno::EOPNOTSUPP, "mlx5 CQ flags", own.flags.into(), known)?;
+        if own.cqe_comp_en != 0 {
+            return Err(Refusal::not_built("compressed completions").into());
+        }
+        let uar = (own.flags & abi::CQ_UAR_PAGE_INDEX != 0).then_some(own.uar_page_index.into());
+        let (buffer, doorbell) =
+            pin_with_doorbell(call, (own.buf_addr, entries, own.cqe_size), own.db_addr)?;
+        let command = CreateCq {
+            buffer,
+            doorbell,
+            uar: Self::named_uar(call, uar),
+            ignore_overrun: request.flags & CQ_IGNORE_OVERRUN != 0,
+            timestamps: request.flags & CQ_TIMESTAMP_COMPLETION != 0,
+            has_channel: request.has_channel,
+        };
+        let created = self.execute(call, command)?;
+        call.data.respond(&[created.number, 0]);
+        request.entries = entries - 1;
+        Ok(created)
+    }
+
+    pub(super) fn replace_cq_ring(
+        &mut self,
+        call: &mut Call<'_>,
+        cqn: u32,
+        wanted: u32,
+    ) -> Outcome<u32> {
+        let own: abi::ResizeCq = call.data.request();
+        if wanted == 0 {
+            return Err(Refusal::bad_value("the number of CQ entries", wanted).into());
+        }
+        let stride = own.cqe_size.into();
+        let entries = cq_ring_entries(wanted, stride)?;
+        let ring = Extent::new(own.buf_addr, u64::from(entries) * u64::from(stride));
+        let pages = call.caller.pin_queues(&[ring])?.remove(0);
+        self.execute(call, ResizeCq { cqn, buffer: RingBuffer { pages, entries, stride } })?;
+        Ok(entries - 1)
+    }
+
+    pub(super) fn make_srq(
+        &mut self,
+        call: &mut Call<'_>,
+        request: &mut SrqRequest,
+    ) -> Outcome<Created> {
+        const SEGMENT_BYTES: u32 = SEGMENT as u32;
+        let own: abi::CreateSrq = call.data.request();
+        at_most("max_wr", request.max_wr, MAX_QUEUE_ENTRIES - 1)?;
+        at_most("max_sge", request.max_sge, MAX_RECEIVE_WQE_BYTES / SEGMENT_BYTES - 1)?;
+        // Each entry starts with the index of the next, and one is always left unposted.
+        let entries = (request.max_wr + 1).next_power_of_two();
+        let stride = ((request.max_sge.max(1) + 1) * SEGMENT_BYTES).next_power_of_two();
+        let (buffer, doorbell) =
+            pin_with_doorbell(call, (own.buf_addr, entries, stride), own.db_addr)?;
+        let created = self.execute(call, CreateSrq { pd: request.pd, buffer, doorbell })?;
+        call.data.respond(&[created.number, 0]);
+        request.max_wr = entries - 1;
+        self.srqs.insert(created.number, *request);
+        Ok(created)
+    }
+
+    fn srq(&self, srqn: u32) -> Outcome<SrqRequest> {
+        Ok(*self.srqs.get(&srqn).ok_or(missing(ObjectKind::Srq, srqn))?)
+    }
+
+    pub(super) fn set_srq_limit(
+        &mut self,
+        call: &mut Call<'_>,
+        srqn: u32,
+        limit: u32,
+    ) -> Outcome<()> {
+        at_most("srq_limit", limit, self.srq(srqn)?.max_wr)?;
+        self.execute(call, ArmRq { srqn, limit })
+    }
+
+    pub(super) fn describe_srq(&mut self, call: &mut Call<'_>, srqn: u32) -> Outcome<QuerySrqResp> {
+        let SrqRequest { max_wr, max_sge, .. } = self.srq(srqn)?;
+        let srq_limit = self.execute(call, QuerySrq(srqn))?;
+        Ok(QuerySrqResp { max_wr, max_sge, srq_limit, reserved: 0 })
+    }
+}

@@ -1,0 +1,156 @@
+//! Completion queues and shared receive queues.
+
+use super::{Command, Object, Session};
+use crate::Mlx5Format;
+use crate::queues::record;
+use fauxband_transport::adapter::{Created, Outcome, QueuePages, Refusal, capacity};
+use fauxband_transport::context::{CqContext, Ring, SrqContext};
+use fauxband_wire::verbs::ObjectKind;
+
+/// A ring in a program's memory.
+pub struct RingBuffer {
+    pub pages: QueuePages,
+    pub entries: u32,
+    pub stride: u32,
+}
+
+impl RingBuffer {
+    fn ring(&self) -> Ring {
+        Ring { start: self.pages.location, entries: self.entries, stride: self.stride }
+    }
+}
+
+pub struct CreateCq {
+    pub buffer: RingBuffer,
+    pub doorbell: QueuePages,
+    pub uar: Option<u32>,
+    pub ignore_overrun: bool,
+    pub timestamps: bool,
+    pub has_channel: bool,
+}
+
+impl Command for CreateCq {
+    type Output = Created;
+
+    fn opcode(&self) -> u16 {
+        0x400
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<Created> {
+        let uar = self.uar.map(|uar| (ObjectKind::Uar, uar));
+        uar.map(|uar| session.object(uar)).transpose()?;
+        let number = session.free_number(ObjectKind::Cq, 1..capacity::CQS + 1)?;
+        session.hardware.clear_doorbell(self.doorbell.location, record::LENGTH as usize)?;
+        let slot = session.hardware.create_cq(CqContext {
+            format: Mlx5Format::TAG,
+            ignore_overrun: self.ignore_overrun,
+            timestamps: self.timestamps,
+            has_channel: self.has_channel,
+            ring: self.buffer.ring(),
+            doorbell: self.doorbell.location,
+        })?;
+        let object = Object {
+            slot,
+            entry_size: self.buffer.stride,
+            pages: [self.buffer.pages, self.doorbell].into(),
+            ..Object::default()
+        };
+        session.insert((ObjectKind::Cq, number), object);
+        Ok(Created { number, slot })
+    }
+}
+
+/// MODIFY_CQ with the resize modifier.
+pub struct ResizeCq {
+    pub cqn: u32,
+    pub buffer: RingBuffer,
+}
+
+impl Command for ResizeCq {
+    type Output = ();
+
+    fn opcode(&self) -> u16 {
+        0x403
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<()> {
+        let name = (ObjectKind::Cq, self.cqn);
+        let &mut Object { slot, entry_size, .. } = session.object(name)?;
+        if self.buffer.stride != entry_size {
+            return Err(Refusal::bad_value("a resized CQ's entry size", self.buffer.stride).into());
+        }
+        session.hardware.resize_cq(slot, self.buffer.ring())?;
+        session.object(name)?.pages[0] = self.buffer.pages;
+        Ok(())
+    }
+}
+
+pub struct CreateSrq {
+    pub pd: u32,
+    pub buffer: RingBuffer,
+    pub doorbell: QueuePages,
+}
+
+impl Command for CreateSrq {
+    type Output = Created;
+
+    fn opcode(&self) -> u16 {
+        0x700
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<Created> {
+        let pd = (ObjectKind::Pd, self.pd);
+        session.object(pd)?;
+        let number = session.free_number(ObjectKind::Srq, 1..capacity::SRQS + 1)?;
+        session.hardware.clear_doorbell(self.doorbell.location, size_of::<u32>())?;
+        let slot = session.hardware.create_srq(SrqContext {
+            format: Mlx5Format::TAG,
+            pd: self.pd,
+            ring: self.buffer.ring(),
+            doorbell: self.doorbell.location,
+        })?;
+        let object = Object {
+            slot,
+            uses: [pd].into_iter().collect(),
+            pages: [self.buffer.pages, self.doorbell].into(),
+            ..Object::default()
+        };
+        session.insert((ObjectKind::Srq, number), object);
+        Ok(Created { number, slot })
+    }
+}
+
+pub struct ArmRq {
+    pub srqn: u32,
+    pub limit: u32,
+}
+
+impl Command for ArmRq {
+    type Output = ();
+
+    fn opcode(&self) -> u16 {
+        0x703
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<()> {
+        let slot = session.object((ObjectKind::Srq, self.srqn))?.slot;
+        session.hardware.arm_srq(slot, self.limit);
+        Ok(())
+    }
+}
+
+/// Gives the limit.
+pub struct QuerySrq(pub u32);
+
+impl Command for QuerySrq {
+    type Output = u32;
+
+    fn opcode(&self) -> u16 {
+        0x702
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<u32> {
+        let slot = session.object((ObjectKind::Srq, self.0))?.slot;
+        Ok(session.hardware.srq_limit(slot))
+    }
+}

@@ -1,0 +1,180 @@
+//! Decodes send queue entries.
+
+use super::layout::*;
+use crate::models::MAX_SEND_WQE_BYTES;
+use arrayvec::ArrayVec;
+use fauxband_transport::adapter::QueueMemory;
+use fauxband_transport::context::{Path, QpContext};
+use fauxband_transport::fault::Fault;
+use fauxband_transport::keys::Denial;
+use fauxband_transport::packet::{Atomic, Remote, Trailer};
+use fauxband_transport::work::{Binding, Datagram, Verb, WorkRequest};
+use fauxband_wire::ib::{Key, Lid, Qpn};
+use fauxband_wire::layout::read_any_length;
+use fauxband_wire::memory::Extent;
+use fauxband_wire::verbs::{Access, Service};
+use zerocopy::FromBytes;
+
+const SIZE_MASK: u32 = 0x3f;
+
+#[inline]
+pub fn fetch(
+    memory: &impl QueueMemory,
+    qp: &QpContext,
+    index: u16,
+    into: &mut WorkRequest,
+) -> Result<(), Denial> {
+    into.entries = 1;
+    into.buffers.clear();
+    into.inline.clear();
+    let mut blocks = ArrayVec::<[u8; BLOCK], { MAX_SEND_WQE_BYTES as usize / BLOCK }>::new();
+    let mut read_block = |number: usize| {
+        blocks.push([0; BLOCK]);
+        let at = qp.send_ring.entry(u32::from(index) + number as u32);
+        memory.read(at, &mut blocks[number]).map(|()| blocks[number])
+    };
+    let control: Control = read_any_length(&read_block(0)?);
+    let size = (control.qpn_ds.get() & SIZE_MASK) as usize * SEGMENT;
+    into.opcode = control.opmod_idx_opcode.get() as u8;
+    into.entries = size.div_ceil(BLOCK).max(1) as u16;
+    into.signalled = control.fm_ce_se & CONTROL_SIGNALLED != 0;
+    into.solicited = control.fm_ce_se & CONTROL_SOLICITED != 0;
+    for number in 1..into.entries.into() {
+        read_block(number)?;
+    }
+
+    let malformed = Fault::Malformed(into.opcode);
+    let names_itself = control.qpn_ds.get() >> 8 == qp.qpn.0
+        && (control.opmod_idx_opcode.get() >> 8) as u16 == index;
+    let body =
+        blocks.as_flattened().get(SEGMENT..size).filter(|_| names_itself).ok_or(malformed)?;
+    Ok(decode(&control, Segments { rest: body, malformed }, qp.service, into)?)
+}
+
+struct Segments<'a> {
+    rest: &'a [u8],
+    malformed: Fault,
+}
+
+impl Segments<'_> {
+    #[inline]
+    fn take<T: FromBytes>(&mut self) -> Result<T, Fault> {
+        let (value, rest) = T::read_from_prefix(self.rest).map_err(|_| self.malformed)?;
+        self.rest = rest;
+        Ok(value)
+    }
+
+    #[inline]
+    fn remote(&mut self) -> Result<Remote, Fault> {
+        let segment: RemoteAddress = self.take()?;
+        Ok(Remote { address: segment.raddr.get(), key: Key(segment.rkey.get()) })
+    }
+}
+
+#[inline]
+fn decode(
+    control: &Control,
+    mut segments: Segments<'_>,
+    service: Service,
+    into: &mut WorkRequest,
+) -> Result<(), Fault> {
+    let immediate = control.imm.get();
+    let unsupported = Fault::Opcode { opcode: into.opcode, service };
+    into.verb = match (into.opcode, service) {
+        (opcode::NOP, _) => Verb::Nothing,
+        (opcode::SEND, _) => Verb::Send(Trailer::None),
+        (opcode::SEND_IMMEDIATE, _) => Verb::Send(Trailer::Immediate(immediate)),
+        (_, Service::Ud) => return Err(unsupported),
+        (opcode::SEND_INVALIDATE, _) => Verb::Send(Trailer::Invalidate(Key(immediate))),
+        (opcode::WRITE, _) => Verb::Write(segments.remote()?, None),
+        (opcode::WRITE_IMMEDIATE, _) => Verb::Write(segments.remote()?, Some(immediate)),
+        (opcode::UMR, _) => window_change(Key(immediate), &mut segments)?,
+        (opcode::READ, Service::Rc) => Verb::Read(segments.remote()?),
+        (opcode::COMPARE_SWAP | opcode::FETCH_ADD, Service::Rc) => {
+            let remote = segments.remote()?;
+            let operands: AtomicOperands = segments.take()?;
+            let (compare, swap) = (operands.compare.get(), operands.swap_add.get());
+            match into.opcode {
+                opcode::FETCH_ADD => Verb::Atomic(remote, Atomic::FetchAdd(swap)),
+                _ => Verb::Atomic(remote, Atomic::CompareSwap { compare, swap }),
+            }
+        }
+        _ => return Err(unsupported),
+    };
+    if matches!(into.opcode, opcode::NOP | opcode::UMR) {
+        return Ok(());
+    }
+    if service == Service::Ud {
+        into.datagram = datagram(&mut segments)?;
+    }
+    data(segments, into)
+}
+
+#[inline]
+fn data(mut segments: Segments<'_>, into: &mut WorkRequest) -> Result<(), Fault> {
+    const COUNT: usize = size_of::<u32>();
+    while !segments.rest.is_empty() {
+        let start = segments.rest;
+        let segment: Data = segments.take()?;
+        let sge = segment.sge();
+        if segment.byte_count.get() & INLINE_DATA == 0 {
+            into.buffers.push(sge);
+            continue;
+        }
+        let end = COUNT + sge.length as usize;
+        let bytes = start.get(COUNT..end).ok_or(segments.malformed)?;
+        into.inline.try_extend_from_slice(bytes).map_err(|_| segments.malformed)?;
+        segments.rest = &start[end.next_multiple_of(SEGMENT)..];
+    }
+    if into.buffers.is_empty() || into.inline.is_empty() { Ok(()) } else { Err(segments.malformed) }
+}
+
+fn datagram(segments: &mut Segments<'_>) -> Result<Datagram, Fault> {
+    let start = segments.rest;
+    let mut vector: AddressVector = read_any_length(&segments.take::<[u8; SEGMENT]>()?);
+    if vector.dqp_dct.get() & LONG_ADDRESS_VECTOR != 0 {
+        segments.rest = start;
+        vector = segments.take()?;
+    }
+    let route = vector.grh_gid_fl.get();
+    let path = Path {
+        dlid: Lid(vector.rlid.get()),
+        service_level: vector.stat_rate_sl & 0xf,
+        source_path_bits: vector.fl_mlid & 0x7f,
+        static_rate: vector.stat_rate_sl >> 4,
+        global: route & HAS_GRH != 0,
+        sgid_index: (route >> 20) as u8,
+        hop_limit: vector.hop_limit,
+        traffic_class: vector.tclass,
+        flow_label: route & 0xf_ffff,
+        dgid: vector.rgid,
+    };
+    Ok(Datagram { path, qpn: Qpn::new(vector.dqp_dct.get()), qkey: vector._qkey.get() })
+}
+
+/// The user-mode registrations that bind and invalidate windows: one range of one region at most.
+fn window_change(key: Key, segments: &mut Segments<'_>) -> Result<Verb, Fault> {
+    let control: UmrControl = segments.take()?;
+    let context: UmrKey = segments.take()?;
+    let mask = control.mkey_mask.get();
+    if control.flags & umr::INLINE == 0 || mask & umr::SETS_TAG == 0 {
+        return Err(segments.malformed);
+    }
+    let unbinds = context.free & umr::FREE != 0;
+    if unbinds && control.flags & umr::CHECK_QPN != 0 {
+        return Ok(Verb::Invalidate(key));
+    }
+    let target = if unbinds { Data::default() } else { segments.take()? };
+    let grant =
+        |bit: u8, access| if context.access_flags & bit == 0 { Access::empty() } else { access };
+    Ok(Verb::Bind(Binding {
+        window: Key::new(key.index(), context.qpn_mkey.get() as u8),
+        type_2: mask & umr::SETS_QPN != 0,
+        region: Key(target.lkey.get()),
+        range: Extent::new(target.addr.get(), target.byte_count.get().into()),
+        start: context.start_addr.get(),
+        access: grant(umr::REMOTE_READ, Access::REMOTE_READ)
+            | grant(umr::REMOTE_WRITE, Access::REMOTE_WRITE)
+            | grant(umr::ATOMIC, Access::REMOTE_ATOMIC),
+    }))
+}

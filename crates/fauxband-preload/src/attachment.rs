@@ -1,0 +1,139 @@
+//! A process's membership of its fabric, which begins when it first uses a device.
+
+use crate::fork::{self, ForkLock};
+use crate::memory_files::MemoryFiles;
+use crate::private_fd::PrivateFd;
+use crate::queues::Queues;
+use crate::settings::{self, Settings};
+use crate::{engine_thread, errno_of};
+use fauxband_engine::tables::Tables;
+use fauxband_engine::{Engine, Host};
+use fauxband_protocol::{Channel, FileId, Reply, Request};
+use fauxband_shm::Region;
+use fauxband_wire::Errno;
+use fauxband_wire::memory::ProcessId;
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{PTracer, Pid, set_ptracer};
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub struct Attachment {
+    pub settings: &'static Settings,
+    pub queues: Queues,
+    pub region_file: PrivateFd,
+    /// One command at a time, with its questions and effects.
+    channel: Mutex<Channel<PrivateFd>>,
+}
+
+static CURRENT: AtomicPtr<Attachment> = AtomicPtr::new(ptr::null_mut());
+pub static ATTACHING: ForkLock<()> = ForkLock::new(());
+
+/// The event files from which the device's end has been read.
+pub static TOLD_OF_END: ForkLock<Vec<FileId>> = ForkLock::new(Vec::new());
+
+#[inline]
+pub fn current() -> Option<&'static Attachment> {
+    // SAFETY: it is null, or was leaked by `attach`.
+    unsafe { CURRENT.load(Ordering::Acquire).as_ref() }
+}
+
+pub fn obtain() -> Result<&'static Attachment, Errno> {
+    current().map_or_else(|| ATTACHING.with(|()| current().map_or_else(attach, Ok)), Ok)
+}
+
+/// For the child of `fork`: the parent's attachment is not its own.
+pub fn abandon() -> Option<&'static Attachment> {
+    let parents = current();
+    CURRENT.store(ptr::null_mut(), Ordering::Release);
+    parents
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn attach() -> Result<&'static Attachment, Errno> {
+    let settings = settings::get().ok_or(Errno::ENODEV)?;
+    std::panic::set_hook(Box::new(|_| {}));
+    fork::prepare_for_forks();
+    let socket = Channel::connect(settings.directory()).map_err(|error| match error {
+        fauxband_protocol::ConnectError::Io(rustix::io::Errno::MFILE) => Errno::EMFILE,
+        _ => Errno::ENODEV,
+    })?;
+    let mut channel = Channel::over(PrivateFd::new(socket.socket)?);
+
+    let memory =
+        rustix::fs::open(c"/proc/thread-self/mem", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
+    let memory: Vec<BorrowedFd<'_>> = memory.iter().map(AsFd::as_fd).collect();
+    channel
+        .send(&Request::Attach { pid: fork::pid(), node: settings.node() }, &memory)
+        .map_err(errno_of)?;
+    let (process, ancestor, descriptors) = match channel.receive().map_err(|_| Errno::ENODEV)? {
+        (Reply::Attached { process, ancestor }, descriptors) => (process, ancestor, descriptors),
+        (Reply::Refused(errno), _) => return Err(errno),
+        _ => return Err(Errno::EIO),
+    };
+    let [region_file, doorbell] =
+        <[OwnedFd; 2]>::try_from(descriptors).map_err(|_| Errno::EMFILE)?;
+    // Yama then lets the fabric's other processes reach this one. Without Yama the call fails.
+    if let Some(ancestor) = ancestor.and_then(|pid| Pid::from_raw(pid as i32)) {
+        _ = set_ptracer(PTracer::ProcessID(ancestor));
+    }
+
+    let tables =
+        Region::map(region_file.as_fd()).and_then(Tables::of).map_err(|_| Errno::ENOMEM)?;
+    let host = ProgramHost {
+        settings,
+        doorbell: PrivateFd::new(doorbell)?,
+        memory_files: MemoryFiles::default(),
+    };
+    let attachment: &'static Attachment = Box::leak(Box::new(Attachment {
+        settings,
+        queues: Queues::new(Engine::new(tables, process, Box::new(host))),
+        region_file: PrivateFd::new(region_file)?,
+        channel: Mutex::new(channel),
+    }));
+    engine_thread::start(attachment)?;
+    CURRENT.store(ptr::from_ref(attachment).cast_mut(), Ordering::Release);
+    Ok(attachment)
+}
+
+impl Attachment {
+    pub fn engine(&self) -> &Engine {
+        &self.queues.engine
+    }
+
+    pub fn channel(&self) -> MutexGuard<'_, Channel<PrivateFd>> {
+        lock(&self.channel)
+    }
+}
+
+struct ProgramHost {
+    settings: &'static Settings,
+    doorbell: PrivateFd,
+    memory_files: MemoryFiles,
+}
+
+impl Host for ProgramHost {
+    fn now(&self) -> u64 {
+        fauxband_shm::now()
+    }
+
+    fn thread_id(&self) -> u32 {
+        fork::thread_id()
+    }
+
+    fn tries_process_vm(&self) -> bool {
+        self.settings.tries_process_vm
+    }
+
+    fn with_memory_file(&self, process: ProcessId, with: &mut dyn FnMut(BorrowedFd<'_>)) {
+        self.memory_files.with(self.settings, process, with);
+    }
+
+    fn wake_daemon(&self) {
+        _ = rustix::io::write(&self.doorbell, &1_u64.to_ne_bytes());
+    }
+}

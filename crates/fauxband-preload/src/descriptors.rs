@@ -1,0 +1,69 @@
+//! Which descriptors are devices' files. Looking one up takes no lock and no system call.
+
+use fauxband_protocol::{FileId, FileKind};
+use rustix::fd::BorrowedFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+/// Linux's usual limit on any process's descriptors. Pages that are not used cost nothing.
+const LIMIT: usize = 1 << 20;
+const KIND_SHIFT: u32 = 48;
+const ASYNC_EVENTS: u64 = 1;
+const COMPLETION_CHANNEL: u64 = 2;
+const FIRST_UVERBS: u64 = 3;
+
+/// The kind above the inode, or 0.
+static TABLE: [AtomicU64; LIMIT] = [const { AtomicU64::new(0) }; LIMIT];
+/// One past the highest descriptor ever entered.
+static USED: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Clone, Copy)]
+pub struct DeviceFile {
+    pub id: FileId,
+    pub kind: FileKind,
+}
+
+/// What was last entered. The descriptor may have been closed where no hook could see it.
+#[inline]
+pub fn entered(fd: i32) -> Option<DeviceFile> {
+    let index = usize::try_from(fd).ok().filter(|&index| index < USED.load(Relaxed))?;
+    let entry = TABLE[index].load(Relaxed);
+    let kind = match entry >> KIND_SHIFT {
+        0 => return None,
+        ASYNC_EVENTS => FileKind::AsyncEvents,
+        COMPLETION_CHANNEL => FileKind::CompletionChannel,
+        uverbs => FileKind::Uverbs((uverbs - FIRST_UVERBS) as u8),
+    };
+    Some(DeviceFile { id: FileId(entry & ((1 << KIND_SHIFT) - 1)), kind })
+}
+
+#[inline]
+pub fn find(fd: i32) -> Option<DeviceFile> {
+    entered(fd).filter(|file| identity(fd) == Some(file.id))
+}
+
+/// The inode of a socket.
+pub fn identity(fd: i32) -> Option<FileId> {
+    // SAFETY: the kernel checks the number.
+    let status = rustix::fs::fstat(unsafe { BorrowedFd::borrow_raw(fd) }).ok()?;
+    (status.st_mode & libc::S_IFMT == libc::S_IFSOCK).then_some(FileId(status.st_ino))
+}
+
+pub fn set(fd: i32, file: Option<DeviceFile>) {
+    let Some(cell) = usize::try_from(fd).ok().and_then(|index| TABLE.get(index)) else { return };
+    let entry = file.map_or(0, |DeviceFile { id, kind }| {
+        let code = match kind {
+            FileKind::AsyncEvents => ASYNC_EVENTS,
+            FileKind::CompletionChannel => COMPLETION_CHANNEL,
+            FileKind::Uverbs(number) => FIRST_UVERBS + u64::from(number),
+        };
+        code << KIND_SHIFT | id.0
+    });
+    cell.store(entry, Relaxed);
+    USED.fetch_max(fd as usize + 1, Relaxed);
+}
+
+/// The descriptors that may be devices' files.
+pub fn all() -> std::ops::Range<i32> {
+    0..USED.load(Relaxed) as i32
+}

@@ -1,0 +1,137 @@
+//! The one thread that the library adds. It runs the timers, and serves the doorbells that no
+//! wrapper has: at short intervals while there are some, and ever more seldom when there are none.
+
+use crate::attachment::Attachment;
+use crate::queues::Queues;
+use crate::{fork, inside, valgrind};
+use fauxband_shm::now;
+use fauxband_wire::Errno;
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::num::NonZeroU64;
+use std::ptr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+// In nanoseconds.
+const SHORTEST_PAUSE: u64 = 20_000;
+const LONGEST_PAUSE: u64 = 8_000_000;
+/// For what rings no doorbell of this process: a context that it inherited maps its parent's.
+const SURVEY_PERIOD: u64 = 250_000_000;
+const TIMER_SLACK: u64 = 1000;
+/// While nothing happens, scans take at most one part in so many of the time.
+const IDLE_SCAN_SHARE: u64 = 400;
+
+static THREAD: AtomicU64 = AtomicU64::new(0);
+static RUNNING: AtomicBool = AtomicBool::new(false);
+
+pub fn start(attachment: &'static Attachment) -> Result<(), Errno> {
+    extern "C" fn run(attachment: *mut c_void) -> *mut c_void {
+        // SAFETY: it is the reference that `start` was given.
+        let queues = unsafe { &(*attachment.cast::<Attachment>()).queues };
+        _ = inside(|| {
+            _ = rustix::thread::set_name(c"fauxband");
+            _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(TIMER_SLACK));
+            queues.engine.slot().heartbeat.start();
+            RUNNING.store(true, SeqCst);
+            serve(queues);
+            Ok(())
+        });
+        ptr::null_mut()
+    }
+
+    RUNNING.store(false, SeqCst);
+    let (mut all, mut before, mut thread) = (MaybeUninit::uninit(), MaybeUninit::uninit(), 0);
+    // SAFETY: each set is filled before it is read. The thread starts with every signal blocked,
+    // so that none meant for the program is handled on it.
+    let error = unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let argument = ptr::from_ref(attachment).cast_mut().cast();
+        let error = libc::pthread_create(&mut thread, ptr::null(), run, argument);
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        error
+    };
+    if error != 0 {
+        return Err(Errno(error));
+    }
+    THREAD.store(thread, Relaxed);
+    while !RUNNING.load(SeqCst) {
+        _ = rustix::thread::nanosleep(&rustix::time::Timespec {
+            tv_sec: 0,
+            tv_nsec: SHORTEST_PAUSE as _,
+        });
+    }
+    Ok(())
+}
+
+/// Valgrind reports the memory of a thread that is alive at exit as possibly lost.
+pub fn stop_for_memory_checkers(attachment: &Attachment) {
+    if valgrind::is_present() && RUNNING.swap(false, SeqCst) {
+        let slot = attachment.engine().slot();
+        slot.wake();
+        // SAFETY: the thread was made by `start`, and is joined once.
+        unsafe { libc::pthread_join(THREAD.load(Relaxed), ptr::null_mut()) };
+        // Destructors that run after this one may still use the device.
+        slot.heartbeat.assume(fork::thread_id());
+    }
+}
+
+/// Whether the program's threads have all left by `pthread_exit`, so that this one alone keeps
+/// the process alive. It opens nothing, which would disturb the numbering of descriptors.
+fn is_last_thread() -> bool {
+    /// The directory itself, its parent, the main thread's zombie, and this thread.
+    const LINKS: u64 = 4;
+    rustix::fs::stat(c"/proc/self/task").is_ok_and(|tasks| u64::from(tasks.st_nlink) == LINKS)
+        && rustix::fs::readlinkat_raw(rustix::fs::CWD, c"/proc/self/cwd", &mut [0_u8; 1][..])
+            .is_err_and(|error| error == rustix::io::Errno::NOENT)
+}
+
+fn serve(queues: &Queues) {
+    let (engine, slot) = (&queues.engine, queues.engine.slot());
+    let (mut last_work, mut next_survey, mut next_error_scan) = (0, now() + SURVEY_PERIOD, None);
+    let mut was_orphaned = false;
+    loop {
+        let alarms = slot.alarms();
+        if !RUNNING.load(SeqCst) {
+            return;
+        }
+        let start = now();
+        engine.tables().set_clock(start);
+        let surveys = start >= next_survey;
+        if surveys && is_last_thread() {
+            RUNNING.store(false, SeqCst);
+            return;
+        }
+        let just_orphaned = engine.is_orphaned() && !std::mem::replace(&mut was_orphaned, true);
+        let watches_errors = next_error_scan.is_some_and(|time| start >= time);
+        let wrapper_ran = queues.wrapper_ran.load(Relaxed);
+        let scan =
+            queues.scan(slot.take_scan_request() || surveys || just_orphaned || watches_errors);
+        let wrapper_ran = queues.wrapper_ran.swap(false, Relaxed) || wrapper_ran;
+        queues.serve_timers();
+
+        let end = now();
+        if let Some(scan) = scan {
+            let rest = if scan.found_work { 0 } else { (end - start) * IDLE_SCAN_SHARE };
+            next_survey = if surveys {
+                end + rest.clamp(SURVEY_PERIOD, 8 * SURVEY_PERIOD)
+            } else {
+                next_survey
+            };
+            next_error_scan = scan.has_failed_qp.then_some(end + rest.min(SURVEY_PERIOD));
+            // Work that a wrapper was about to serve is no reason to look more often.
+            if scan.found_work && (!wrapper_ran || queues.rings_by_itself.load(Relaxed)) {
+                queues.rings_by_itself.store(true, Relaxed);
+                last_work = end;
+            }
+        }
+        let until = end + ((end - last_work) / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        queues.sleeps_until.store(until, SeqCst);
+        let until = until.min(queues.next_deadline.load(SeqCst));
+        if until > end {
+            slot.sleep(alarms, until - end);
+        }
+        queues.sleeps_until.store(0, SeqCst);
+    }
+}

@@ -1,0 +1,116 @@
+//! What `fork` means here. A child keeps the descriptors of devices, as on Linux, and nothing else:
+//! it has copies of the rings, and attaches by itself if it uses a device.
+
+use crate::{allocator, attachment, private_fd, rings, watch};
+use std::cell::{Cell, UnsafeCell};
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+static PID: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    static THREAD_ID: Cell<u32> = const { Cell::new(0) };
+}
+
+pub fn pid() -> u32 {
+    rustix::process::getpid().as_raw_nonzero().get() as u32
+}
+
+/// False in the child of `vfork`, which must not change its parent's memory.
+pub fn is_own_process() -> bool {
+    pid() == PID.load(Ordering::Relaxed)
+}
+
+#[inline]
+pub fn thread_id() -> u32 {
+    THREAD_ID.with(|id| {
+        if id.get() == 0 {
+            id.set(rustix::thread::gettid().as_raw_nonzero().get() as u32);
+        }
+        id.get()
+    })
+}
+
+pub fn prepare_for_forks() {
+    static REGISTERED: Once = Once::new();
+    PID.store(pid(), Ordering::Relaxed);
+    // SAFETY: the handlers are in a library that is never unloaded.
+    REGISTERED.call_once(|| {
+        _ = unsafe { libc::pthread_atfork(Some(before), Some(after), Some(in_child)) }
+    });
+}
+
+extern "C" fn before() {
+    attachment::ATTACHING.acquire();
+    rings::SHARED.acquire();
+    watch::REGIONS.acquire();
+    allocator::HEAP.0.acquire();
+}
+
+extern "C" fn after() {
+    allocator::HEAP.0.release();
+    watch::REGIONS.release();
+    rings::SHARED.release();
+    attachment::ATTACHING.release();
+}
+
+extern "C" fn in_child() {
+    after();
+    PID.store(pid(), Ordering::Relaxed);
+    THREAD_ID.set(0);
+    if let Some(attachment) = attachment::abandon() {
+        rings::make_private(attachment);
+    }
+    watch::forget_all();
+    private_fd::close_all();
+}
+
+/// A lock that can be held across `fork`, and released on both sides.
+pub struct ForkLock<T> {
+    held: AtomicBool,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the value is reached only while the lock is held.
+unsafe impl<T: Send> Sync for ForkLock<T> {}
+
+impl<T> ForkLock<T> {
+    pub const fn new(value: T) -> Self {
+        Self { held: AtomicBool::new(false), value: UnsafeCell::new(value) }
+    }
+
+    fn acquire(&self) {
+        for tries in 0_u32.. {
+            if !self.held.swap(true, Ordering::Acquire) {
+                return;
+            }
+            // Yielding would not let a holder of lower priority run.
+            match tries {
+                ..100 => std::hint::spin_loop(),
+                _ => {
+                    _ = rustix::thread::nanosleep(&rustix::time::Timespec {
+                        tv_sec: 0,
+                        tv_nsec: 1000,
+                    })
+                }
+            }
+        }
+    }
+
+    fn release(&self) {
+        self.held.store(false, Ordering::Release);
+    }
+
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        struct Held<'a, T>(&'a ForkLock<T>);
+        impl<T> Drop for Held<'_, T> {
+            fn drop(&mut self) {
+                self.0.release();
+            }
+        }
+        self.acquire();
+        let _held = Held(self);
+        // SAFETY: the lock is held.
+        work(unsafe { &mut *self.value.get() })
+    }
+}

@@ -1,0 +1,208 @@
+//! Functions that take a descriptor.
+
+use super::{hooks, to_c};
+use crate::descriptors::{self, DeviceFile};
+use crate::{KeptErrno, device, fork, is_inside, next, private_fd, settings};
+use fauxband_protocol::{Call, FileKind};
+use fauxband_wire::Errno;
+use fauxband_wire::memory::Extent;
+use fauxband_wire::uverbs::ioctl::REQUEST;
+use libc::{c_int, c_uint, c_ulong, c_void, iovec};
+
+/// Blocks as a read of the real file would: in the C library, where `O_NONBLOCK`, signals and
+/// cancellation all have their usual effect.
+fn read_device(fd: c_int, file: DeviceFile, buffer: *mut c_void, size: usize) -> isize {
+    if let FileKind::Uverbs(_) = file.kind {
+        return to_c(Err(Errno::EINVAL));
+    }
+    loop {
+        let mut token = 0_u8;
+        // SAFETY: there is room for the one byte.
+        let ready = unsafe { next::recv()(fd, (&raw mut token).cast(), 1, libc::MSG_PEEK) };
+        if ready < 0 && std::io::Error::last_os_error().raw_os_error() != Some(libc::ECONNRESET) {
+            return ready;
+        }
+        match device::read_event(fd, file, Extent::new(buffer as u64, size as u64)) {
+            // Another reader was first.
+            Err(Errno::EAGAIN) => {}
+            outcome => return to_c(outcome.map(|length| length as isize)),
+        }
+    }
+}
+
+fn command(fd: c_int, file: DeviceFile, call: Call) -> isize {
+    let errno = KeptErrno::new();
+    let outcome = device::command(fd, file, call);
+    drop(errno);
+    to_c(outcome.map(|count| count as isize))
+}
+
+/// Lets `close` close the descriptor `fd`, and then has its file released if that was the last.
+#[inline]
+fn closing<T>(fd: c_int, close: impl FnOnce() -> T + Copy) -> T {
+    let Some(file) = descriptors::find(fd).filter(|_| fork::is_own_process()) else {
+        return close();
+    };
+    before_release(file);
+    descriptors::set(fd, None);
+    let result = close();
+    release(fd, file);
+    result
+}
+
+/// What has been posted goes out before its QP goes.
+#[inline(never)]
+fn before_release(file: DeviceFile) {
+    if let (FileKind::Uverbs(_), Some(attachment)) = (file.kind, crate::attachment::current()) {
+        _ = crate::inside(|| {
+            attachment.queues.serve_doorbells_before_command(attachment.settings);
+            Ok(())
+        });
+    }
+}
+
+#[inline(never)]
+fn release(fd: c_int, file: DeviceFile) {
+    let _errno = KeptErrno::new();
+    // A `dup2` that failed, or that was onto itself, has closed nothing.
+    if descriptors::identity(fd) == Some(file.id) {
+        return descriptors::set(fd, Some(file));
+    }
+    device::closed(file);
+}
+
+#[inline]
+fn duplicated(original: c_int, copy: c_int) -> c_int {
+    if let Some(file) =
+        descriptors::entered(original).filter(|_| copy >= 0 && fork::is_own_process())
+    {
+        descriptors::set(copy, Some(file));
+    }
+    copy
+}
+
+#[inline]
+fn is_ours(fd: c_int) -> bool {
+    private_fd::is_private(fd) && fork::is_own_process()
+}
+
+#[inline]
+fn duplicate_onto(
+    original: c_int,
+    target: c_int,
+    duplicate: impl FnOnce() -> c_int + Copy,
+) -> c_int {
+    if is_ours(original) {
+        return to_c(Err(Errno::EBADF));
+    }
+    if is_ours(target)
+        && let Err(errno) = private_fd::vacate(target)
+    {
+        return to_c(Err(errno));
+    }
+    duplicated(original, closing(target, duplicate))
+}
+
+/// Closes devices' files in the range one by one, and has `close_run` close the runs between the
+/// library's own descriptors.
+fn close_between(
+    first: c_uint,
+    last: c_uint,
+    close_run: impl Fn(c_uint, c_uint) -> c_int + Copy,
+) -> c_int {
+    if first > last || !fork::is_own_process() {
+        return close_run(first, last);
+    }
+    for fd in descriptors::all().filter(|&fd| (first..=last).contains(&(fd as c_uint))) {
+        if descriptors::find(fd).is_some() {
+            closing(fd, || close_raw(fd));
+        }
+    }
+    let mut from = first;
+    while let Some(own) = private_fd::first_from(from).filter(|&own| own <= last) {
+        if own > from && close_run(from, own - 1) != 0 {
+            return -1;
+        }
+        from = own + 1;
+    }
+    if from > last { 0 } else { close_run(from, last) }
+}
+
+/// No thread is cancelled here.
+fn close_raw(fd: c_int) -> c_int {
+    // SAFETY: the kernel checks the number, and the caller owns the descriptor.
+    unsafe { libc::syscall(libc::SYS_close, fd) as c_int }
+}
+
+hooks! {
+    read: (fd: c_int, buffer: *mut c_void, size: usize) -> isize = |next| match descriptors::find(fd) {
+        Some(file) => read_device(fd, file, buffer, size),
+        None => next(fd, buffer, size),
+    };
+    __read_chk: (fd: c_int, buffer: *mut c_void, size: usize, room: usize) -> isize = |next| {
+        match descriptors::find(fd).filter(|_| size <= room) {
+            Some(file) => read_device(fd, file, buffer, size),
+            None => next(fd, buffer, size, room),
+        }
+    };
+    readv: (fd: c_int, vector: *const iovec, count: c_int) -> isize = |next| {
+        match descriptors::find(fd).filter(|_| count > 0 && !vector.is_null()) {
+            Some(file) => read_device(fd, file, (*vector).iov_base, (*vector).iov_len),
+            None => next(fd, vector, count),
+        }
+    };
+    write: (fd: c_int, buffer: *mut c_void, size: usize) -> isize = |next| match descriptors::find(fd) {
+        Some(file @ DeviceFile { kind: FileKind::Uverbs(_), .. }) => {
+            command(fd, file, Call::Write(Extent::new(buffer as u64, size as u64)))
+        }
+        Some(_) => to_c(Err(Errno::EBADF)),
+        None => next(fd, buffer, size),
+    };
+    ioctl: (fd: c_int, request: c_ulong, argument: u64) -> c_int = |next| {
+        match (request as u32 == REQUEST).then(|| descriptors::find(fd)).flatten() {
+            Some(file @ DeviceFile { kind: FileKind::Uverbs(_), .. }) => {
+                command(fd, file, Call::Ioctl(argument)) as c_int
+            }
+            _ => next(fd, request, argument),
+        }
+    };
+
+    close: (fd: c_int) -> c_int = |next| {
+        if is_inside() && !private_fd::is_private(fd) {
+            close_raw(fd)
+        } else if is_ours(fd) {
+            to_c(Err(Errno::EBADF))
+        } else {
+            closing(fd, || next(fd))
+        }
+    };
+    close_range: (first: c_uint, last: c_uint, flags: c_int) -> c_int = |next| {
+        if flags == 0 { close_between(first, last, |from, to| next(from, to, 0)) } else { next(first, last, flags) }
+    };
+    closefrom: (first: c_int) -> () = |next| {
+        close_between(first.max(0) as c_uint, c_uint::MAX, |from, to| {
+            match to {
+                c_uint::MAX => next(from as c_int),
+                _ => (from..=to).for_each(|fd| _ = close_raw(fd as c_int)),
+            }
+            0
+        });
+    };
+    dup: (fd: c_int) -> c_int = |next| duplicated(fd, next(fd));
+    dup2: (fd: c_int, target: c_int) -> c_int = |next| duplicate_onto(fd, target, || next(fd, target));
+    dup3: (fd: c_int, target: c_int, flags: c_int) -> c_int =
+        |next| duplicate_onto(fd, target, || next(fd, target, flags));
+    fcntl | fcntl64: (fd: c_int, command: c_int, argument: u64) -> c_int = |next| {
+        let result = next(fd, command, argument);
+        if matches!(command, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) { duplicated(fd, result) } else { result }
+    };
+
+    // libibverbs asks netlink first, which on a machine with RDMA would list that machine's devices.
+    socket: (family: c_int, kind: c_int, protocol: c_int) -> c_int = |next| {
+        if family == libc::AF_NETLINK && protocol == libc::NETLINK_RDMA && settings::get().is_some() {
+            to_c(Err(Errno::EPROTONOSUPPORT))
+        } else {
+            next(family, kind, protocol)
+        }
+    };
+}

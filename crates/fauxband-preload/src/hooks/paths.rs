@@ -1,0 +1,120 @@
+//! Functions that take a path, and those that tell what a file is.
+
+use super::{hooks, to_c};
+use crate::next::Path;
+use crate::{descriptors, device, paths};
+use fauxband_protocol::FileKind;
+use fauxband_wire::uverbs::{DEVICE_MAJOR, FIRST_DEVICE_MINOR};
+use libc::{DIR, FILE, c_char, c_int, c_uint, c_void, mode_t};
+
+const DEVICE_MODE: mode_t = libc::S_IFCHR | 0o666;
+
+/// # Safety
+/// `path` is null or a C string.
+#[inline]
+unsafe fn open_by(path: Path, flags: c_int, next: impl FnOnce(Path) -> c_int + Copy) -> c_int {
+    // SAFETY: by the caller.
+    unsafe {
+        match paths::uverbs_number(path) {
+            Some(number) if flags & (libc::O_PATH | libc::O_DIRECTORY) == 0 => {
+                to_c(device::open(number, flags))
+            }
+            _ => paths::with(path, next),
+        }
+    }
+}
+
+/// The number of the device that a successful `stat` was of, by its path or its descriptor.
+///
+/// # Safety
+/// `path` is null or a C string.
+#[inline]
+unsafe fn device_at(fd: c_int, path: Path) -> Option<u32> {
+    // SAFETY: by the caller.
+    let number = if path.is_null() || unsafe { *path } == 0 {
+        let FileKind::Uverbs(number) = descriptors::find(fd)?.kind else { return None };
+        number
+    } else {
+        // SAFETY: by the caller.
+        unsafe { paths::uverbs_number(path) }?
+    };
+    Some(FIRST_DEVICE_MINOR + u32::from(number))
+}
+
+/// # Safety
+/// As for `fstatat`, which `next` does the work of.
+#[inline]
+unsafe fn stat_by(
+    fd: c_int,
+    path: Path,
+    status: *mut libc::stat,
+    next: impl FnOnce(Path) -> c_int + Copy,
+) -> c_int {
+    // SAFETY: by the caller, and `status` has just been filled.
+    unsafe {
+        let result = paths::with(path, next);
+        if let Some(minor) = (result == 0).then(|| device_at(fd, path)).flatten() {
+            ((*status).st_mode, (*status).st_rdev) =
+                (DEVICE_MODE, libc::makedev(DEVICE_MAJOR, minor));
+        }
+        result
+    }
+}
+
+const NO_FD: c_int = -1;
+const NO_PATH: Path = std::ptr::null();
+
+hooks! {
+    open | open64: (path: Path, flags: c_int, mode: mode_t) -> c_int =
+        |next| open_by(path, flags, |path| next(path, flags, mode));
+    __open_2 | __open64_2: (path: Path, flags: c_int) -> c_int =
+        |next| open_by(path, flags, |path| next(path, flags));
+    openat | openat64: (from: c_int, path: Path, flags: c_int, mode: mode_t) -> c_int =
+        |next| open_by(path, flags, |path| next(from, path, flags, mode));
+    __openat_2 | __openat64_2: (from: c_int, path: Path, flags: c_int) -> c_int =
+        |next| open_by(path, flags, |path| next(from, path, flags));
+    fopen | fopen64: (path: Path, mode: Path) -> *mut FILE = |next| paths::with(path, |path| next(path, mode));
+    opendir: (path: Path) -> *mut DIR = |next| paths::with(path, |path| next(path));
+    scandir | scandir64: (path: Path, list: *mut c_void, filter: *mut c_void, order: *mut c_void) -> c_int =
+        |next| paths::with(path, |path| next(path, list, filter, order));
+    chdir: (path: Path) -> c_int = |next| paths::with(path, |path| next(path));
+    access | euidaccess | eaccess: (path: Path, mode: c_int) -> c_int =
+        |next| paths::with(path, |path| next(path, mode));
+    faccessat: (from: c_int, path: Path, mode: c_int, flags: c_int) -> c_int =
+        |next| paths::with(path, |path| next(from, path, mode, flags));
+    readlink | listxattr | llistxattr: (path: Path, buffer: *mut c_char, size: usize) -> isize =
+        |next| paths::with(path, |path| next(path, buffer, size));
+    __readlink_chk: (path: Path, buffer: *mut c_char, size: usize, room: usize) -> isize =
+        |next| paths::with(path, |path| next(path, buffer, size, room));
+    readlinkat: (from: c_int, path: Path, buffer: *mut c_char, size: usize) -> isize =
+        |next| paths::with(path, |path| next(from, path, buffer, size));
+    getxattr | lgetxattr: (path: Path, name: Path, value: *mut c_void, size: usize) -> isize =
+        |next| paths::with(path, |path| next(path, name, value, size));
+    realpath: (path: Path, buffer: *mut c_char) -> *mut c_char =
+        |next| paths::leave_tree(paths::with(path, |path| next(path, buffer)));
+    __realpath_chk: (path: Path, buffer: *mut c_char, room: usize) -> *mut c_char =
+        |next| paths::leave_tree(paths::with(path, |path| next(path, buffer, room)));
+    canonicalize_file_name: (path: Path) -> *mut c_char =
+        |next| paths::leave_tree(paths::with(path, |path| next(path)));
+
+    stat | stat64 | lstat | lstat64: (path: Path, status: *mut libc::stat) -> c_int =
+        |next| stat_by(NO_FD, path, status, |path| next(path, status));
+    __xstat | __xstat64 | __lxstat | __lxstat64: (version: c_int, path: Path, status: *mut libc::stat) -> c_int =
+        |next| stat_by(NO_FD, path, status, |path| next(version, path, status));
+    fstat | fstat64: (fd: c_int, status: *mut libc::stat) -> c_int =
+        |next| stat_by(fd, NO_PATH, status, |_| next(fd, status));
+    __fxstat | __fxstat64: (version: c_int, fd: c_int, status: *mut libc::stat) -> c_int =
+        |next| stat_by(fd, NO_PATH, status, |_| next(version, fd, status));
+    fstatat | fstatat64: (fd: c_int, path: Path, status: *mut libc::stat, flags: c_int) -> c_int =
+        |next| stat_by(fd, path, status, |path| next(fd, path, status, flags));
+    __fxstatat | __fxstatat64: (version: c_int, fd: c_int, path: Path, status: *mut libc::stat, flags: c_int) -> c_int =
+        |next| stat_by(fd, path, status, |path| next(version, fd, path, status, flags));
+    statx: (fd: c_int, path: Path, flags: c_int, mask: c_uint, status: *mut libc::statx) -> c_int = |next| {
+        let result = paths::with(path, |path| next(fd, path, flags, mask, status));
+        if let Some(minor) = (result == 0).then(|| device_at(fd, path)).flatten() {
+            (*status).stx_mode = DEVICE_MODE as u16;
+            ((*status).stx_rdev_major, (*status).stx_rdev_minor) = (DEVICE_MAJOR, minor);
+        }
+        result
+    };
+}

@@ -1,0 +1,134 @@
+//! The functions that the hooks stand in front of: the C library's, or another preload's.
+//!
+//! They are called as `C-unwind`, from frames with nothing to drop, because a thread can be
+//! cancelled in them.
+
+use libc::{DIR, FILE, c_char, c_int, c_uint, c_ulong, c_void, iovec, off_t};
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+
+/// Functions that the C library keeps only for old programs have no default version.
+const OLD_VERSIONS: [&CStr; 3] = [c"GLIBC_2.2.5", c"GLIBC_2.4", c"GLIBC_2.17"];
+
+#[cold]
+fn look_up(name: &CStr) -> *mut c_void {
+    // SAFETY: the strings end with zeros. A failure leaves a message, which is taken away again.
+    unsafe {
+        // Before glibc 2.36, `dlsym` gives the oldest `realpath`, which cannot allocate.
+        let preferred = (name == c"realpath")
+            .then(|| libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), c"GLIBC_2.3".as_ptr()));
+        let mut found = preferred
+            .filter(|found| !found.is_null())
+            .unwrap_or_else(|| libc::dlsym(libc::RTLD_NEXT, name.as_ptr()));
+        for version in OLD_VERSIONS {
+            if found.is_null() {
+                found = libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), version.as_ptr());
+            }
+        }
+        if found.is_null() {
+            libc::dlerror();
+            return missing as *mut c_void;
+        }
+        found
+    }
+}
+
+static LOOKING_FOR_FREE: AtomicBool = AtomicBool::new(false);
+
+extern "C" fn do_nothing() {}
+
+extern "C" fn missing() -> isize {
+    crate::set_errno(fauxband_wire::Errno(libc::ENOSYS));
+    -1
+}
+
+/// Whether `free` is glibc's own, so that blocks have glibc's layout.
+pub fn heap_is_glibcs() -> bool {
+    static GLIBCS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+    if GLIBCS.load(Relaxed).is_null() {
+        GLIBCS.store(look_up(c"__libc_free"), Relaxed);
+    }
+    GLIBCS.load(Relaxed) == free() as *mut c_void
+}
+
+macro_rules! next {
+    ($($($name:ident)|+: $type:ty;)*) => {
+        $($(
+            #[inline]
+            pub fn $name() -> $type {
+                static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+                const NAME: &CStr = match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
+                    Ok(name) => name,
+                    Err(_) => unreachable!(),
+                };
+                let mut address = ADDRESS.load(Relaxed);
+                if address.is_null() {
+                    // `dlsym` may call `free`. That block is lost, rather than the stack.
+                    if NAME == c"free" && LOOKING_FOR_FREE.swap(true, Relaxed) {
+                        address = do_nothing as *mut c_void;
+                    } else {
+                        address = look_up(NAME);
+                        ADDRESS.store(address, Relaxed);
+                    }
+                }
+                // SAFETY: this is the type that the C library gives the function of that name.
+                unsafe { std::mem::transmute::<*mut c_void, $type>(address) }
+            }
+        )+)*
+
+        pub fn resolve_all() {
+            $($($name();)+)*
+            heap_is_glibcs();
+        }
+    };
+}
+
+pub type Path = *const c_char;
+type Address = *mut c_void;
+
+next! {
+    // First, because looking up a function that is missing frees memory.
+    free: unsafe extern "C-unwind" fn(Address);
+    realloc: unsafe extern "C-unwind" fn(Address, usize) -> Address;
+    posix_memalign: unsafe extern "C-unwind" fn(*mut Address, usize, usize) -> c_int;
+    mmap | mmap64: unsafe extern "C-unwind" fn(Address, usize, c_int, c_int, c_int, off_t) -> Address;
+    munmap: unsafe extern "C-unwind" fn(Address, usize) -> c_int;
+    mremap: unsafe extern "C-unwind" fn(Address, usize, usize, c_int, ...) -> Address;
+
+    open | open64: unsafe extern "C-unwind" fn(Path, c_int, ...) -> c_int;
+    __open_2 | __open64_2 | access | euidaccess | eaccess: unsafe extern "C-unwind" fn(Path, c_int) -> c_int;
+    openat | openat64: unsafe extern "C-unwind" fn(c_int, Path, c_int, ...) -> c_int;
+    __openat_2 | __openat64_2: unsafe extern "C-unwind" fn(c_int, Path, c_int) -> c_int;
+    faccessat: unsafe extern "C-unwind" fn(c_int, Path, c_int, c_int) -> c_int;
+    fopen | fopen64: unsafe extern "C-unwind" fn(Path, Path) -> *mut FILE;
+    opendir: unsafe extern "C-unwind" fn(Path) -> *mut DIR;
+    scandir | scandir64: unsafe extern "C-unwind" fn(Path, Address, Address, Address) -> c_int;
+    chdir: unsafe extern "C-unwind" fn(Path) -> c_int;
+    readlink | listxattr | llistxattr: unsafe extern "C-unwind" fn(Path, *mut c_char, usize) -> isize;
+    readlinkat: unsafe extern "C-unwind" fn(c_int, Path, *mut c_char, usize) -> isize;
+    __readlink_chk: unsafe extern "C-unwind" fn(Path, *mut c_char, usize, usize) -> isize;
+    getxattr | lgetxattr: unsafe extern "C-unwind" fn(Path, Path, Address, usize) -> isize;
+    realpath: unsafe extern "C-unwind" fn(Path, *mut c_char) -> *mut c_char;
+    __realpath_chk: unsafe extern "C-unwind" fn(Path, *mut c_char, usize) -> *mut c_char;
+    canonicalize_file_name: unsafe extern "C-unwind" fn(Path) -> *mut c_char;
+
+    stat | stat64 | lstat | lstat64: unsafe extern "C-unwind" fn(Path, *mut libc::stat) -> c_int;
+    __xstat | __xstat64 | __lxstat | __lxstat64: unsafe extern "C-unwind" fn(c_int, Path, *mut libc::stat) -> c_int;
+    fstat | fstat64: unsafe extern "C-unwind" fn(c_int, *mut libc::stat) -> c_int;
+    __fxstat | __fxstat64: unsafe extern "C-unwind" fn(c_int, c_int, *mut libc::stat) -> c_int;
+    fstatat | fstatat64: unsafe extern "C-unwind" fn(c_int, Path, *mut libc::stat, c_int) -> c_int;
+    __fxstatat | __fxstatat64: unsafe extern "C-unwind" fn(c_int, c_int, Path, *mut libc::stat, c_int) -> c_int;
+    statx: unsafe extern "C-unwind" fn(c_int, Path, c_int, c_uint, *mut libc::statx) -> c_int;
+
+    read | write: unsafe extern "C-unwind" fn(c_int, Address, usize) -> isize;
+    __read_chk: unsafe extern "C-unwind" fn(c_int, Address, usize, usize) -> isize;
+    readv: unsafe extern "C-unwind" fn(c_int, *const iovec, c_int) -> isize;
+    recv: unsafe extern "C-unwind" fn(c_int, Address, usize, c_int) -> isize;
+    ioctl: unsafe extern "C-unwind" fn(c_int, c_ulong, ...) -> c_int;
+    fcntl | fcntl64: unsafe extern "C-unwind" fn(c_int, c_int, ...) -> c_int;
+    close | dup: unsafe extern "C-unwind" fn(c_int) -> c_int;
+    dup2: unsafe extern "C-unwind" fn(c_int, c_int) -> c_int;
+    dup3 | socket: unsafe extern "C-unwind" fn(c_int, c_int, c_int) -> c_int;
+    close_range: unsafe extern "C-unwind" fn(c_uint, c_uint, c_int) -> c_int;
+    closefrom: unsafe extern "C-unwind" fn(c_int);
+}

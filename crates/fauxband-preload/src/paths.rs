@@ -1,0 +1,94 @@
+//! Sends the paths of RDMA devices into the node's own tree, which hides the machine's.
+
+use crate::next::Path;
+use crate::settings::{self, Settings};
+use crate::{KeptErrno, inside, providers};
+use fauxband_protocol::{Channel, REDIRECTED, Request};
+use fauxband_wire::Errno;
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+const PATH_MAX: usize = libc::PATH_MAX as usize;
+
+/// # Safety
+/// `path` is null or a C string that outlives the result.
+#[inline]
+unsafe fn redirected<'a>(path: Path) -> Option<(&'static Settings, &'a [u8])> {
+    // SAFETY: by the caller.
+    let path = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) })?.to_bytes();
+    REDIRECTED.iter().any(|prefix| path.starts_with(prefix.as_bytes())).then_some(())?;
+    Some((settings::get()?, path))
+}
+
+/// Calls `call` with the path to use in place of `path`.
+///
+/// # Safety
+/// `path` is null or a C string.
+#[inline]
+pub unsafe fn with<T>(path: Path, call: impl FnOnce(Path) -> T + Copy) -> T {
+    // SAFETY: by the caller.
+    match unsafe { redirected(path) } {
+        Some((settings, path)) => in_tree(settings, path, call),
+        None => call(path),
+    }
+}
+
+/// Kept apart so that other paths do not pay for its buffer.
+#[inline(never)]
+fn in_tree<T>(settings: &Settings, path: &[u8], call: impl FnOnce(Path) -> T + Copy) -> T {
+    prepare_tree(settings);
+    providers::note_access(path);
+    // A path that is too long is cut to one that the kernel still finds too long.
+    let mut buffer = [0_u8; PATH_MAX + 1];
+    for (place, byte) in buffer[..PATH_MAX].iter_mut().zip(settings.root().iter().chain(path)) {
+        *place = *byte;
+    }
+    call(buffer.as_ptr().cast())
+}
+
+/// The tree is missing if the program was moved to its node by setting the variable alone.
+#[inline(never)]
+fn prepare_tree(settings: &Settings) {
+    static PREPARED: AtomicBool = AtomicBool::new(false);
+    if !PREPARED.load(Relaxed)
+        && rustix::fs::access(settings.root(), rustix::fs::Access::EXISTS).is_err()
+    {
+        let _errno = KeptErrno::new();
+        _ = inside(|| {
+            let mut channel = Channel::connect(settings.directory()).map_err(|_| Errno::ENODEV)?;
+            channel.ask(&Request::PrepareNode(Some(settings.node()))).map_err(crate::errno_of)
+        });
+    }
+    PREPARED.store(true, Relaxed);
+}
+
+/// The N of `/dev/infiniband/uverbsN`.
+///
+/// # Safety
+/// `path` is null or a C string.
+#[inline]
+pub unsafe fn uverbs_number(path: Path) -> Option<u8> {
+    // SAFETY: by the caller.
+    let (_, path) = unsafe { redirected(path) }?;
+    let name = path.strip_prefix(b"/dev/infiniband/")?;
+    let name = &name[name.iter().take_while(|&&byte| byte == b'/').count()..];
+    std::str::from_utf8(name.strip_prefix(b"uverbs")?).ok()?.parse().ok()
+}
+
+/// Turns a resolved path in the tree back into the one that it stands for.
+///
+/// # Safety
+/// `path` is null or a C string that may be changed.
+pub unsafe fn leave_tree(path: *mut c_char) -> *mut c_char {
+    if let Some(settings) = settings::get().filter(|_| !path.is_null()) {
+        // SAFETY: by the caller. The string only gets shorter.
+        unsafe {
+            let bytes = CStr::from_ptr(path).to_bytes_with_nul();
+            if let Some(rest @ [b'/', ..]) = bytes.strip_prefix(settings.root()) {
+                let (start, length) = (settings.root().len(), rest.len());
+                path.copy_from(path.add(start), length);
+            }
+        }
+    }
+    path
+}

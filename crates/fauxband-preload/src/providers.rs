@@ -1,0 +1,52 @@
+//! Lets the daemon tell a program that found no device from one that wanted none.
+
+use crate::{errno_of, fork, inside, settings};
+use fauxband_protocol::{Channel, Request};
+use fauxband_wire::Errno;
+use std::ffi::{CStr, c_int, c_void};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// The process that listed the devices.
+static LISTER: AtomicU32 = AtomicU32::new(0);
+
+/// libibverbs reads this file just before it loads its providers.
+pub fn note_access(path: &[u8]) {
+    if path == b"/sys/class/infiniband_verbs/abi_version" {
+        LISTER.store(fork::pid(), Relaxed);
+    }
+}
+
+fn libraries() -> Vec<String> {
+    unsafe extern "C" fn add(
+        library: *mut libc::dl_phdr_info,
+        _: usize,
+        names: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid entry, and `names` is the vector below.
+        let (path, names) =
+            unsafe { (CStr::from_ptr((*library).dlpi_name), &mut *names.cast::<Vec<String>>()) };
+        names.extend(path.to_string_lossy().rsplit('/').next().map(String::from));
+        0
+    }
+    let mut names = Vec::<String>::new();
+    // SAFETY: the callback takes the vector for what it is.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut names).cast()) };
+    names
+}
+
+pub fn report_if_none_was_used() {
+    let lister = LISTER.load(Relaxed);
+    let Some(settings) = settings::get().filter(|_| lister != 0 && lister == fork::pid()) else {
+        return;
+    };
+    _ = inside(|| {
+        let libraries = libraries();
+        if libraries.iter().any(|name| name.starts_with("libibverbs")) {
+            let mut channel = Channel::connect(settings.directory()).map_err(|_| Errno::ENODEV)?;
+            channel
+                .ask(&Request::OpenedNothing { node: settings.node(), libraries })
+                .map_err(errno_of)?;
+        }
+        Ok(())
+    });
+}

@@ -1,0 +1,71 @@
+//! The environment, as it was when the program started.
+
+use fauxband_protocol::*;
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::OnceLock;
+
+/// A socket's path must fit in 108 bytes, so this is plenty.
+const ROOM: usize = 512;
+
+pub struct Settings {
+    /// The node's tree: the fabric's directory, the directory of nodes, and the node's name.
+    root: [u8; ROOM],
+    directory_length: usize,
+    node_start: usize,
+    root_length: usize,
+    pub wrappers: bool,
+    pub tries_process_vm: bool,
+    /// libibverbs is to free an object even if the device that had it is gone.
+    pub frees_after_removal: bool,
+}
+
+fn variable(name: &str) -> Option<&'static [u8]> {
+    let mut terminated = [0_u8; 32];
+    terminated.get_mut(..name.len())?.copy_from_slice(name.as_bytes());
+    // SAFETY: the name ends with a zero, and so does a value. It is used before anything changes it.
+    unsafe {
+        let value = libc::getenv(terminated.as_ptr().cast());
+        (!value.is_null()).then(|| CStr::from_ptr(value).to_bytes())
+    }
+}
+
+/// `None` outside a fabric, where every hook only passes its call on.
+#[inline]
+pub fn get() -> Option<&'static Settings> {
+    static SETTINGS: OnceLock<Option<Settings>> = OnceLock::new();
+    SETTINGS.get_or_init(Settings::read).as_ref()
+}
+
+impl Settings {
+    fn read() -> Option<Self> {
+        let (directory, node) = (variable(DIRECTORY_VARIABLE)?, variable(NODE_VARIABLE)?);
+        let (mut root, mut root_length) = ([0; ROOM], 0);
+        for part in [directory, b"/", NODES_DIRECTORY.as_bytes(), b"/", node] {
+            root.get_mut(root_length..root_length + part.len())?.copy_from_slice(part);
+            root_length += part.len();
+        }
+        Some(Self {
+            root,
+            directory_length: directory.len(),
+            node_start: root_length - node.len(),
+            root_length,
+            wrappers: variable(WRAPPERS_VARIABLE) != Some(b"off"),
+            tries_process_vm: variable(MEMORY_VARIABLE) != Some(b"procfs"),
+            frees_after_removal: variable("RDMAV_ALLOW_DISASSOC_DESTROY").is_some(),
+        })
+    }
+
+    pub fn root(&self) -> &[u8] {
+        &self.root[..self.root_length]
+    }
+
+    pub fn directory(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.root[..self.directory_length]))
+    }
+
+    pub fn node(&self) -> String {
+        String::from_utf8_lossy(&self.root()[self.node_start..]).into()
+    }
+}

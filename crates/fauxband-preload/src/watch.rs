@@ -1,0 +1,89 @@
+//! Knows which memory is registered, so that unmapping it stops its keys from reaching whatever
+//! is mapped there next. A card would go on using the old pages; we cannot keep those.
+
+use crate::fork::{self, ForkLock};
+use crate::{KeptErrno, attachment, inside, rings};
+use fauxband_wire::ib::Key;
+use fauxband_wire::memory::Extent;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Regions of a similar length are kept together, by address. Those that overlap a range then lie
+/// within a known distance before it.
+type Place = (u32, u64, Key);
+
+pub struct Regions {
+    by_key: BTreeMap<Key, Extent>,
+    by_place: BTreeSet<Place>,
+}
+
+pub static REGIONS: ForkLock<Regions> = ForkLock::new(Regions::new());
+
+/// The length is below 2 to this power.
+fn magnitude(memory: Extent) -> u32 {
+    u64::BITS - memory.length.leading_zeros()
+}
+
+impl Regions {
+    const fn new() -> Self {
+        Self { by_key: BTreeMap::new(), by_place: BTreeSet::new() }
+    }
+
+    fn remove(&mut self, key: Key) {
+        if let Some(memory) = self.by_key.remove(&key) {
+            self.by_place.remove(&(magnitude(memory), memory.address, key));
+        }
+    }
+
+    fn overlapping(&self, range: Extent) -> Vec<Key> {
+        let mut keys = Vec::new();
+        let mut from = 0;
+        while let Some(&(magnitude, ..)) = self.by_place.range((from, 0, Key(0))..).next() {
+            let earliest =
+                range.address.saturating_sub(1_u64.checked_shl(magnitude).unwrap_or(u64::MAX));
+            let near = self
+                .by_place
+                .range((magnitude, earliest, Key(0))..(magnitude, range.end(), Key(0)));
+            keys.extend(near.map(|&(.., key)| key).filter(|key| self.by_key[key].overlaps(range)));
+            from = magnitude + 1;
+        }
+        keys
+    }
+}
+
+pub fn add(key: Key, memory: Extent) {
+    REGIONS.with(|regions| {
+        regions.remove(key);
+        regions.by_key.insert(key, memory);
+        regions.by_place.insert((magnitude(memory), memory.address, key));
+    });
+}
+
+pub fn remove(key: Key) {
+    REGIONS.with(|regions| regions.remove(key));
+}
+
+/// Without dropping them, which would make a child of `fork` copy all their pages.
+pub fn forget_all() {
+    REGIONS.with(|regions| std::mem::forget(std::mem::replace(regions, Regions::new())));
+}
+
+#[inline]
+pub fn is_on() -> bool {
+    attachment::current().is_some()
+}
+
+/// Call it before the memory goes, where that can be known.
+#[inline(never)]
+pub fn unmapping(memory: Extent) {
+    let Some(attachment) = attachment::current().filter(|_| memory.length > 0) else { return };
+    let pages = memory.pages(fauxband_shm::page_size());
+    let _errno = KeptErrno::new();
+    _ = inside(|| {
+        rings::forget(pages);
+        let keys = REGIONS.with(|regions| regions.overlapping(pages));
+        if !keys.is_empty() && fork::is_own_process() {
+            keys.into_iter().for_each(|key| attachment.engine().withdraw(key, pages));
+        }
+        Ok(())
+    });
+}

@@ -1,0 +1,213 @@
+//! Runs the device in the thread that rings a doorbell, by wrapping the provider's entries in the
+//! function tables of libibverbs. The device still learns everything from the real rings.
+
+use crate::queues::Queue;
+use crate::{attachment, inside};
+use fauxband_engine::Engine;
+use fauxband_wire::libibverbs::{
+    Context, CqEx, Operations, QUERY_RT_VALUES_BEFORE_CONTEXT, Qp, QpEx,
+};
+use fauxband_wire::verbs::{ObjectKind, QpState};
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+/// How many different functions of providers each kind of entry can wrap. Past that, an entry is
+/// left as it is, and the engine thread serves it.
+const VARIANTS: usize = 8;
+/// After so many empty polls in a row, a thread lets others have its core: its peer may need it.
+const POLLS_BEFORE_YIELD: u32 = 2048;
+
+/// Every wrapped entry takes an object and at most two more words, and gives at most an `int`.
+type Entry = unsafe extern "C" fn(u64, usize, usize) -> c_int;
+
+/// Wrapper N of a kind calls function N of the same kind, so no call has to look anything up.
+struct Kind {
+    stock: [AtomicUsize; VARIANTS],
+    wrappers: [Entry; VARIANTS],
+}
+
+macro_rules! kind {
+    ($name:ident, $around:expr) => {
+        static $name: Kind = {
+            unsafe extern "C" fn wrapper<const N: usize>(
+                object: u64,
+                second: usize,
+                third: usize,
+            ) -> c_int {
+                // SAFETY: this wrapper was put in the place of that function, with its arguments.
+                let stock = || unsafe {
+                    std::mem::transmute::<usize, Entry>($name.stock[N].load(Relaxed))(
+                        object, second, third,
+                    )
+                };
+                // SAFETY: the program passes the object that the entry is for.
+                unsafe { $around(object, stock) }
+            }
+            Kind {
+                stock: [const { AtomicUsize::new(0) }; VARIANTS],
+                wrappers: [
+                    wrapper::<0>,
+                    wrapper::<1>,
+                    wrapper::<2>,
+                    wrapper::<3>,
+                    wrapper::<4>,
+                    wrapper::<5>,
+                    wrapper::<6>,
+                    wrapper::<7>,
+                ],
+            }
+        };
+    };
+}
+
+kind!(POST_SEND, post_send);
+kind!(POST_RECEIVE, post_receive);
+kind!(START_POSTING, start_posting);
+kind!(POLL, poll::<0>);
+kind!(START_POLLING, poll::<{ libc::ENOENT }>);
+kind!(ARM, arm);
+kind!(READ_CLOCK, read_clock);
+
+impl Kind {
+    /// # Safety
+    /// `place` is the address of an entry of this kind, which may be null.
+    #[inline]
+    unsafe fn wrap(&self, place: u64) {
+        // SAFETY: by the caller.
+        let place = unsafe { AtomicU64::from_ptr(place as *mut u64) };
+        let function = place.load(Acquire) as usize;
+        if function == 0 || self.wrappers.iter().any(|&wrapper| wrapper as usize == function) {
+            return;
+        }
+        let claim = |stock: &AtomicUsize| {
+            stock
+                .compare_exchange(0, function, AcqRel, Acquire)
+                .unwrap_or_else(|taken| taken ^ function)
+                == 0
+        };
+        if let Some(variant) = self.stock.iter().position(claim) {
+            place.store(self.wrappers[variant] as usize as u64, Release);
+        }
+    }
+}
+
+/// Wraps the entries of a new QP or CQ, and of its context.
+pub fn install(engine: &Engine, kind: ObjectKind, object: u64, command_fd: i32) {
+    // The handle is whatever the program chose, so it counts only if it leads to this descriptor.
+    let (mut context, mut fd) = ([0; 8], [0; 4]);
+    let is_libibverbs = matches!(kind, ObjectKind::Qp | ObjectKind::Cq)
+        && engine.read(engine.id(), object, &mut context)
+        && engine.read(
+            engine.id(),
+            u64::from_ne_bytes(context).wrapping_add(offset_of!(Context, cmd_fd) as u64),
+            &mut fd,
+        )
+        && i32::from_ne_bytes(fd) == command_fd;
+    if !is_libibverbs {
+        return;
+    }
+    let context = u64::from_ne_bytes(context);
+    let operation = |offset: usize| context + (offset_of!(Context, ops) + offset) as u64;
+    // SAFETY: these are libibverbs' structs, and providers allocate the extended forms.
+    unsafe {
+        POST_SEND.wrap(operation(offset_of!(Operations, post_send)));
+        POST_SEND.wrap(operation(offset_of!(Operations, bind_mw)));
+        POST_RECEIVE.wrap(operation(offset_of!(Operations, post_recv)));
+        POLL.wrap(operation(offset_of!(Operations, poll_cq)));
+        ARM.wrap(operation(offset_of!(Operations, req_notify_cq)));
+        READ_CLOCK.wrap(context - QUERY_RT_VALUES_BEFORE_CONTEXT as u64);
+        match kind {
+            ObjectKind::Qp => START_POSTING.wrap(object + offset_of!(QpEx, wr_start) as u64),
+            _ => START_POLLING.wrap(object + offset_of!(CqEx, start_poll) as u64),
+        }
+    }
+}
+
+/// Returns false if the device is gone for good.
+#[inline]
+fn ring(queue: Queue) -> bool {
+    let Some(attachment) = attachment::current() else { return true };
+    let queues = &attachment.queues;
+    if !queues.wrapper_ran.load(Relaxed) {
+        queues.wrapper_ran.store(true, Relaxed);
+    }
+    // From a signal handler that interrupted the library, it is left to the engine thread.
+    inside(|| Ok(queues.serve(queue))).unwrap_or(true)
+}
+
+/// # Safety
+/// `object` is an `ibv_qp`.
+#[inline]
+unsafe fn qp(object: u64) -> Queue {
+    // SAFETY: by the caller.
+    (ObjectKind::Qp, unsafe { (*(object as *const Qp)).handle })
+}
+
+#[inline]
+unsafe fn post_send(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: by the caller. The QP may be destroyed as soon as its request has completed.
+    let queue = unsafe { qp(object) };
+    let result = stock();
+    if ring(queue) { result } else { libc::EIO }
+}
+
+#[inline]
+unsafe fn post_receive(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: by the caller.
+    let queue = unsafe { qp(object) };
+    let result = stock();
+    let state =
+        attachment::current().and_then(|attachment| attachment.engine().own_qp_state(queue.1));
+    if state != Some(QpState::Error) || ring(queue) { result } else { libc::EIO }
+}
+
+/// libmlx5 replaces `wr_complete` when a QP changes state, so it is wrapped anew from here.
+#[inline]
+unsafe fn start_posting(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: by the caller, it is an `ibv_qp_ex`.
+    unsafe { POST_SEND.wrap(object + offset_of!(QpEx, wr_complete) as u64) };
+    stock()
+}
+
+#[inline]
+unsafe fn poll<const EMPTY: c_int>(_: u64, stock: impl FnOnce() -> c_int) -> c_int {
+    thread_local! {
+        static EMPTY_POLLS: Cell<u32> = const { Cell::new(0) };
+    }
+    if let Some(attachment) =
+        attachment::current().filter(|attachment| attachment.queues.has_timers())
+    {
+        _ = inside(|| {
+            attachment.queues.serve_timers();
+            Ok(())
+        });
+    }
+    let result = stock();
+    EMPTY_POLLS.with(|polls| {
+        polls.set(if result == EMPTY { polls.get() + 1 } else { 0 });
+        if polls.get() == POLLS_BEFORE_YIELD {
+            polls.set(0);
+            rustix::thread::sched_yield();
+        }
+    });
+    result
+}
+
+#[inline]
+unsafe fn arm(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: by the caller, it is an `ibv_cq`, which starts as an `ibv_cq_ex` does.
+    let handle = unsafe { (*(object as *const CqEx)).handle };
+    let result = stock();
+    ring((ObjectKind::Cq, handle));
+    result
+}
+
+unsafe fn read_clock(_: u64, stock: impl FnOnce() -> c_int) -> c_int {
+    if let Some(attachment) = attachment::current() {
+        attachment.engine().tables().set_clock(fauxband_shm::now());
+    }
+    stock()
+}

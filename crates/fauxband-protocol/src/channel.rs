@@ -1,0 +1,174 @@
+//! Messages and descriptors over a Unix stream socket. A frame is a length and then a message.
+//!
+//! The daemon's first frame is [`greeting`] as plain text. That, the socket's name and `SIGTERM`
+//! are all that two versions need to agree on.
+
+use crate::{Reply, Request, SOCKET_FILE};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::io::{Errno, IoSlice, IoSliceMut, retry_on_intr};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::*;
+use serde::Serialize;
+use std::mem::MaybeUninit;
+use std::path::Path;
+use std::time::Duration;
+
+const LENGTH_BYTES: usize = size_of::<u32>();
+const MAX_FRAME: usize = 64 << 20;
+const MAX_DESCRIPTORS: usize = 2;
+const GREETING_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The version, and a hash of the messages' source for builds between versions.
+pub fn greeting() -> String {
+    const MESSAGES: u32 = {
+        let source = include_bytes!("messages.rs");
+        let (mut hash, mut index) = (0x811c_9dc5_u32, 0);
+        while index < source.len() {
+            hash = (hash ^ source[index] as u32).wrapping_mul(0x0100_0193);
+            index += 1;
+        }
+        hash
+    };
+    format!("fauxband {}+{MESSAGES:08x}", env!("CARGO_PKG_VERSION"))
+}
+
+/// What has come in on a socket and has not been taken yet.
+#[derive(Default)]
+pub struct Frames {
+    bytes: Vec<u8>,
+    pub descriptors: Vec<OwnedFd>,
+}
+
+impl Frames {
+    pub fn encode(message: &impl Serialize) -> Vec<u8> {
+        Self::frame(&postcard::to_allocvec(message).unwrap_or_default())
+    }
+
+    pub fn frame(body: &[u8]) -> Vec<u8> {
+        [&(body.len() as u32).to_le_bytes(), body].concat()
+    }
+
+    /// Returns how many bytes went. The descriptors go with the first.
+    pub fn send(
+        socket: BorrowedFd<'_>,
+        bytes: &[u8],
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<usize, Errno> {
+        let mut space = [MaybeUninit::new(0); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if !descriptors.is_empty() {
+            control.push(SendAncillaryMessage::ScmRights(descriptors));
+        }
+        retry_on_intr(|| sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL))
+    }
+
+    /// Reads once. The end of the stream is `ECONNRESET`.
+    pub fn fill(&mut self, socket: BorrowedFd<'_>) -> Result<(), Errno> {
+        let mut space = [MaybeUninit::new(0); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let mut chunk = [0; 2048];
+        let flags = RecvFlags::CMSG_CLOEXEC;
+        let received = retry_on_intr(|| {
+            recvmsg(socket, &mut [IoSliceMut::new(&mut chunk)], &mut control, flags)
+        })?;
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(descriptors) = message {
+                self.descriptors.extend(descriptors);
+            }
+        }
+        self.bytes.extend_from_slice(&chunk[..received.bytes]);
+        if received.bytes == 0 || self.bytes.len() > MAX_FRAME {
+            Err(Errno::CONNRESET)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn next_frame(&mut self) -> Option<Vec<u8>> {
+        let (length, rest) = self.bytes.split_first_chunk::<LENGTH_BYTES>()?;
+        let body = rest.get(..u32::from_le_bytes(*length) as usize)?.to_vec();
+        self.bytes.drain(..LENGTH_BYTES + body.len());
+        Some(body)
+    }
+
+    pub fn next_request(&mut self) -> Option<Result<Request, Errno>> {
+        Some(postcard::from_bytes(&self.next_frame()?).map_err(|_| Errno::PROTO))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("its daemon is not running")]
+    NoDaemon,
+    #[error("its daemon is {theirs:?}, and this is {ours:?}", ours = greeting())]
+    OtherVersion { theirs: String, pid: u32 },
+    #[error("its daemon does not answer ({0})")]
+    Io(#[from] Errno),
+}
+
+/// A client's end of a connection. Calls block, and use no function of the C library.
+pub struct Channel<S = OwnedFd> {
+    pub socket: S,
+    frames: Frames,
+}
+
+impl Channel {
+    pub fn connect(directory: &Path) -> Result<Self, ConnectError> {
+        let socket =
+            socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let address = SocketAddrUnix::new(directory.join(SOCKET_FILE))?;
+        retry_on_intr(|| connect(&socket, &address)).map_err(|error| match error {
+            Errno::NOENT | Errno::CONNREFUSED | Errno::NOTDIR => ConnectError::NoDaemon,
+            other => other.into(),
+        })?;
+        set_socket_timeout(&socket, Timeout::Recv, Some(GREETING_PATIENCE))?;
+        let mut channel = Self::over(socket);
+        let theirs = channel.next_frame()?;
+        set_socket_timeout(&channel.socket, Timeout::Recv, None)?;
+        if theirs != greeting().as_bytes() {
+            let theirs = String::from_utf8_lossy(&theirs).chars().take(80).collect();
+            return Err(ConnectError::OtherVersion { theirs, pid: channel.daemon_pid()? });
+        }
+        Ok(channel)
+    }
+
+    pub fn daemon_pid(&self) -> Result<u32, Errno> {
+        Ok(sockopt::socket_peercred(&self.socket)?.pid.as_raw_nonzero().get() as u32)
+    }
+}
+
+impl<S: AsFd> Channel<S> {
+    /// Goes on with a connection on which nothing is under way.
+    pub fn over(socket: S) -> Self {
+        Self { socket, frames: Frames::default() }
+    }
+
+    pub fn send(&self, request: &Request, mut descriptors: &[BorrowedFd<'_>]) -> Result<(), Errno> {
+        let frame = Frames::encode(request);
+        let mut rest = &frame[..];
+        while !rest.is_empty() {
+            rest = &rest[Frames::send(self.socket.as_fd(), rest, descriptors)?..];
+            descriptors = &[];
+        }
+        Ok(())
+    }
+
+    pub fn receive(&mut self) -> Result<(Reply, Vec<OwnedFd>), Errno> {
+        let reply = postcard::from_bytes(&self.next_frame()?).map_err(|_| Errno::PROTO)?;
+        Ok((reply, std::mem::take(&mut self.frames.descriptors)))
+    }
+
+    pub fn ask(&mut self, request: &Request) -> Result<Reply, Errno> {
+        self.send(request, &[])?;
+        Ok(self.receive()?.0)
+    }
+
+    fn next_frame(&mut self) -> Result<Vec<u8>, Errno> {
+        loop {
+            if let Some(frame) = self.frames.next_frame() {
+                return Ok(frame);
+            }
+            self.frames.fill(self.socket.as_fd())?;
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The messages. Each request has one reply, unless it says otherwise.
+
+use fauxband_wire::Errno;
+use fauxband_wire::ib::{Key, Lid};
+use fauxband_wire::memory::{DevicePage, Extent, ProcessId, Unpinnable};
+use fauxband_wire::verbs::ObjectKind;
+use serde::{Deserialize, Serialize};
+
+/// An open file of a device: the inode of the socket that stands for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FileId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FileKind {
+    /// With its number on its node.
+    Uverbs(u8),
+    AsyncEvents,
+    CompletionChannel,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    Status,
+    /// Makes sure that a node's tree exists. `None` is the first node.
+    PrepareNode(Option<String>),
+    /// Asks for a `Log` reply for each line from now on that is at least this severe.
+    Follow(Severity),
+    /// Asks for a `Done`, which comes after the lines of all that has happened so far.
+    Synchronize,
+    /// Makes the connection that of a process. Comes with its `/proc/self/mem`, if it has one.
+    Attach {
+        pid: u32,
+        node: String,
+    },
+    /// A process that had libibverbs list the devices has ended without opening one. These are
+    /// the file names of its libraries.
+    OpenedNothing {
+        node: String,
+        libraries: Vec<String>,
+    },
+    MemoryFile(ProcessId),
+    /// Opens `/dev/infiniband/uverbsN`.
+    Open(u8),
+    Call(FileId, Call),
+    /// In the order of the questions. The call then goes on.
+    Answers(Vec<Answer>),
+    /// The `Unshare` effects so far have been carried out. Has no reply.
+    Unshared,
+}
+
+/// A system call on a device's file. The daemon reaches its arguments as the kernel would.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Call {
+    Ioctl(u64),
+    Write(Extent),
+    /// Comes with the descriptor, so that the daemon can make it show what is left to read.
+    Read(Extent),
+    Map {
+        pages: Extent,
+        writable: bool,
+    },
+    /// A descriptor of the file was closed. If that was the last, the file is released.
+    Closed,
+}
+
+/// What only the calling process can find out or do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Question {
+    FileOf(i32),
+    Pin {
+        memory: Extent,
+        writable: bool,
+    },
+    /// Pin the `pages` that hold `queue`, and if they are the provider's own, move them to this
+    /// offset in the region.
+    Share {
+        queue: Extent,
+        pages: Extent,
+        offset: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    File(Option<FileId>),
+    Pinned,
+    Shared,
+    Unpinnable(Unpinnable),
+}
+
+/// What the calling process does before its call returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effect {
+    /// The daemon has written these bytes, which a memory checker cannot have seen.
+    Wrote(Extent),
+    /// Keep the descriptor that came with the reply, and store its number here.
+    Install(FileKind, Extent),
+    /// `user_handle` is the address of the program's `ibv_qp` or `ibv_cq`, if it uses libibverbs.
+    Created {
+        kind: ObjectKind,
+        slot: u32,
+        user_handle: u64,
+        has_channel: bool,
+    },
+    Destroyed(ObjectKind, u32),
+    Registered(Key, Extent),
+    Deregistered(Key),
+    /// Give the pages at this address, which are at this offset in the region, back to the process.
+    Unshare {
+        address: u64,
+        offset: u64,
+    },
+    /// Unread events were taken out of this file. Reading nothing from it makes it show that.
+    Withdrawn(FileId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Returned {
+    Count(u64),
+    Page(DevicePage),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Refused(Errno),
+    Status(Status),
+    Node(String),
+    /// With the names that there are.
+    NoSuchNode(Vec<String>),
+    /// Why a node's tree could not be made.
+    Failed(String),
+    Log(LogLine),
+    /// Comes with the region's file and the daemon's doorbell. If there is an `ancestor` of all
+    /// the fabric's processes, Yama can be told to let them reach each other.
+    Attached {
+        process: ProcessId,
+        ancestor: Option<u32>,
+    },
+    /// Comes with what was asked for.
+    Descriptor,
+    Questions(Vec<Question>),
+    Returned(Result<Returned, Errno>, Vec<Effect>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogLine {
+    pub text: String,
+    pub severity: Severity,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Severity {
+    /// A refusal that libraries provoke on purpose.
+    Routine,
+    /// What a device would have refused or failed too.
+    Failure,
+    /// The machine is not set up so that a program can use the devices.
+    Setup,
+}
+
+/// What `fauxband status --json` prints. Fields are only ever added.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub fabric: String,
+    pub directory: String,
+    pub daemon_pid: u32,
+    pub nodes: Vec<NodeStatus>,
+    pub processes: Vec<ProcessStatus>,
+    pub objects: ObjectCounts,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub adapters: Vec<AdapterStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AdapterStatus {
+    pub device: String,
+    pub model: String,
+    pub guid: String,
+    pub ports: Vec<PortStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PortStatus {
+    pub port: u8,
+    pub lid: Lid,
+    pub state: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProcessStatus {
+    pub pid: u32,
+    pub node: String,
+    pub command: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ObjectCounts {
+    pub descriptors: usize,
+    pub contexts: usize,
+    pub pds: usize,
+    pub mrs: usize,
+    pub mws: usize,
+    pub cqs: usize,
+    pub qps: usize,
+    pub srqs: usize,
+    pub ahs: usize,
+    /// Of programs' rings that have been moved into the shared region.
+    pub shared_bytes: u64,
+}
+
+impl Request {
+    pub fn has_descriptor(&self) -> bool {
+        matches!(self, Self::Attach { .. } | Self::Call(_, Call::Read(_)))
+    }
+}

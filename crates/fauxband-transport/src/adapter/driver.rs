@@ -1,0 +1,186 @@
+//! What the RDMA core asks of an adapter's driver: Linux's `struct ib_device_ops`.
+
+use super::{Hardware, Outcome};
+use crate::context::{Location, Slot};
+use fauxband_wire::ib::{Key, LinkSpeed};
+use fauxband_wire::layout::read_any_length;
+use fauxband_wire::memory::{DevicePage, Extent, ProcessId};
+use fauxband_wire::uverbs::ioctl::QpCap;
+use fauxband_wire::uverbs::write::{
+    ExQueryDeviceResp, ModifyQp, QueryPortResp, QueryQpResp, QuerySrqResp,
+};
+use fauxband_wire::verbs::{Access, ObjectKind, Service};
+use std::any::Any;
+use std::rc::Rc;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The facts by which software tells one model from another.
+#[derive(Debug)]
+pub struct Model {
+    /// As given to `--adapter`.
+    pub name: &'static str,
+    /// Devices are called this, followed by a number.
+    pub device_prefix: &'static str,
+    pub kernel_module: &'static str,
+    /// The library of rdma-core that drives it.
+    pub provider: &'static str,
+    /// `enum rdma_driver_id`.
+    pub driver_id: u32,
+    pub driver_abi: u32,
+    pub pci_vendor: u16,
+    pub pci_device: u16,
+    pub firmware: [u16; 3],
+    pub board_id: &'static str,
+    pub speed: LinkSpeed,
+}
+
+/// A ring or doorbell record of a program. The device can reach it for as long as this is kept.
+#[derive(Clone)]
+pub struct QueuePages {
+    pub location: Location,
+    pub hold: Rc<dyn Any>,
+}
+
+/// The process that sent a command.
+pub trait Caller {
+    fn process(&self) -> ProcessId;
+    fn page_size(&self) -> u64;
+    /// Checks that memory is there, as pinning it would.
+    fn pin(&mut self, extent: Extent, writable: bool) -> Outcome<()>;
+    /// Makes queue memory reachable, in the order given.
+    fn pin_queues(&mut self, extents: &[Extent]) -> Outcome<Vec<QueuePages>>;
+}
+
+/// The driver's own part of a command and of its response.
+#[derive(Default)]
+pub struct DriverData {
+    pub input: Vec<u8>,
+    pub output_room: usize,
+    pub output: Vec<u8>,
+}
+
+impl DriverData {
+    pub fn request<T: FromBytes + IntoBytes>(&self) -> T {
+        read_any_length(&self.input)
+    }
+
+    /// How much of a `T` the caller has room for.
+    pub fn room_for<T>(&self) -> u32 {
+        self.output_room.min(size_of::<T>()) as u32
+    }
+
+    pub fn respond<T: IntoBytes + Immutable>(&mut self, response: &T) {
+        self.output = response.as_bytes()[..self.room_for::<T>() as usize].to_vec();
+    }
+}
+
+/// A command on its way through a driver.
+pub struct Call<'a> {
+    pub hardware: &'a mut dyn Hardware,
+    pub caller: &'a mut dyn Caller,
+    pub data: &'a mut DriverData,
+    /// What `create_context` returned.
+    pub context: u32,
+}
+
+/// A new queue: the driver's number for it, and where its context is.
+#[derive(Clone, Copy, Debug)]
+pub struct Created {
+    pub number: u32,
+    pub slot: Slot,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Registration {
+    pub pd: u32,
+    pub owner: ProcessId,
+    pub memory: Extent,
+    pub iova: u64,
+    pub access: Access,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CqRequest {
+    pub entries: u32,
+    pub flags: u32,
+    pub has_channel: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SrqRequest {
+    pub pd: u32,
+    pub max_wr: u32,
+    pub max_sge: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct QpRequest {
+    pub service: Service,
+    pub pd: u32,
+    pub send_cq: u32,
+    pub receive_cq: u32,
+    pub srq: Option<u32>,
+    pub cap: QpCap,
+    pub signal_all: bool,
+    pub flags: u32,
+}
+
+/// The attributes of an `ioctl` method.
+pub trait Attributes {
+    fn constant(&self, id: u16) -> Outcome<u64>;
+    /// Checks that an output of `length` bytes can be given, and returns its room.
+    fn room(&self, id: u16, length: usize) -> Outcome<usize>;
+    fn output(&mut self, id: u16, bytes: &[u8]);
+}
+
+/// A method in the driver's own namespace.
+#[derive(Clone, Copy)]
+pub struct DriverMethod {
+    pub attributes: &'static [u16],
+    pub kind: ObjectKind,
+    /// The attribute with the handle of the object.
+    pub handle: u16,
+    /// Whether it creates the object or destroys it.
+    pub creates: bool,
+}
+
+/// Objects are named by the driver's own numbers. Sizes in a request that is passed by `&mut`
+/// come back as what was granted.
+pub trait Driver {
+    fn model(&self) -> &'static Model;
+    fn query_device(&self, call: &mut Call<'_>) -> ExQueryDeviceResp;
+    fn query_port(&self, hardware: &dyn Hardware, port: u8) -> Option<QueryPortResp>;
+
+    fn create_context(&mut self, call: &mut Call<'_>) -> Outcome<u32>;
+    /// Describes a context again, to a process that has imported it.
+    fn query_context(&self, call: &mut Call<'_>, attributes: &mut dyn Attributes) -> Outcome<()>;
+    fn destroy_context(&mut self, call: &mut Call<'_>);
+    fn map(&self, call: &mut Call<'_>, pages: Extent, writable: bool) -> Outcome<DevicePage>;
+
+    fn method(&self, object: u16, method: u16) -> Option<DriverMethod>;
+    /// Runs a method that creates an object.
+    fn create_own(
+        &mut self,
+        call: &mut Call<'_>,
+        kind: ObjectKind,
+        attributes: &mut dyn Attributes,
+    ) -> Outcome<u32>;
+
+    fn create_pd(&mut self, call: &mut Call<'_>) -> Outcome<u32>;
+    fn create_mr(&mut self, call: &mut Call<'_>, registration: Registration) -> Outcome<Key>;
+    fn modify_mr(&mut self, call: &mut Call<'_>, key: Key, to: Registration) -> Outcome<()>;
+    fn create_mw(&mut self, call: &mut Call<'_>, pd: u32, type_2: bool) -> Outcome<Key>;
+
+    fn create_cq(&mut self, call: &mut Call<'_>, request: &mut CqRequest) -> Outcome<Created>;
+    fn resize_cq(&mut self, call: &mut Call<'_>, cq: u32, entries: u32) -> Outcome<u32>;
+
+    fn create_srq(&mut self, call: &mut Call<'_>, request: &mut SrqRequest) -> Outcome<Created>;
+    fn arm_srq(&mut self, call: &mut Call<'_>, srq: u32, limit: u32) -> Outcome<()>;
+    fn query_srq(&mut self, call: &mut Call<'_>, srq: u32) -> Outcome<QuerySrqResp>;
+
+    fn create_qp(&mut self, call: &mut Call<'_>, request: &mut QpRequest) -> Outcome<Created>;
+    fn modify_qp(&mut self, call: &mut Call<'_>, qp: u32, request: &ModifyQp) -> Outcome<()>;
+    fn query_qp(&mut self, call: &mut Call<'_>, qp: u32) -> Outcome<QueryQpResp>;
+
+    fn destroy(&mut self, call: &mut Call<'_>, kind: ObjectKind, number: u32) -> Outcome<()>;
+}

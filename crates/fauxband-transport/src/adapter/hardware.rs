@@ -1,0 +1,73 @@
+//! What firmware can ask of the data path.
+
+use super::Outcome;
+use crate::context::{CqContext, Location, QpAttributes, QpContext, Ring, Slot, SrqContext};
+use crate::keys::KeyContext;
+use fauxband_wire::ib::{Gid, Guid, Key, Lid, Pkey, Psn};
+use fauxband_wire::memory::ProcessId;
+use fauxband_wire::verbs::QpState;
+
+/// How many contexts of each kind a whole fabric has room for.
+pub mod capacity {
+    pub const QPS: u32 = 1 << 18;
+    pub const CQS: u32 = 1 << 18;
+    pub const SRQS: u32 = 1 << 16;
+    pub const KEYS: u32 = 1 << 20;
+    /// Of each adapter.
+    pub const QP_NUMBERS: u32 = 1 << 17;
+    /// Of each port.
+    pub const PKEYS: u16 = 128;
+    pub const GIDS: u8 = 8;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PortFacts {
+    pub guid: Guid,
+    pub lid: Lid,
+    pub sm_lid: Lid,
+    pub bad_pkeys: u32,
+    pub bad_qkeys: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct QpSnapshot {
+    pub state: QpState,
+    pub attributes: QpAttributes,
+    pub send_psn: Psn,
+    pub receive_psn: Psn,
+}
+
+/// One adapter's share of the data path. Its own id is filled into the contexts that it is given.
+///
+/// When something is destroyed, the answer to the program waits until no other process can still
+/// be using it.
+pub trait Hardware {
+    fn node_guid(&self) -> Guid;
+    fn port_count(&self) -> u8;
+    fn port(&self, port: u8) -> Option<PortFacts>;
+    fn gid(&self, port: u8, index: u8) -> Option<Gid>;
+    fn pkey(&self, port: u8, index: u16) -> Option<Pkey>;
+
+    fn clear_doorbell(&mut self, record: Location, length: usize) -> Outcome<()>;
+
+    fn create_key(&mut self, context: KeyContext) -> Outcome<Key>;
+    fn replace_key(&mut self, context: KeyContext) -> Outcome<()>;
+    fn destroy_key(&mut self, key: Key) -> Outcome<()>;
+
+    fn create_cq(&mut self, context: CqContext) -> Outcome<Slot>;
+    fn resize_cq(&mut self, cq: Slot, ring: Ring) -> Outcome<()>;
+    fn destroy_cq(&mut self, cq: Slot);
+
+    fn create_srq(&mut self, context: SrqContext) -> Outcome<Slot>;
+    /// Asks for an event when fewer than `limit` receives are left.
+    fn arm_srq(&mut self, srq: Slot, limit: u32);
+    fn srq_limit(&self, srq: Slot) -> u32;
+    fn destroy_srq(&mut self, srq: Slot);
+
+    fn create_qp(&mut self, context: QpContext, owner: ProcessId) -> Outcome<Slot>;
+    fn query_qp(&self, qp: Slot) -> QpSnapshot;
+    /// Moves a QP that is in `from`, or with `None` in any state, to `to.state`. PSNs count only
+    /// on the way to RTR and from RTR to RTS.
+    fn modify_qp(&mut self, qp: Slot, from: Option<QpState>, to: &QpSnapshot) -> Outcome<()>;
+    fn destroy_qp(&mut self, qp: Slot);
+}

@@ -1,0 +1,13 @@
+//! An adapter is two traits. Its [`QueueFormat`] is stateless and runs in every process, since a
+//! sender writes its peer's completions. Its [`Driver`] lives in the daemon, and programs the
+//! [`Hardware`] that all adapters share.
+
+mod driver;
+mod format;
+mod hardware;
+mod refusal;
+
+pub use driver::*;
+pub use format::*;
+pub use hardware::*;
+pub use refusal::*;

@@ -1,0 +1,136 @@
+//! A device's answer to a bad command, always with the reason.
+
+use fauxband_wire::Errno;
+use fauxband_wire::memory::{Extent, Unpinnable};
+use fauxband_wire::verbs::{ObjectKind, QpMask, QpState, Service};
+
+pub type Outcome<T> = Result<T, Stop>;
+
+/// Why a command did not run. Either way it has changed nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Refused(Refusal),
+    /// It needs a lock that is held, or an answer from its caller. It will be run from the start.
+    Again,
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<crate::Busy> for Stop {
+    fn from(_: crate::Busy) -> Self {
+        Self::Again
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub errno: Errno,
+    pub cause: Cause,
+    /// Libraries send such a request to learn what the device has, and expect a refusal.
+    pub routine: bool,
+}
+
+impl Refusal {
+    pub fn new(errno: Errno, cause: Cause) -> Self {
+        Self { errno, cause, routine: false }
+    }
+
+    pub fn invalid(cause: Cause) -> Self {
+        Self::new(Errno::EINVAL, cause)
+    }
+
+    pub fn bad_value(what: &'static str, value: impl Into<u64>) -> Self {
+        Self::invalid(Cause::BadValue { what, value: value.into() })
+    }
+
+    pub fn not_built(what: &'static str) -> Self {
+        Self::new(Errno::EOPNOTSUPP, Cause::NotBuilt(what))
+    }
+
+    pub fn exhausted(kind: ObjectKind) -> Self {
+        Self::new(Errno::ENOMEM, Cause::Exhausted(kind))
+    }
+
+    pub fn routine(self) -> Self {
+        Self { routine: true, ..self }
+    }
+}
+
+/// Refuses a value above its limit.
+pub fn at_most(what: &'static str, asked: impl Into<u64>, limit: impl Into<u64>) -> Outcome<()> {
+    let (asked, limit) = (asked.into(), limit.into());
+    if asked > limit {
+        return Err(Refusal::invalid(Cause::OverLimit { what, asked, limit }).into());
+    }
+    Ok(())
+}
+
+/// Refuses flags that the device does not know.
+pub fn only_flags(errno: Errno, what: &'static str, flags: u32, known: u32) -> Outcome<()> {
+    match flags & !known {
+        0 => Ok(()),
+        flags => Err(Refusal::new(errno, Cause::UnknownFlags { what, flags }).into()),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Cause {
+    #[error("{what} is {asked}, and the limit is {limit}")]
+    OverLimit { what: &'static str, asked: u64, limit: u64 },
+    #[error("{what} cannot be {value}")]
+    BadValue { what: &'static str, value: u64 },
+    #[error("{what} {flags:#x} are not supported")]
+    UnknownFlags { what: &'static str, flags: u32 },
+    #[error("fauxband does not have {0}")]
+    NotBuilt(&'static str),
+    #[error("fauxband does not have method {method:#x} of object {object:#x}")]
+    NoSuchMethod { object: u16, method: u16 },
+    #[error("fauxband does not have command {0:#x}")]
+    NoSuchCommand(u32),
+    #[error("the request is malformed: {0}")]
+    Malformed(&'static str),
+    #[error("attribute {id:#x} {problem}")]
+    Attribute { id: u16, problem: &'static str },
+    #[error("the request names {0}, which cannot be reached")]
+    BadAddress(Extent),
+    #[error("descriptor {fd} is not {expected}")]
+    BadDescriptor { fd: i32, expected: &'static str },
+    #[error("the daemon has run out of descriptors; raise the limit that it starts with")]
+    OutOfDescriptors,
+    #[error("the descriptor has no context yet")]
+    NoContext,
+    #[error("the descriptor has a context already")]
+    SecondContext,
+    #[error("this context has no {kind} {handle:#x}")]
+    NoSuchObject { kind: ObjectKind, handle: u32 },
+    #[error("the {kind} is still used by {users} other object(s)")]
+    InUse { kind: ObjectKind, users: u32 },
+    #[error("there is no room for another {0}")]
+    Exhausted(ObjectKind),
+    #[error("{0} cannot be pinned: {1}")]
+    Unpinnable(Extent, Unpinnable),
+    #[error("remote write and atomic access need local write access too")]
+    RemoteWithoutLocalWrite,
+    #[error("address {address:#x} and iova {iova:#x} are at different offsets in their pages")]
+    IovaOffset { address: u64, iova: u64 },
+    #[error("entry {0} of the GID table is empty")]
+    EmptyGid(u32),
+    #[error("the CQ holds {entries} completions, which do not fit in {room}")]
+    CqTooFull { entries: u32, room: u32 },
+    #[error("a QP cannot go from {from} to {to}")]
+    NoTransition { from: QpState, to: QpState },
+    #[error("the QP is in {actual}, not in {assumed}")]
+    WrongState { actual: QpState, assumed: QpState },
+    #[error("going from {from} to {to}, a {service} QP also needs {missing}")]
+    AttributesMissing { service: Service, from: QpState, to: QpState, missing: QpMask },
+    #[error("going from {from} to {to}, a {service} QP does not take {extra}")]
+    AttributesExtra { service: Service, from: QpState, to: QpState, extra: QpMask },
+    #[error("the address vector is for port {of_path}, and the QP is on port {of_qp}")]
+    PortMismatch { of_path: u8, of_qp: u8 },
+    #[error("{cause} (firmware command {opcode:#x}, status {status:#x})")]
+    Firmware { opcode: u16, status: u8, cause: Box<Cause> },
+}

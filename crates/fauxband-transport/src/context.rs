@@ -1,0 +1,129 @@
+//! What an adapter knows of each queue. Plain data that lives in the shared region.
+
+use fauxband_wire::ib::{Gid, Lid, Mtu, Qpn};
+use fauxband_wire::memory::ProcessId;
+use fauxband_wire::verbs::{Access, Service};
+use zerocopy::FromZeros;
+
+/// An adapter's index in its fabric.
+pub type AdapterId = u32;
+
+/// A context's index in the fabric's table of its kind.
+pub type Slot = u32;
+
+/// Which adapter's queue formats a context uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[repr(transparent)]
+pub struct FormatTag(pub u8);
+
+/// Where a ring or a doorbell record is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[repr(C)]
+pub struct Location {
+    /// An offset into the shared region, or else an address in `owner`.
+    pub address: u64,
+    pub owner: ProcessId,
+    pub shared: bool,
+}
+
+impl Location {
+    #[inline]
+    pub fn plus(self, bytes: u64) -> Self {
+        Self { address: self.address.wrapping_add(bytes), ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[repr(C)]
+pub struct Ring {
+    pub start: Location,
+    /// Zero or a power of two.
+    pub entries: u32,
+    pub stride: u32,
+}
+
+impl Ring {
+    #[inline]
+    pub fn entry(&self, index: u32) -> Location {
+        self.start.plus(u64::from(index & self.entries.wrapping_sub(1)) * u64::from(self.stride))
+    }
+}
+
+/// An address vector: where packets go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[repr(C)]
+pub struct Path {
+    pub dlid: Lid,
+    pub service_level: u8,
+    pub source_path_bits: u8,
+    pub static_rate: u8,
+    /// Whether packets carry a GRH, made of the fields below.
+    pub global: bool,
+    pub sgid_index: u8,
+    pub hop_limit: u8,
+    pub traffic_class: u8,
+    pub flow_label: u32,
+    pub dgid: Gid,
+}
+
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[repr(C)]
+pub struct QpContext {
+    pub format: FormatTag,
+    /// Options that only the queue formats understand.
+    pub format_flags: u8,
+    pub service: Service,
+    /// The longest message that may be delivered inside its completion.
+    pub scatter_to_completion: u8,
+    pub adapter: AdapterId,
+    pub qpn: Qpn,
+    /// The program's own name for the QP, which completions repeat.
+    pub user_index: u32,
+    pub pd: u32,
+    pub send_cq: Slot,
+    pub receive_cq: Slot,
+    pub srq: Slot,
+    pub has_srq: bool,
+    pub send_ring: Ring,
+    pub receive_ring: Ring,
+    pub doorbell: Location,
+    pub attributes: QpAttributes,
+}
+
+/// The part of a QP's context that changes with its state.
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[repr(C)]
+pub struct QpAttributes {
+    pub port: u8,
+    pub mtu: Mtu,
+    pub timeout: u8,
+    pub retry_count: u8,
+    pub rnr_retry: u8,
+    pub min_rnr_timer: u8,
+    pub pkey_index: u16,
+    pub qkey: u32,
+    pub destination: Qpn,
+    pub access: Access,
+    pub path: Path,
+}
+
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[repr(C)]
+pub struct CqContext {
+    pub format: FormatTag,
+    pub ignore_overrun: bool,
+    pub timestamps: bool,
+    /// Whether anybody could hear a completion event.
+    pub has_channel: bool,
+    pub ring: Ring,
+    pub doorbell: Location,
+}
+
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[repr(C)]
+pub struct SrqContext {
+    pub format: FormatTag,
+    pub pd: u32,
+    pub ring: Ring,
+    pub doorbell: Location,
+}

@@ -1,0 +1,102 @@
+//! Why the data path failed a work request or dropped a packet.
+
+use fauxband_wire::ib::{Gid, Key, Lid, Pkey, Psn, Qpn};
+use fauxband_wire::memory::Extent;
+use fauxband_wire::verbs::{Access, QpState, Service, Status};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Fault {
+    #[error("key {0} is not a valid key of this adapter")]
+    NoSuchKey(Key),
+    #[error("key {0} belongs to another PD")]
+    KeyOfOtherPd(Key),
+    #[error("key {key} lacks {missing} access")]
+    KeyAccess { key: Key, missing: Access },
+    #[error("key {key} covers {covers}, which does not hold {asked}")]
+    KeyRange { key: Key, covers: Extent, asked: Extent },
+    #[error("{hole} under key {key} were unmapped while registered")]
+    KeyUnmapped { key: Key, hole: Extent },
+    #[error("window {key} is bound to QP {qpn}")]
+    WindowOfOtherQp { key: Key, qpn: Qpn },
+    #[error("key {0} is not a window of the type that this request is for")]
+    NotThatWindow(Key),
+    #[error("window {0} is still bound; invalidate it first")]
+    WindowStillBound(Key),
+    #[error("the buffers of one request are in different processes")]
+    BuffersOfTwoProcesses,
+    #[error("registered memory has been unmapped or protected")]
+    MemoryGone,
+    #[error("the memory of a queue has been unmapped, or its doorbell record is corrupt")]
+    QueueBroken,
+
+    #[error("opcode {opcode:#x} is not one that a {service} QP carries out")]
+    Opcode { opcode: u8, service: Service },
+    #[error("the work queue entry with opcode {0:#x} is malformed")]
+    Malformed(u8),
+    #[error("the message has {length} bytes, and the limit is {limit}")]
+    TooLong { length: u64, limit: u32 },
+    #[error("an atomic needs 8 bytes for its result, not {0}")]
+    AtomicLength(u64),
+    #[error("the responder refused it")]
+    Refused,
+    #[error("nothing acknowledged it in {0} tries")]
+    Unanswered(u8),
+    #[error("the responder had no receive posted in {0} tries")]
+    NeverReady(u8),
+
+    #[error("the QP's access flags lack {0}, or its max_dest_rd_atomic is 0")]
+    QpAccess(Access),
+    #[error("an atomic at {0:#x} is not aligned to 8 bytes")]
+    Misaligned(u64),
+    #[error("a packet does not continue the message before it")]
+    OpcodeSequence,
+    #[error("one side's path MTU is {theirs} and the other's {ours}")]
+    MtuMismatch { theirs: u32, ours: u32 },
+    #[error("the receive has room for {room} bytes, and the message needs {needed}")]
+    ReceiveTooShort { room: u64, needed: u64 },
+    #[error("no receive is posted")]
+    NoReceive,
+    #[error("PSN {got} arrived, and {expected} was expected")]
+    Sequence { got: Psn, expected: Psn },
+    #[error("Q_Key {got:#x} arrived, and the QP has {expected:#x}")]
+    Qkey { got: u32, expected: u32 },
+    #[error("the CQ overran its {0} entries")]
+    Overrun(u32),
+
+    #[error("no port answers to LID {0}")]
+    NoRoute(Lid),
+    #[error("the port at LID {lid} does not have GID {gid}")]
+    NoSuchGid { lid: Lid, gid: Gid },
+    #[error("entry {0} of the sender's GID table is empty")]
+    NoSourceGid(u8),
+    #[error("there is no QP {qpn} at LID {lid}")]
+    NoSuchQp { lid: Lid, qpn: Qpn },
+    #[error("the process of QP {qpn} at LID {lid} has ended")]
+    PeerGone { lid: Lid, qpn: Qpn },
+    #[error("QP {qpn} at LID {lid} is in {state}")]
+    PeerState { lid: Lid, qpn: Qpn, state: QpState },
+    #[error("QP {qpn} at LID {lid} is {service}")]
+    PeerService { lid: Lid, qpn: Qpn, service: Service },
+    #[error("P_Key {got} was sent, and the receiving QP has {expected}")]
+    Pkey { got: Pkey, expected: Pkey },
+    #[error("the responder is connected to QP {qpn} at LID {lid}, so its answers go there")]
+    AnswerAstray { lid: Lid, qpn: Qpn },
+}
+
+/// What came of a fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Consequence {
+    #[error("a send queue request failed with {0}")]
+    SendFailed(Status),
+    #[error("a receive failed with {0}")]
+    ReceiveFailed(Status),
+    #[error("a peer's request was refused")]
+    RequestRefused,
+    #[error("a packet that it sent was lost")]
+    SentPacketLost,
+    #[error("an arriving packet was dropped")]
+    ArrivalDropped,
+    #[error("it went into error")]
+    Fatal,
+}

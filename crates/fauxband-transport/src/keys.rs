@@ -1,0 +1,256 @@
+//! Memory regions and windows, and the checks on every access through them (10.6).
+
+use crate::Busy;
+use crate::context::{AdapterId, QpContext};
+use crate::fault::Fault;
+use crate::packet::{Buffers, Remote};
+use crate::work::{Binding, MAX_SGES, Sge};
+use arrayvec::ArrayVec;
+use fauxband_wire::ib::{Key, Qpn};
+use fauxband_wire::memory::{Extent, ProcessId};
+use fauxband_wire::verbs::Access;
+use zerocopy::FromZeros;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[repr(u8)]
+pub enum KeyKind {
+    #[default]
+    Unused,
+    Region,
+    Window1,
+    Window2,
+}
+
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[repr(C)]
+pub struct KeyContext {
+    pub key: Key,
+    pub kind: KeyKind,
+    /// False for a window that is not bound.
+    pub valid: bool,
+    pub access: Access,
+    pub adapter: AdapterId,
+    pub pd: u32,
+    pub owner: ProcessId,
+    /// The addresses by which requests name the memory.
+    pub covers: Extent,
+    /// Where the first byte is: in `owner` for a region, in `parent` for a window.
+    pub base: u64,
+    pub parent: Key,
+    /// The only QP through which a type 2 window can be used.
+    pub qpn: Qpn,
+    /// Spans all addresses of `owner` that were unmapped under the region.
+    pub hole: Extent,
+}
+
+/// A fabric's keys, found by index whatever their tag.
+pub trait Keys {
+    fn key(&self, key: Key) -> Result<KeyContext, Busy>;
+
+    /// Changes a key if `change` succeeds. Copies under way finish or fail before this returns.
+    fn change_key(
+        &mut self,
+        key: Key,
+        change: &dyn Fn(&mut KeyContext) -> Result<(), Denial>,
+    ) -> Result<(), Denial>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    Busy,
+    Fault(Fault),
+}
+
+impl From<Busy> for Denial {
+    fn from(_: Busy) -> Self {
+        Self::Busy
+    }
+}
+
+impl From<Fault> for Denial {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+/// Who asks for access.
+#[derive(Clone, Copy)]
+pub struct Domain {
+    pub adapter: AdapterId,
+    pub pd: u32,
+    pub qpn: Qpn,
+}
+
+impl Domain {
+    pub fn of(qp: &QpContext) -> Self {
+        Self { adapter: qp.adapter, pd: qp.pd, qpn: qp.qpn }
+    }
+}
+
+/// Checked buffers, as addresses in their process.
+#[derive(Default)]
+pub struct Resolved {
+    owner: ProcessId,
+    extents: ArrayVec<Extent, MAX_SGES>,
+}
+
+impl Resolved {
+    pub fn buffers(&self) -> Buffers<'_> {
+        Buffers { owner: self.owner, extents: &self.extents }
+    }
+
+    /// Becomes the `part` of the bytes that `list` describes, after checking their local keys.
+    #[inline]
+    pub fn set(
+        &mut self,
+        keys: &impl Keys,
+        domain: Domain,
+        list: &[Sge],
+        part: Extent,
+        access: Access,
+    ) -> Result<(), Denial> {
+        self.extents.clear();
+        let (mut skip, mut left) = (part.address, part.length);
+        for sge in list {
+            let length = u64::from(sge.length).saturating_sub(skip).min(left);
+            if length > 0 {
+                let asked = Extent::new(sge.address.wrapping_add(skip), length);
+                let (owner, extent) = keys.key(sge.key)?.region(sge.key, domain, asked, access)?;
+                if !self.extents.is_empty() && owner != self.owner {
+                    return Err(Fault::BuffersOfTwoProcesses.into());
+                }
+                self.owner = owner;
+                self.extents.push(extent);
+            }
+            skip = skip.saturating_sub(sge.length.into());
+            left -= length;
+        }
+        Ok(())
+    }
+}
+
+/// Checks a peer's access through a region or a window.
+#[inline]
+pub fn resolve_remote(
+    keys: &impl Keys,
+    domain: Domain,
+    remote: Remote,
+    length: u32,
+    access: Access,
+) -> Result<(ProcessId, Extent), Denial> {
+    let asked = Extent::new(remote.address, length.into());
+    let entry = keys.key(remote.key)?;
+    if entry.kind == KeyKind::Region {
+        return Ok(entry.region(remote.key, domain, asked, access)?);
+    }
+    let in_parent = entry.translate(remote.key, domain, asked, access)?;
+    entry.check_qp(domain)?;
+    Ok(keys.key(entry.parent)?.region(entry.parent, domain, in_parent, access_of_parent(access))?)
+}
+
+fn access_of_parent(of_window: Access) -> Access {
+    if of_window.intersects(Access::REMOTE_CHANGE) { Access::LOCAL_WRITE } else { Access::empty() }
+}
+
+pub fn bind(keys: &mut impl Keys, domain: Domain, binding: Binding) -> Result<(), Denial> {
+    let Binding { window, type_2, region, range, start, access } = binding;
+    if range.length > 0 {
+        let needed = Access::MW_BIND | access_of_parent(access);
+        keys.key(region)?.region(region, domain, range, needed)?;
+    }
+    keys.change_key(window, &|entry| {
+        entry.check_window(window, domain, type_2)?;
+        if type_2 && entry.valid {
+            return Err(Fault::WindowStillBound(entry.key).into());
+        }
+        *entry = KeyContext {
+            key: window,
+            valid: range.length > 0,
+            access: access & Access::REMOTE,
+            covers: Extent::new(start, range.length),
+            base: range.address,
+            parent: region,
+            qpn: domain.qpn,
+            ..*entry
+        };
+        Ok(())
+    })
+}
+
+/// Unbinds a type 2 window. A peer must know its tag; the owner need not.
+pub fn invalidate(
+    keys: &mut impl Keys,
+    domain: Domain,
+    key: Key,
+    by_peer: bool,
+) -> Result<(), Denial> {
+    keys.change_key(key, &|entry| {
+        entry.check_window(key, domain, true)?;
+        if !entry.valid || (by_peer && entry.key != key) {
+            return Err(Fault::NoSuchKey(key).into());
+        }
+        entry.check_qp(domain)?;
+        entry.valid = false;
+        Ok(())
+    })
+}
+
+impl KeyContext {
+    #[inline]
+    fn translate(
+        &self,
+        key: Key,
+        domain: Domain,
+        asked: Extent,
+        access: Access,
+    ) -> Result<Extent, Fault> {
+        if !self.valid || self.key != key || self.adapter != domain.adapter {
+            Err(Fault::NoSuchKey(key))
+        } else if self.pd != domain.pd {
+            Err(Fault::KeyOfOtherPd(key))
+        } else if !self.access.contains(access) {
+            Err(Fault::KeyAccess { key, missing: access - self.access })
+        } else if !self.covers.contains(asked) {
+            Err(Fault::KeyRange { key, covers: self.covers, asked })
+        } else {
+            Ok(Extent::new(self.base + (asked.address - self.covers.address), asked.length))
+        }
+    }
+
+    #[inline]
+    fn region(
+        &self,
+        key: Key,
+        domain: Domain,
+        asked: Extent,
+        access: Access,
+    ) -> Result<(ProcessId, Extent), Fault> {
+        if self.kind != KeyKind::Region {
+            return Err(Fault::NoSuchKey(key));
+        }
+        let extent = self.translate(key, domain, asked, access)?;
+        if extent.overlaps(self.hole) {
+            return Err(Fault::KeyUnmapped { key, hole: self.hole });
+        }
+        Ok((self.owner, extent))
+    }
+
+    fn check_window(&self, key: Key, domain: Domain, type_2: bool) -> Result<(), Fault> {
+        if self.kind == KeyKind::Unused || self.adapter != domain.adapter {
+            Err(Fault::NoSuchKey(key))
+        } else if self.kind != if type_2 { KeyKind::Window2 } else { KeyKind::Window1 } {
+            Err(Fault::NotThatWindow(key))
+        } else if self.pd != domain.pd {
+            Err(Fault::KeyOfOtherPd(key))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_qp(&self, domain: Domain) -> Result<(), Fault> {
+        if self.kind == KeyKind::Window2 && self.qpn != domain.qpn {
+            return Err(Fault::WindowOfOtherQp { key: self.key, qpn: self.qpn });
+        }
+        Ok(())
+    }
+}

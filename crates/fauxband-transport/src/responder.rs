@@ -1,0 +1,420 @@
+//! The receiving side of a QP: its checks, in the spec's order, and its replies (9.7.4, 9.9.3).
+//!
+//! A packet either takes effect whole or can be received again, so whoever delivers it may give
+//! up at any point.
+
+use crate::Busy;
+use crate::context::QpContext;
+use crate::fault::Fault;
+use crate::keys::{self, Denial, Domain, Keys, Resolved};
+use crate::packet::{
+    Arrival, Atomic, Buffers, Dma, DmaError, Nak, Operation, Payload, Remote, Reply, Request,
+    Trailer,
+};
+use crate::work::{Received, SgeList, total_length};
+use fauxband_wire::ib::{Grh, Key, Psn};
+use fauxband_wire::memory::{Extent, ProcessId};
+use fauxband_wire::verbs::{Access, AsyncEvent, Service, Status};
+use zerocopy::{FromZeros, IntoBytes};
+
+pub trait Environment: Keys + Dma {
+    /// Fills `buffers` from the receive that the message goes to, and returns the PD that checks
+    /// them. It is the same receive until it is completed. `None` if none is posted.
+    fn receive(&mut self, buffers: &mut SgeList) -> Result<Option<u32>, Denial>;
+    fn complete(&mut self, received: &Received<'_>) -> Result<(), Busy>;
+    /// Returns the value before.
+    fn atomic(&mut self, owner: ProcessId, address: u64, atomic: Atomic) -> Result<u64, DmaError>;
+    /// Moves the QP to the error state and logs why.
+    fn fail(&mut self, failure: Failure, fault: Fault);
+    fn dropped(&mut self, fault: Fault);
+}
+
+/// How the program learns that its QP failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Receive(Status),
+    Event(AsyncEvent),
+}
+
+/// Why a packet was not received, through no fault of the responder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Undelivered {
+    Busy,
+    Gone,
+    BadPayload,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[repr(u8)]
+enum Message {
+    #[default]
+    None,
+    Send,
+    Write,
+}
+
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[repr(C)]
+pub struct Responder {
+    expected: Psn,
+    /// A NAK is out: stay silent until the expected packet comes (C9-113).
+    nak_sent: bool,
+    /// The send in progress has already invalidated its key.
+    invalidated: bool,
+    message: Message,
+    received: u32,
+    write_total: u32,
+    write_key: Key,
+    write_address: u64,
+    /// The PSNs of the last read or atomic, which can be asked for again.
+    replay_psn: Psn,
+    replay_packets: u32,
+    atomic_result: u64,
+}
+
+/// Why a packet in sequence was not accepted.
+enum Rejection {
+    Undelivered(Undelivered),
+    NotReady,
+    Invalid(Fault),
+    Access(Fault),
+    /// The receive is at fault, and completes with this status.
+    Receive(Status, Nak, Fault),
+}
+
+const BUSY: Rejection = Rejection::Undelivered(Undelivered::Busy);
+
+fn denied(reject: fn(Fault) -> Rejection) -> impl Fn(Denial) -> Rejection {
+    move |denial| match denial {
+        Denial::Busy => BUSY,
+        Denial::Fault(fault) => reject(fault),
+    }
+}
+
+fn not_copied(reject: fn(Fault) -> Rejection) -> impl Fn(DmaError) -> Rejection {
+    move |error| match error {
+        DmaError::Busy => BUSY,
+        DmaError::Gone => Rejection::Undelivered(Undelivered::Gone),
+        DmaError::BadSource => Rejection::Undelivered(Undelivered::BadPayload),
+        DmaError::BadTarget => reject(Fault::MemoryGone),
+    }
+}
+
+fn bad_buffers(fault: Fault) -> Rejection {
+    Rejection::Receive(Status::LocalProtection, Nak::RemoteOperation, fault)
+}
+
+fn bad_invalidation(fault: Fault) -> Rejection {
+    Rejection::Receive(Status::WindowBind, Nak::RemoteAccess, fault)
+}
+
+/// A packet at the QP that it is for.
+#[derive(Clone, Copy)]
+pub struct Delivery<'a> {
+    pub qp: &'a QpContext,
+    pub arrival: &'a Arrival,
+    pub request: &'a Request,
+    pub payload: Payload<'a>,
+}
+
+impl Responder {
+    /// Starts the PSNs, on the way to RTR.
+    pub fn start(&mut self, psn: Psn) {
+        *self = Self { expected: psn, ..Self::default() };
+    }
+
+    pub fn expected_psn(&self) -> Psn {
+        self.expected
+    }
+
+    #[inline]
+    pub fn receive(
+        &mut self,
+        delivery: &Delivery<'_>,
+        env: &mut impl Environment,
+    ) -> Result<Option<Reply>, Undelivered> {
+        let Delivery { qp, request, .. } = *delivery;
+        let in_sequence = request.psn == self.expected;
+        let sequence_fault = Fault::Sequence { got: request.psn, expected: self.expected };
+        let outcome = match qp.service {
+            Service::Rc if in_sequence => self.accept(delivery, env).map(Some),
+            Service::Rc if request.psn.is_before(self.expected) => self.repeat(delivery, env),
+            Service::Rc if self.nak_sent => Ok(None),
+            Service::Rc => {
+                env.dropped(sequence_fault);
+                self.nak_sent = true;
+                Ok(Some(Reply::Nak(self.expected, Nak::Sequence)))
+            }
+            Service::Ud if request.qkey != qp.attributes.qkey => {
+                env.dropped(Fault::Qkey { got: request.qkey, expected: qp.attributes.qkey });
+                Ok(None)
+            }
+            // Without retries, any first packet starts a message, whatever was lost (9.8.2.2).
+            Service::Uc | Service::Ud if request.first => {
+                (self.expected, self.message) = (request.psn, Message::None);
+                self.accept(delivery, env).map(|_| None)
+            }
+            Service::Uc if in_sequence && self.message != Message::None => {
+                self.accept(delivery, env).map(|_| None)
+            }
+            Service::Uc | Service::Ud => {
+                if std::mem::take(&mut self.message) != Message::None {
+                    env.dropped(sequence_fault);
+                }
+                Ok(None)
+            }
+        };
+        outcome.or_else(|rejection| self.reject(delivery, rejection, env))
+    }
+
+    #[cold]
+    fn reject(
+        &mut self,
+        delivery: &Delivery<'_>,
+        rejection: Rejection,
+        env: &mut impl Environment,
+    ) -> Result<Option<Reply>, Undelivered> {
+        let reliable = delivery.qp.service == Service::Rc;
+        let (nak, failure, fault) = match rejection {
+            Rejection::Undelivered(why) => return Err(why),
+            Rejection::NotReady => {
+                let timer = delivery.qp.attributes.min_rnr_timer;
+                (Nak::ReceiverNotReady(timer), None, Fault::NoReceive)
+            }
+            Rejection::Invalid(fault) => {
+                let failure = Failure::Event(AsyncEvent::QpInvalidRequest);
+                (Nak::InvalidRequest, reliable.then_some(failure), fault)
+            }
+            Rejection::Access(fault) => {
+                let failure = Failure::Event(AsyncEvent::QpAccessError);
+                (Nak::RemoteAccess, reliable.then_some(failure), fault)
+            }
+            Rejection::Receive(status, nak, fault) => (nak, Some(Failure::Receive(status)), fault),
+        };
+        match failure {
+            Some(failure) => env.fail(failure, fault),
+            None if reliable => {}
+            None => env.dropped(fault),
+        }
+        self.nak_sent = true;
+        if !reliable {
+            self.message = Message::None;
+        }
+        Ok(reliable.then_some(Reply::Nak(delivery.request.psn, nak)))
+    }
+
+    /// Answers a packet that has been received before, without carrying it out again (9.7.4.1.4).
+    fn repeat(
+        &mut self,
+        delivery: &Delivery<'_>,
+        env: &mut impl Environment,
+    ) -> Result<Option<Reply>, Rejection> {
+        let psn = delivery.request.psn;
+        let remembered = psn.since(self.replay_psn) < self.replay_packets;
+        Ok(match delivery.request.operation {
+            Operation::Read { remote, total } if remembered => {
+                Some(read(delivery, remote, total, env)?)
+            }
+            Operation::Atomic(..) if remembered => {
+                Some(Reply::AtomicResult(psn, self.atomic_result))
+            }
+            _ => {
+                env.dropped(Fault::Sequence { got: psn, expected: self.expected });
+                Some(Reply::Ack(self.expected.previous()))
+            }
+        })
+    }
+
+    #[inline]
+    fn accept(
+        &mut self,
+        delivery: &Delivery<'_>,
+        env: &mut impl Environment,
+    ) -> Result<Reply, Rejection> {
+        let Delivery { qp, request, .. } = *delivery;
+        let (message, access) = match request.operation {
+            Operation::Send(_) => (Message::Send, Access::empty()),
+            Operation::Write { .. } => (Message::Write, Access::REMOTE_WRITE),
+            Operation::Read { .. } => (Message::None, Access::REMOTE_READ),
+            Operation::Atomic(..) => (Message::None, Access::REMOTE_ATOMIC),
+        };
+        if self.message != if request.first { Message::None } else { message } {
+            return Err(Rejection::Invalid(Fault::OpcodeSequence));
+        }
+        if !qp.attributes.access.contains(access) {
+            return Err(Rejection::Invalid(Fault::QpAccess(access)));
+        }
+        let (theirs, ours) = (request.mtu.bytes(), qp.attributes.mtu.bytes());
+        if theirs != ours && (request.length > theirs.min(ours) || !request.last) {
+            return Err(Rejection::Invalid(Fault::MtuMismatch { theirs, ours }));
+        }
+        if request.first {
+            self.received = 0;
+        }
+
+        let mut packets = request.mtu.packets(request.length);
+        let mut reply = Reply::Ack(request.psn.plus(packets - 1));
+        match request.operation {
+            Operation::Send(trailer) => self.send(delivery, trailer, env)?,
+            Operation::Write { remote, total, immediate } => {
+                if request.first {
+                    (self.write_key, self.write_address) = (remote.key, remote.address);
+                    self.write_total = total;
+                }
+                self.write(delivery, immediate.filter(|_| request.last), env)?;
+            }
+            Operation::Read { remote, total } => {
+                reply = read(delivery, remote, total, env)?;
+                packets = qp.attributes.mtu.packets(total);
+                (self.replay_psn, self.replay_packets) = (request.psn, packets);
+            }
+            Operation::Atomic(remote, operation) => {
+                self.atomic_result = atomic(qp, remote, operation, env)?;
+                reply = Reply::AtomicResult(request.psn, self.atomic_result);
+                (self.replay_psn, self.replay_packets) = (request.psn, packets);
+            }
+        }
+        self.expected = request.psn.plus(packets);
+        self.received = self.received.wrapping_add(request.length);
+        self.message = if request.last { Message::None } else { message };
+        (self.nak_sent, self.invalidated) = (false, false);
+        Ok(reply)
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        delivery: &Delivery<'_>,
+        trailer: Trailer,
+        env: &mut impl Environment,
+    ) -> Result<(), Rejection> {
+        let Delivery { qp, arrival, request, payload } = *delivery;
+        let mut list = SgeList::new();
+        let pd = env.receive(&mut list).map_err(denied(bad_buffers))?.ok_or(Rejection::NotReady)?;
+        let domain = Domain { pd, ..Domain::of(qp) };
+        let header_room = if qp.service == Service::Ud { Grh::LENGTH } else { 0 };
+        let part =
+            Extent::new(u64::from(self.received) + u64::from(header_room), request.length.into());
+        let room = total_length(&list);
+        if part.end() > room {
+            let fault = Fault::ReceiveTooShort { room, needed: part.end() };
+            return Err(Rejection::Receive(Status::LocalLength, Nak::InvalidRequest, fault));
+        }
+
+        let mut resolved = Resolved::default();
+        if let (Service::Ud, Some(grh)) = (qp.service, &arrival.grh) {
+            let header = Extent::new(0, header_room.into());
+            resolved
+                .set(env, domain, &list, header, Access::LOCAL_WRITE)
+                .map_err(denied(bad_buffers))?;
+            env.copy(Payload::Inline(grh.as_bytes()), resolved.buffers(), false)
+                .map_err(not_copied(bad_buffers))?;
+        }
+        resolved.set(env, domain, &list, part, Access::LOCAL_WRITE).map_err(denied(bad_buffers))?;
+        let fits_completion = request.first
+            && request.last
+            && (1..=qp.scatter_to_completion.into()).contains(&request.length)
+            // The provider copies it to the addresses in the receive, not knowing of any iova.
+            && list.iter().filter(|sge| sge.length > 0).zip(resolved.buffers().extents).all(|(sge, extent)| sge.address == extent.address);
+        let inline = match payload {
+            Payload::Inline(bytes) if fits_completion => Some(bytes),
+            _ => {
+                env.copy(payload, resolved.buffers(), false).map_err(not_copied(bad_buffers))?;
+                None
+            }
+        };
+        if !request.last {
+            return Ok(());
+        }
+        if let Trailer::Invalidate(key) = trailer
+            && !self.invalidated
+        {
+            keys::invalidate(env, Domain::of(qp), key, true).map_err(denied(bad_invalidation))?;
+            self.invalidated = true;
+        }
+        let received = Received { inline, ..received(delivery, trailer, part.end() as u32) };
+        env.complete(&received).map_err(|Busy| BUSY)
+    }
+
+    #[inline]
+    fn write(
+        &mut self,
+        delivery: &Delivery<'_>,
+        immediate: Option<u32>,
+        env: &mut impl Environment,
+    ) -> Result<(), Rejection> {
+        let Delivery { qp, request, payload, .. } = *delivery;
+        let left = self.write_total.saturating_sub(self.received);
+        if request.length > left || (request.length == left) != request.last {
+            return Err(Rejection::Invalid(Fault::OpcodeSequence));
+        }
+        if immediate.is_some() {
+            let receive = env.receive(&mut SgeList::new()).map_err(denied(bad_buffers))?;
+            receive.ok_or(Rejection::NotReady)?;
+        }
+        // An empty write names no memory, so its key is not checked (C9-88).
+        if left > 0 {
+            let address = self.write_address.wrapping_add(self.received.into());
+            let remote = Remote { address, key: self.write_key };
+            let (owner, rest) =
+                keys::resolve_remote(env, Domain::of(qp), remote, left, Access::REMOTE_WRITE)
+                    .map_err(denied(Rejection::Access))?;
+            let extents = &[Extent::new(rest.address, request.length.into())];
+            env.copy(payload, Buffers { owner, extents }, request.last)
+                .map_err(not_copied(Rejection::Access))?;
+        }
+        if let Some(immediate) = immediate {
+            let received = received(delivery, Trailer::Immediate(immediate), self.write_total);
+            env.complete(&Received { by_write: true, ..received }).map_err(|Busy| BUSY)?;
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn received(delivery: &Delivery<'_>, trailer: Trailer, length: u32) -> Received<'static> {
+    let Delivery { arrival, request, .. } = *delivery;
+    Received {
+        by_write: false,
+        trailer,
+        length,
+        solicited: request.solicited,
+        source: request.source,
+        slid: arrival.slid,
+        service_level: arrival.service_level,
+        path_bits: arrival.path_bits,
+        has_grh: request.service == Service::Ud && arrival.grh.is_some(),
+        inline: None,
+    }
+}
+
+fn read(
+    delivery: &Delivery<'_>,
+    remote: Remote,
+    total: u32,
+    env: &mut impl Environment,
+) -> Result<Reply, Rejection> {
+    let (owner, mut extent) = match total {
+        0 => Default::default(),
+        _ => keys::resolve_remote(env, Domain::of(delivery.qp), remote, total, Access::REMOTE_READ)
+            .map_err(denied(Rejection::Access))?,
+    };
+    let mtu = delivery.qp.attributes.mtu;
+    extent.length = total.min(env.segment(mtu)).into();
+    Ok(Reply::ReadData { psn: delivery.request.psn, mtu, owner, extent })
+}
+
+fn atomic(
+    qp: &QpContext,
+    remote: Remote,
+    atomic: Atomic,
+    env: &mut impl Environment,
+) -> Result<u64, Rejection> {
+    if !remote.address.is_multiple_of(Atomic::LENGTH.into()) {
+        return Err(Rejection::Invalid(Fault::Misaligned(remote.address)));
+    }
+    let (owner, extent) =
+        keys::resolve_remote(env, Domain::of(qp), remote, Atomic::LENGTH, Access::REMOTE_ATOMIC)
+            .map_err(denied(Rejection::Access))?;
+    env.atomic(owner, extent.address, atomic).map_err(not_copied(Rejection::Access))
+}

@@ -1,0 +1,52 @@
+//! Which attributes each change of a QP's state needs and allows (IBA table 91, as Linux has it).
+
+use crate::adapter::{Cause, Refusal};
+use fauxband_wire::verbs::{QpMask, QpState, Service};
+
+/// The required and the optional attributes, if the transition exists.
+fn attributes(service: Service, from: QpState, to: QpState) -> Option<(QpMask, QpMask)> {
+    use QpMask as M;
+    use QpState::*;
+    let none = M::empty();
+    let only = |wanted: bool, mask: M| if wanted { mask } else { none };
+    let reliable = |mask| only(service == Service::Rc, mask);
+    let connected = |mask| only(service != Service::Ud, mask);
+    let admission = if service == Service::Ud { M::QKEY } else { M::ACCESS_FLAGS };
+    let sending = M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC;
+    let responding = M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER;
+    let migration = connected(M::ALT_PATH | M::PATH_MIG_STATE);
+    let while_ready = M::CUR_STATE | admission | migration | reliable(M::MIN_RNR_TIMER);
+    Some(match (from, to) {
+        (Reset, Error) => return None,
+        (_, Reset | Error) => (none, none),
+        (Reset, Init) => (M::PKEY_INDEX | M::PORT | admission, none),
+        (Init, Init) => (none, M::PKEY_INDEX | M::PORT | admission),
+        (Init, Rtr) => (
+            connected(M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN) | reliable(responding),
+            M::PKEY_INDEX | admission | connected(M::ALT_PATH),
+        ),
+        (Rtr, Rts) => (M::SQ_PSN | reliable(sending), while_ready),
+        (Rts | Sqd, Rts) => (none, while_ready),
+        (Rts, Sqd) => (none, M::EN_SQD_ASYNC_NOTIFY),
+        (Sqd, Sqd) => {
+            let path = connected(M::AV) | reliable(M::PORT | sending | responding);
+            (none, M::PKEY_INDEX | admission | migration | path)
+        }
+        (Sqe, Rts) => (none, only(service != Service::Rc, M::CUR_STATE | admission)),
+        _ => return None,
+    })
+}
+
+pub fn check(service: Service, from: QpState, to: QpState, mask: QpMask) -> Result<(), Refusal> {
+    let (required, optional) =
+        attributes(service, from, to).ok_or(Refusal::invalid(Cause::NoTransition { from, to }))?;
+    let missing = required - mask;
+    let extra = mask - required - optional - QpMask::STATE;
+    if !missing.is_empty() {
+        Err(Refusal::invalid(Cause::AttributesMissing { service, from, to, missing }))
+    } else if !extra.is_empty() {
+        Err(Refusal::invalid(Cause::AttributesExtra { service, from, to, extra }))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! Work requests and completions, apart from any adapter's encoding of them.
+
+use crate::context::Path;
+use crate::packet::{Atomic, Remote, Trailer};
+use arrayvec::ArrayVec;
+use fauxband_wire::ib::{Key, Lid, Qpn};
+use fauxband_wire::memory::Extent;
+use fauxband_wire::verbs::{Access, Status};
+
+pub const MAX_MESSAGE: u32 = 1 << 30;
+pub const MAX_SGES: usize = 64;
+pub const MAX_INLINE: usize = 1024;
+
+/// A scatter/gather entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sge {
+    pub address: u64,
+    pub length: u32,
+    pub key: Key,
+}
+
+pub type SgeList = ArrayVec<Sge, MAX_SGES>;
+
+pub fn total_length(list: &[Sge]) -> u64 {
+    list.iter().map(|sge| u64::from(sge.length)).sum()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Verb {
+    #[default]
+    Nothing,
+    Send(Trailer),
+    Write(Remote, Option<u32>),
+    Read(Remote),
+    Atomic(Remote, Atomic),
+    Bind(Binding),
+    /// Of a type 2 window.
+    Invalidate(Key),
+}
+
+/// Points a window at part of a region, or at nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Binding {
+    /// The window's index and its new tag.
+    pub window: Key,
+    pub type_2: bool,
+    pub region: Key,
+    pub range: Extent,
+    /// The address by which peers name the first byte.
+    pub start: u64,
+    pub access: Access,
+}
+
+/// Where a UD send goes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Datagram {
+    pub path: Path,
+    pub qpn: Qpn,
+    pub qkey: u32,
+}
+
+/// A send queue entry. The fence needs no field: nothing overtakes a read or an atomic here.
+#[derive(Clone, Debug, Default)]
+pub struct WorkRequest {
+    pub verb: Verb,
+    /// The adapter's own opcode, which the completion repeats.
+    pub opcode: u8,
+    /// How many entries of the ring it takes.
+    pub entries: u16,
+    pub signalled: bool,
+    pub solicited: bool,
+    pub datagram: Datagram,
+    /// At most one of these two has anything in it.
+    pub buffers: SgeList,
+    pub inline: ArrayVec<u8, MAX_INLINE>,
+}
+
+impl WorkRequest {
+    pub fn length(&self) -> u64 {
+        total_length(&self.buffers) + self.inline.len() as u64
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sent {
+    pub index: u16,
+    pub opcode: u8,
+    pub length: u32,
+    pub status: Status,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Received<'a> {
+    pub by_write: bool,
+    pub trailer: Trailer,
+    pub length: u32,
+    pub solicited: bool,
+    pub source: Qpn,
+    pub slid: Lid,
+    pub service_level: u8,
+    pub path_bits: u8,
+    pub has_grh: bool,
+    /// The message itself, if it was not written to the buffers.
+    pub inline: Option<&'a [u8]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Completion<'a> {
+    Sent(Sent),
+    Received(u16, &'a Received<'a>),
+    ReceiveFailed(u16, Status),
+}
+
+impl Completion<'_> {
+    /// Whether it wakes a CQ that is armed for solicited completions only (11.4.2.2).
+    pub fn is_solicited(&self) -> bool {
+        match self {
+            Self::Sent(sent) => sent.status != Status::Success,
+            Self::Received(_, received) => received.solicited,
+            Self::ReceiveFailed(..) => true,
+        }
+    }
+}

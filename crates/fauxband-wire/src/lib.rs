@@ -1,0 +1,11 @@
+//! Values and layouts that every other crate shares. No behaviour lives here.
+
+pub mod errno;
+pub mod ib;
+pub mod layout;
+pub mod libibverbs;
+pub mod memory;
+pub mod uverbs;
+pub mod verbs;
+
+pub use errno::Errno;

@@ -1,0 +1,114 @@
+//! Names for processes and their memory.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use zerocopy::FromZeros;
+
+/// A process of a fabric: its slot in the shared region and which tenant of that slot it is.
+/// Zero is no process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromZeros, Serialize, Deserialize)]
+#[repr(transparent)]
+pub struct ProcessId(pub u32);
+
+impl ProcessId {
+    pub const SLOTS: usize = 1024;
+    pub const DAEMON: Self = Self(Self::SLOTS as u32);
+
+    pub fn first_in(slot: usize) -> Self {
+        Self((Self::SLOTS + slot) as u32)
+    }
+
+    pub fn slot(self) -> usize {
+        self.0 as usize % Self::SLOTS
+    }
+
+    /// The next tenant of the same slot.
+    pub fn successor(self) -> Self {
+        self.0.checked_add(Self::SLOTS as u32).map_or(Self::first_in(self.slot()), Self)
+    }
+}
+
+/// A range of addresses, laid out as `struct iovec`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros, Serialize, Deserialize)]
+#[repr(C)]
+pub struct Extent {
+    pub address: u64,
+    pub length: u64,
+}
+
+impl Extent {
+    pub const fn new(address: u64, length: u64) -> Self {
+        Self { address, length }
+    }
+
+    pub fn end(self) -> u64 {
+        self.address.saturating_add(self.length)
+    }
+
+    pub fn wraps(self) -> bool {
+        self.address.checked_add(self.length).is_none()
+    }
+
+    pub fn contains(self, inner: Self) -> bool {
+        !inner.wraps() && self.address <= inner.address && inner.end() <= self.end()
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.address.max(other.address) < self.end().min(other.end())
+    }
+
+    /// The smallest extent that covers both. An empty one counts for nothing.
+    pub fn hull(self, other: Self) -> Self {
+        if self.length == 0 {
+            return other;
+        }
+        let address = self.address.min(other.address);
+        Self::new(address, self.end().max(other.end()) - address)
+    }
+
+    /// The whole pages that this extent touches.
+    pub fn pages(self, page_size: u64) -> Self {
+        let address = self.address & !(page_size - 1);
+        let end = self.end().checked_next_multiple_of(page_size).unwrap_or(u64::MAX);
+        Self::new(address, end - address)
+    }
+}
+
+impl fmt::Display for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes at {:#x}", self.length, self.address)
+    }
+}
+
+/// Why memory cannot be registered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unpinnable {
+    Unmapped(u64),
+    ReadOnly(u64),
+    Unreadable(u64),
+    DmaBuf(u64),
+    NoPages,
+}
+
+impl fmt::Display for Unpinnable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unmapped(at) => write!(f, "nothing is mapped at {at:#x}"),
+            Self::ReadOnly(at) => write!(f, "the memory at {at:#x} is read-only"),
+            Self::Unreadable(at) => write!(f, "the memory at {at:#x} may not be read"),
+            Self::DmaBuf(at) => write!(f, "the memory at {at:#x} is a dma-buf"),
+            Self::NoPages => f.write_str("it is device memory, or lies past the end of its file"),
+        }
+    }
+}
+
+/// What a page mapped from a device's descriptor is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DevicePage {
+    /// Registers that are only written, each store meaning that a doorbell record has changed.
+    Doorbell,
+    /// The adapter's timer: big-endian nanoseconds at offset 0.
+    Clock,
+    /// A `ClockInfo` that turns the timer into the time of day.
+    ClockInfo,
+}

@@ -1,0 +1,196 @@
+//! The enumerations and flags of the verbs interface, with Linux's values.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use zerocopy::FromZeros;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros, Serialize, Deserialize)]
+#[repr(u8)]
+pub enum Service {
+    #[default]
+    Rc,
+    Uc,
+    Ud,
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["RC", "UC", "UD"][*self as usize])
+    }
+}
+
+/// `enum ib_qp_state`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(u8)]
+pub enum QpState {
+    #[default]
+    Reset,
+    Init,
+    Rtr,
+    Rts,
+    Sqd,
+    Sqe,
+    Error,
+}
+
+impl QpState {
+    pub const ALL: [Self; 7] =
+        [Self::Reset, Self::Init, Self::Rtr, Self::Rts, Self::Sqd, Self::Sqe, Self::Error];
+
+    pub fn from_code(code: u8) -> Option<Self> {
+        Self::ALL.get(usize::from(code)).copied()
+    }
+
+    pub fn receives(self) -> bool {
+        matches!(self, Self::Rtr | Self::Rts | Self::Sqd | Self::Sqe)
+    }
+}
+
+impl fmt::Display for QpState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"][*self as usize])
+    }
+}
+
+/// How a work request ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros, Serialize, Deserialize)]
+#[repr(u8)]
+pub enum Status {
+    #[default]
+    Success,
+    LocalLength,
+    LocalOperation,
+    LocalProtection,
+    Flushed,
+    WindowBind,
+    BadResponse,
+    RemoteInvalidRequest,
+    RemoteAccess,
+    RemoteOperation,
+    RetriesExceeded,
+    RnrRetriesExceeded,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Success => "success",
+            Self::LocalLength => "local length error",
+            Self::LocalOperation => "local QP operation error",
+            Self::LocalProtection => "local protection error",
+            Self::Flushed => "flushed",
+            Self::WindowBind => "memory window bind error",
+            Self::BadResponse => "bad response",
+            Self::RemoteInvalidRequest => "remote invalid request",
+            Self::RemoteAccess => "remote access error",
+            Self::RemoteOperation => "remote operation error",
+            Self::RetriesExceeded => "retries exceeded",
+            Self::RnrRetriesExceeded => "RNR retries exceeded",
+        })
+    }
+}
+
+/// `enum ib_event_type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(u8)]
+pub enum AsyncEvent {
+    CqError = 0,
+    QpFatal = 1,
+    QpInvalidRequest = 2,
+    QpAccessError = 3,
+    CommunicationEstablished = 4,
+    DeviceFatal = 8,
+    SrqLimitReached = 15,
+    LastWqeReached = 16,
+}
+
+/// The kinds of object that a context holds, in the order in which they can be destroyed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum ObjectKind {
+    Ah,
+    Mw,
+    Qp,
+    Srq,
+    Cq,
+    Mr,
+    Pd,
+    /// A page of doorbell registers.
+    Uar,
+}
+
+impl fmt::Display for ObjectKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["AH", "MW", "QP", "SRQ", "CQ", "MR", "PD", "UAR"][*self as usize])
+    }
+}
+
+/// `enum ib_uverbs_access_flags`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros, Serialize, Deserialize)]
+#[repr(transparent)]
+pub struct Access(u32);
+
+/// `enum ib_qp_attr_mask`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QpMask(u32);
+
+bitflags::bitflags! {
+    impl Access: u32 {
+        const LOCAL_WRITE = 1 << 0;
+        const REMOTE_WRITE = 1 << 1;
+        const REMOTE_READ = 1 << 2;
+        const REMOTE_ATOMIC = 1 << 3;
+        const MW_BIND = 1 << 4;
+        const ZERO_BASED = 1 << 5;
+        const ON_DEMAND = 1 << 6;
+        const HUGETLB = 1 << 7;
+        /// Hints that a device may ignore. Relaxed ordering is the first.
+        const OPTIONAL = 0x3ff << 20;
+    }
+
+    impl QpMask: u32 {
+        const STATE = 1 << 0;
+        const CUR_STATE = 1 << 1;
+        const EN_SQD_ASYNC_NOTIFY = 1 << 2;
+        const ACCESS_FLAGS = 1 << 3;
+        const PKEY_INDEX = 1 << 4;
+        const PORT = 1 << 5;
+        const QKEY = 1 << 6;
+        const AV = 1 << 7;
+        const PATH_MTU = 1 << 8;
+        const TIMEOUT = 1 << 9;
+        const RETRY_CNT = 1 << 10;
+        const RNR_RETRY = 1 << 11;
+        const RQ_PSN = 1 << 12;
+        const MAX_QP_RD_ATOMIC = 1 << 13;
+        const ALT_PATH = 1 << 14;
+        const MIN_RNR_TIMER = 1 << 15;
+        const SQ_PSN = 1 << 16;
+        const MAX_DEST_RD_ATOMIC = 1 << 17;
+        const PATH_MIG_STATE = 1 << 18;
+        const CAP = 1 << 19;
+        const DEST_QPN = 1 << 20;
+        const RATE_LIMIT = 1 << 25;
+    }
+}
+
+impl Access {
+    pub const REMOTE: Self = Self::REMOTE_CHANGE.union(Self::REMOTE_READ);
+    pub const REMOTE_CHANGE: Self = Self::REMOTE_WRITE.union(Self::REMOTE_ATOMIC);
+
+    /// Whether memory registered with these flags must be writable.
+    pub fn needs_writable_memory(self) -> bool {
+        self.intersects(Self::LOCAL_WRITE | Self::REMOTE_CHANGE | Self::MW_BIND)
+    }
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        bitflags::parser::to_writer(self, f)
+    }
+}
+
+impl fmt::Display for QpMask {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        bitflags::parser::to_writer(self, f)
+    }
+}

@@ -1,0 +1,319 @@
+//! Finds, starts and ends fabrics.
+
+use crate::problem::{Problem, Result};
+use crate::runtime_directory::{self, LONGEST_NAME};
+use crate::{Place, Shape, Which};
+use fauxband_engine::adapters::DEFAULT_MODEL;
+use fauxband_fabric::Topology;
+use fauxband_protocol::*;
+use rustix::fs::{FlockOperation, flock};
+use rustix::process::{Pid, Signal, kill_process};
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read};
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
+const DEFAULT_NAME: &str = "default";
+const DEFAULT_NODES: u32 = 2;
+/// No name that a user can give has a dot.
+const PRIVATE_PREFIX: &str = "private.";
+const PATIENCE_FOR_END: Duration = Duration::from_secs(30);
+
+pub struct Fabric {
+    pub directory: PathBuf,
+    channel: Channel,
+    /// The daemon of a private fabric, which ends when its standard input does.
+    daemon: Option<Child>,
+}
+
+fn inherited_directory(which: &Which) -> Option<PathBuf> {
+    let inherited = std::env::var_os(DIRECTORY_VARIABLE).filter(|value| !value.is_empty());
+    inherited.filter(|_| which.fabric.is_none()).map(PathBuf::from)
+}
+
+fn named_directory(which: &Which) -> Result<PathBuf> {
+    let name = which.fabric.as_deref().unwrap_or(DEFAULT_NAME);
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter);
+    if !(1..=LONGEST_NAME).contains(&name.len()) || !name.chars().all(is_plain) {
+        let fix = format!("use 1 to {LONGEST_NAME} letters, digits, - and _");
+        return Err(Problem::new(format!("{name:?} cannot be a fabric's name"), fix));
+    }
+    Ok(runtime_directory::find()?.join(name))
+}
+
+fn directory_of(which: &Which) -> Result<PathBuf> {
+    inherited_directory(which).map_or_else(|| named_directory(which), Ok)
+}
+
+fn name_of(directory: &Path) -> String {
+    directory.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+/// How to say `fauxband VERB` for this fabric.
+fn command_for(verb: &str, which: &Which) -> String {
+    match &which.fabric {
+        Some(name) => format!("`fauxband {verb} --fabric {name}`"),
+        None => format!("`fauxband {verb}`"),
+    }
+}
+
+/// Held while a fabric is starting, so that nobody takes its directory for a stale one.
+fn lock_siblings(directory: &Path) -> Option<File> {
+    let parent = File::open(directory.parent()?).ok()?;
+    flock(&parent, FlockOperation::LockExclusive).ok().map(|()| parent)
+}
+
+fn has_daemon(directory: &Path) -> bool {
+    let gone = [io::ErrorKind::NotFound, io::ErrorKind::ConnectionRefused];
+    !UnixStream::connect(directory.join(SOCKET_FILE))
+        .is_err_and(|error| gone.contains(&error.kind()))
+}
+
+/// Whether it is safe to remove: the variable that names it could hold anything.
+fn is_fabric_directory(directory: &Path) -> bool {
+    let ours = [SOCKET_FILE, LIBRARY_FILE, NODES_DIRECTORY, "log", "log.old"];
+    fs::read_dir(directory).is_ok_and(|mut entries| {
+        entries.all(|entry| {
+            entry.is_ok_and(|entry| ours.iter().any(|name| entry.file_name() == *name))
+        })
+    })
+}
+
+impl Fabric {
+    /// The fabric that a command is for, or `None` if it names none and none is up.
+    pub fn find(which: &Which) -> Result<Option<Self>> {
+        let directory = directory_of(which)?;
+        let connected = Channel::connect(&directory).or_else(|error| match error {
+            ConnectError::NoDaemon if directory.exists() => {
+                let _starting = lock_siblings(&directory);
+                Channel::connect(&directory)
+            }
+            other => Err(other),
+        });
+        let (name, down) = (name_of(&directory), command_for("down", which));
+        Err(match connected {
+            Ok(channel) => return Ok(Some(Self { directory, channel, daemon: None })),
+            Err(ConnectError::NoDaemon) if directory.exists() => Problem::new(
+                format!(
+                    "{} is stale: the daemon of fabric {name} is not running",
+                    directory.display()
+                ),
+                format!("remove it with {down}"),
+            ),
+            Err(ConnectError::NoDaemon) if inherited_directory(which).is_some() => Problem::new(
+                format!("the fabric at {} has ended", directory.display()),
+                format!(
+                    "unset {DIRECTORY_VARIABLE} and LD_PRELOAD, or start it again with `fauxband up`"
+                ),
+            ),
+            Err(ConnectError::NoDaemon) if which.fabric.is_none() => return Ok(None),
+            Err(ConnectError::NoDaemon) => not_up(&name, which),
+            Err(error) => Problem::new(
+                format!("cannot use fabric {name}: {error}"),
+                format!("end it with {down} and start it again"),
+            ),
+        })
+    }
+
+    pub fn require(which: &Which) -> Result<Self> {
+        Self::find(which)?.ok_or_else(|| not_up(DEFAULT_NAME, which))
+    }
+
+    pub fn up(which: &Which, shape: &Shape) -> Result<Self> {
+        let directory = named_directory(which)?;
+        let starting = lock_siblings(&directory);
+        if !directory.exists() {
+            return Self::start(directory, shape, false);
+        }
+        drop(starting);
+        let name = name_of(&directory);
+        Self::require(&Which { fabric: Some(name.clone()) })?;
+        let fix =
+            format!("end it with {}, or name another with --fabric", command_for("down", which));
+        Err(Problem::new(format!("fabric {name} is already up"), fix))
+    }
+
+    /// A fabric that ends when the result is dropped, or this process does.
+    pub fn private(shape: &Shape) -> Result<Self> {
+        let parent = runtime_directory::find()?;
+        let named = |number: u32| parent.join(format!("{PRIVATE_PREFIX}{number}"));
+        let _starting = lock_siblings(&named(0));
+        // Those whose daemons were killed have nobody else to remove them.
+        for sibling in
+            fs::read_dir(&parent).into_iter().flatten().flatten().map(|entry| entry.path())
+        {
+            if name_of(&sibling).starts_with(PRIVATE_PREFIX)
+                && !has_daemon(&sibling)
+                && is_fabric_directory(&sibling)
+            {
+                _ = fs::remove_dir_all(sibling);
+            }
+        }
+        let number = (std::process::id()..).find(|&number| !named(number).exists()).unwrap_or(0);
+        Self::start(named(number), shape, true)
+    }
+
+    fn start(directory: PathBuf, shape: &Shape, private: bool) -> Result<Self> {
+        let (nodes, adapter) = (
+            shape.nodes.unwrap_or(DEFAULT_NODES),
+            shape.adapter.as_deref().unwrap_or(DEFAULT_MODEL),
+        );
+        Topology::star(nodes, adapter)
+            .map_err(|error| Problem::new(error, "give --nodes a number in that range"))?;
+        let mut daemon =
+            Command::new(std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into()));
+        daemon
+            .args(["daemon", "--nodes", &nodes.to_string(), "--adapter", adapter])
+            .arg(&directory);
+        daemon.args(private.then_some("--private")).env_remove("LD_PRELOAD");
+        daemon.stdin(if private { Stdio::piped() } else { Stdio::null() });
+        daemon.stdout(Stdio::piped()).stderr(Stdio::null());
+
+        let mut attempt = || -> io::Result<(Channel, Child)> {
+            DirBuilder::new().mode(0o700).create(&directory)?;
+            // Each fabric has its own copy, so that an upgrade changes nothing under a running one.
+            fs::write(directory.join(LIBRARY_FILE), LIBRARY)?;
+            let mut daemon = daemon.spawn()?;
+            let mut complaint = String::new();
+            daemon
+                .stdout
+                .take()
+                .map(|mut output| output.read_to_string(&mut complaint))
+                .transpose()?;
+            if !complaint.is_empty() {
+                return Err(io::Error::other(complaint));
+            }
+            Ok((Channel::connect(&directory).map_err(io::Error::other)?, daemon))
+        };
+        match attempt() {
+            Ok((channel, daemon)) => {
+                Ok(Self { directory, channel, daemon: private.then_some(daemon) })
+            }
+            Err(error) => {
+                if error.kind() != io::ErrorKind::AlreadyExists {
+                    _ = fs::remove_dir_all(&directory);
+                }
+                let reason = format!("cannot start a fabric in {}: {error}", directory.display());
+                Err(Problem::new(
+                    reason,
+                    "check the free space there and the limits of `ulimit -a`",
+                ))
+            }
+        }
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.daemon.is_some()
+    }
+
+    fn ask(&mut self, request: &Request) -> Result<Reply> {
+        self.channel.ask(request).map_err(|_| self.lost())
+    }
+
+    pub fn lost(&self) -> Problem {
+        Problem::new(
+            format!("the daemon of fabric {} has ended", name_of(&self.directory)),
+            "start the fabric again",
+        )
+    }
+
+    pub fn status(&mut self) -> Result<Status> {
+        if let Reply::Status(status) = self.ask(&Request::Status)? {
+            Ok(status)
+        } else {
+            Err(self.lost())
+        }
+    }
+
+    /// Returns the node's name.
+    pub fn prepare_node(&mut self, place: &Place) -> Result<String> {
+        match self.ask(&Request::PrepareNode(place.on.clone()))? {
+            Reply::Node(name) => Ok(name),
+            Reply::NoSuchNode(names) => {
+                let known = match &names[..] {
+                    [first, _, _, _, .., last] => format!("{first} to {last}"),
+                    few => few.join(", "),
+                };
+                let reason =
+                    format!("there is no node {:?}", place.on.as_deref().unwrap_or_default());
+                Err(Problem::new(
+                    reason,
+                    format!("choose from {known}, or start the fabric with more --nodes"),
+                ))
+            }
+            Reply::Failed(reason) => Err(Problem::new(reason, "make room there")),
+            _ => Err(self.lost()),
+        }
+    }
+
+    /// Refuses to pass off a running fabric as one of another shape.
+    pub fn check_shape(&mut self, shape: &Shape) -> Result<()> {
+        if shape.nodes.is_none() && shape.adapter.is_none() {
+            return Ok(());
+        }
+        let status = self.status()?;
+        let mut models =
+            status.nodes.iter().flat_map(|node| &node.adapters).map(|adapter| &adapter.model);
+        let fits = shape.nodes.is_none_or(|nodes| nodes as usize == status.nodes.len())
+            && shape.adapter.as_ref().is_none_or(|wanted| models.all(|model| model == wanted));
+        let reason = format!(
+            "{}, which is not what was asked for",
+            crate::status::summary(&status).trim_end()
+        );
+        if fits {
+            Ok(())
+        } else {
+            Err(Problem::new(reason, "leave out --nodes and --adapter, or end it first"))
+        }
+    }
+}
+
+impl Drop for Fabric {
+    fn drop(&mut self) {
+        let Some(mut daemon) = self.daemon.take() else { return };
+        // A daemon that has been stopped could not see its input end.
+        _ = kill_process(Pid::from_child(&daemon), Signal::CONT);
+        if !daemon.wait().is_ok_and(|ending| ending.success()) {
+            _ = fs::remove_dir_all(&self.directory);
+        }
+    }
+}
+
+fn not_up(name: &str, which: &Which) -> Problem {
+    Problem::new(
+        format!("fabric {name} is not up"),
+        format!("start it with {}", command_for("up", which)),
+    )
+}
+
+/// Works on a daemon of any version, and on none.
+pub fn down(which: &Which) -> Result<()> {
+    let directory = directory_of(which)?;
+    let _starting = lock_siblings(&directory);
+    let failed = |error: io::Error| {
+        let reason = format!("cannot end the fabric at {}: {error}", directory.display());
+        Problem::new(reason, "kill its daemon and remove that directory")
+    };
+    if let Ok(mut socket) = UnixStream::connect(directory.join(SOCKET_FILE)) {
+        let mut end = || -> io::Result<()> {
+            let daemon = rustix::net::sockopt::socket_peercred(&socket)?.pid;
+            kill_process(daemon, Signal::TERM)?;
+            _ = kill_process(daemon, Signal::CONT);
+            socket.set_read_timeout(Some(PATIENCE_FOR_END))?;
+            match io::copy(&mut socket, &mut io::sink()) {
+                Err(error) if error.kind() != io::ErrorKind::ConnectionReset => Err(error),
+                _ => Ok(()),
+            }
+        };
+        end().map_err(failed)?;
+    }
+    match directory.exists() {
+        true if is_fabric_directory(&directory) => fs::remove_dir_all(&directory).map_err(failed),
+        true => Err(failed(io::Error::other("it holds files that are not a fabric's"))),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,133 @@
+//! The `fauxband` command.
+
+mod doctor;
+mod environment;
+mod explain;
+mod fabric;
+mod problem;
+mod program;
+mod run;
+mod runtime_directory;
+mod serve;
+mod signals;
+mod status;
+
+use clap::builder::PossibleValuesParser;
+use clap::{Args, Parser, Subcommand};
+use fabric::Fabric;
+use fauxband_engine::adapters;
+use problem::Result;
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+
+/// An InfiniBand adapter and fabric in user space: runs RDMA programs with no card, root or kernel
+/// module.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command on a node. With no fabric up, it gets one of its own.
+    Run(run::Options),
+    /// Start a fabric that lasts until `down`.
+    Up {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        shape: Shape,
+    },
+    /// End a fabric. Programs that still use it see their device fail.
+    Down {
+        #[command(flatten)]
+        which: Which,
+    },
+    /// Print the shell commands that join a fabric: eval "$(fauxband env)".
+    Env {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Show a fabric's nodes, processes and objects.
+    Status {
+        #[command(flatten)]
+        which: Which,
+        /// Print JSON.
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check that this machine can run RDMA programs, and how fast.
+    Doctor,
+    #[command(hide = true)]
+    Daemon(serve::Options),
+    #[command(hide = true)]
+    Probe { role: OsString },
+}
+
+#[derive(Args)]
+struct Which {
+    /// Which fabric [default: the one that this runs under, or else "default"].
+    #[arg(long, value_name = "NAME")]
+    fabric: Option<String>,
+}
+
+#[derive(Args)]
+struct Place {
+    /// The node to be on [default: the first].
+    #[arg(long, value_name = "NODE")]
+    on: Option<String>,
+}
+
+#[derive(Args, Default)]
+struct Shape {
+    /// How many nodes, called node1 to nodeN [default: 2].
+    #[arg(long, value_name = "N")]
+    nodes: Option<u32>,
+    /// The adapter of each node [default: connectx6].
+    #[arg(long, value_name = "MODEL", value_parser = model_names())]
+    adapter: Option<String>,
+}
+
+fn model_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(adapters::models().map(|model| model.name))
+}
+
+/// A reader that has gone away is no error.
+fn print(text: &str) {
+    _ = std::io::stdout().write_all(text.as_bytes());
+}
+
+fn carry_out(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run(options) => return run::run(&options),
+        Command::Doctor => return Ok(doctor::examine()),
+        Command::Probe { role } => return Ok(doctor::probe(&role)),
+        Command::Daemon(options) => return Ok(serve::serve(options)),
+        Command::Up { which, shape } => {
+            print(&status::summary(&Fabric::up(&which, &shape)?.status()?))
+        }
+        Command::Down { which } => fabric::down(&which)?,
+        Command::Env { which, place } => {
+            let mut fabric = Fabric::require(&which)?;
+            let node = fabric.prepare_node(&place)?;
+            _ = std::io::stdout().write_all(&environment::as_shell(&fabric.directory, &node));
+        }
+        Command::Status { which, json } => {
+            let status = Fabric::require(&which)?.status()?;
+            print(&if json { status::as_json(&status) } else { status::as_text(&status) });
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    carry_out(Cli::parse().command).unwrap_or_else(|problem| {
+        problem::say(&problem.to_string());
+        ExitCode::from(problem.exit_code)
+    })
+}

@@ -1,0 +1,63 @@
+//! `fauxband run`.
+
+use crate::explain::Follower;
+use crate::fabric::Fabric;
+use crate::problem::{CANNOT_RUN, Problem, Result, say};
+use crate::signals::{self, Relay};
+use crate::{Place, Shape, Which, doctor, environment, program};
+use fauxband_protocol::Severity;
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    which: Which,
+    #[command(flatten)]
+    shape: Shape,
+    #[command(flatten)]
+    place: Place,
+    /// Print the reason for each refused call and failed completion in the fabric.
+    #[arg(long)]
+    explain: bool,
+    /// The program and its arguments.
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(options: &Options) -> Result<ExitCode> {
+    let (name, arguments) = (&options.command[0], &options.command[1..]);
+    let program = program::find(name)?;
+    let mut fabric = match Fabric::find(&options.which)? {
+        Some(mut fabric) => fabric.check_shape(&options.shape).map(|()| fabric)?,
+        None => Fabric::private(&options.shape)?,
+    };
+    let node = fabric.prepare_node(&options.place)?;
+    let mut command = Command::new(&program.path);
+    command.arg0(name).args(arguments).envs(environment::variables(&fabric.directory, &node));
+    let cannot_run = |error: io::Error| {
+        let reason = format!("cannot run {}: {error}", program.path.display());
+        Problem::new(reason, "check that it is for this machine, and that its interpreter exists")
+            .exiting(CANNOT_RUN)
+    };
+
+    // With nothing to do afterwards, the command takes this process's place: even SIGKILL and
+    // SIGSTOP then reach it.
+    let may_have_to_speak = options.explain || program.doubt.is_some() || !doctor::has_providers();
+    if !fabric.is_private() && !may_have_to_speak {
+        return Err(cannot_run(command.exec()));
+    }
+    let relay = Relay::new().map_err(cannot_run)?;
+    let least = if options.explain { Severity::Routine } else { Severity::Setup };
+    let follower = Follower::start(&fabric.directory, least).map_err(|_| fabric.lost())?;
+    let ending =
+        relay.spawn(&mut command).and_then(|child| relay.wait(child)).map_err(cannot_run)?;
+    follower.finish(!ending.success());
+    if let Some(doubt) = program.doubt.filter(|_| !ending.success()) {
+        say(&doubt.to_string());
+    }
+    drop(fabric);
+    Ok(signals::imitate(ending))
+}

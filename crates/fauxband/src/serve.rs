@@ -1,0 +1,70 @@
+//! The hidden command that becomes a fabric's daemon. It says on its standard output why it could
+//! not start, or closes that when it has.
+#![allow(unsafe_code)]
+
+use fauxband_daemon::{Daemon, Settings};
+use fauxband_fabric::Topology;
+use rustix::fd::AsFd;
+use rustix::process::{Resource, Rlimit, getppid, getrlimit, setrlimit, setsid};
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long)]
+    nodes: u32,
+    #[arg(long)]
+    adapter: String,
+    /// End when standard input does.
+    #[arg(long)]
+    private: bool,
+    directory: PathBuf,
+}
+
+/// Whoever waits for the other end of an inherited pipe would otherwise wait for the daemon.
+fn close_inherited_descriptors() -> io::Result<()> {
+    let entries = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let numbers: Vec<i32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for fd in numbers.into_iter().filter(|&fd| fd > libc::STDERR_FILENO) {
+        // SAFETY: nothing in this process has opened a descriptor yet, so nothing owns it.
+        unsafe { libc::close(fd) };
+    }
+    Ok(())
+}
+
+fn start(options: Options) -> io::Result<Daemon> {
+    close_inherited_descriptors()?;
+    // Out of reach of the terminal's signals, and in the way of no unmount.
+    setsid()?;
+    std::env::set_current_dir("/")?;
+    let limit = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    // SAFETY: no handler is installed. A limit on file sizes then gives an error, not death.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+
+    let name = options.directory.file_name().unwrap_or_default().to_string_lossy().into();
+    let daemon = Daemon::start(Settings {
+        name,
+        topology: Topology::star(options.nodes, &options.adapter).map_err(io::Error::other)?,
+        lifeline: options.private.then(|| io::stdin().as_fd().try_clone_to_owned()).transpose()?,
+        ancestor: getppid()
+            .filter(|_| options.private)
+            .map(|pid| pid.as_raw_nonzero().get() as u32),
+        directory: options.directory,
+    })?;
+    rustix::stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
+    Ok(daemon)
+}
+
+pub fn serve(options: Options) -> ExitCode {
+    match start(options).and_then(Daemon::run) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            crate::print(&error.to_string());
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Stands between a command and whoever signals `run` or waits for it.
+#![allow(unsafe_code)]
+
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, raise, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+use rustix::process::{Resource, Rlimit, setrlimit};
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitCode, ExitStatus};
+
+const PASSED_ON: [Signal; 9] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGALRM,
+    Signal::SIGWINCH,
+    Signal::SIGCONT,
+];
+
+pub struct Relay {
+    signals: SignalFd,
+    mask_before: SigSet,
+    on_child_before: SigHandler,
+}
+
+impl Relay {
+    /// Call it before any thread is started.
+    pub fn new() -> io::Result<Self> {
+        let watched: SigSet = PASSED_ON.into_iter().chain([Signal::SIGCHLD]).collect();
+        Ok(Self {
+            mask_before: watched.thread_swap_mask(SigmaskHow::SIG_BLOCK)?,
+            // SAFETY: no handler is installed. If it were ignored, no status could be had.
+            on_child_before: unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?,
+            signals: SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC)?,
+        })
+    }
+
+    /// The command starts with the signals that `run` started with.
+    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        let (mask, on_child) = (self.mask_before, self.on_child_before);
+        // SAFETY: both calls may be made between `fork` and `exec`, and install no handler.
+        unsafe {
+            command.pre_exec(move || {
+                signal(Signal::SIGCHLD, on_child)?;
+                Ok(mask.thread_set_mask()?)
+            })
+        }
+        .spawn()
+    }
+
+    pub fn wait(&self, mut child: Child) -> io::Result<ExitStatus> {
+        loop {
+            if let Some(ending) = child.try_wait()? {
+                return Ok(ending);
+            }
+            let Some(received) = self.signals.read_signal()? else { continue };
+            let signal = Signal::try_from(received.ssi_signo as i32)?;
+            // What the terminal sends goes to the whole group, so the command has it already.
+            let is_from_terminal = received.ssi_code == libc::SI_KERNEL
+                && matches!(signal, Signal::SIGINT | Signal::SIGQUIT | Signal::SIGWINCH);
+            if signal != Signal::SIGCHLD && !is_from_terminal {
+                _ = kill(Pid::from_raw(child.id() as i32), signal);
+            }
+        }
+    }
+}
+
+/// Ends this process the way that the command ended.
+pub fn imitate(ending: ExitStatus) -> ExitCode {
+    if let Some(fatal) = ending.signal().and_then(|number| Signal::try_from(number).ok()) {
+        // Only the command's own core is of any use.
+        _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+        // SAFETY: no handler is installed.
+        _ = unsafe { signal(fatal, SigHandler::SigDfl) };
+        _ = SigSet::from(fatal).thread_unblock();
+        _ = raise(fatal);
+    }
+    ExitCode::from(ending.code().or(ending.signal().map(|number| 128 + number)).unwrap_or(1) as u8)
+}

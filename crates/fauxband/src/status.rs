@@ -1,0 +1,61 @@
+//! `fauxband status`.
+
+use crate::problem::printable;
+use fauxband_protocol::{ObjectCounts, Status};
+use std::fmt::Write;
+
+pub fn summary(status: &Status) -> String {
+    let model = status
+        .nodes
+        .iter()
+        .flat_map(|node| &node.adapters)
+        .next()
+        .map_or("", |adapter| &adapter.model);
+    let nodes = if status.nodes.len() == 1 { "node" } else { "nodes" };
+    format!("fabric {} is up with {} {model} {nodes}\n", status.fabric, status.nodes.len())
+}
+
+pub fn as_json(status: &Status) -> String {
+    serde_json::to_string_pretty(status).unwrap_or_default() + "\n"
+}
+
+pub fn as_text(status: &Status) -> String {
+    let mut text = summary(status);
+    _ = writeln!(text, "daemon: pid {}, version {}", status.daemon_pid, status.version);
+    _ = writeln!(text, "directory: {}\n", printable(&status.directory));
+    _ = writeln!(
+        text,
+        "{:<8} {:<7} {:<18} {:>4} {:>5}  STATE",
+        "NODE", "DEVICE", "GUID", "PORT", "LID"
+    );
+    for node in &status.nodes {
+        for adapter in &node.adapters {
+            for port in &adapter.ports {
+                let (name, device, guid) = (&node.name, &adapter.device, &adapter.guid);
+                _ = writeln!(
+                    text,
+                    "{name:<8} {device:<7} {guid} {:>4} {:>5}  {}",
+                    port.port, port.lid.0, port.state
+                );
+            }
+        }
+    }
+    if !status.processes.is_empty() {
+        _ = writeln!(text, "\n{:<8} {:>7}  COMMAND", "NODE", "PID");
+    }
+    for process in &status.processes {
+        _ = writeln!(
+            text,
+            "{:<8} {:>7}  {}",
+            process.node,
+            process.pid,
+            printable(&process.command)
+        );
+    }
+    let ObjectCounts { contexts, pds, mrs, mws, cqs, qps, srqs, ahs, .. } = status.objects;
+    _ = writeln!(
+        text,
+        "\n{contexts} contexts, {pds} PDs, {mrs} MRs, {mws} MWs, {cqs} CQs, {qps} QPs, {srqs} SRQs, {ahs} AHs"
+    );
+    text
+}
