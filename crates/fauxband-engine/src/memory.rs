@@ -231,6 +231,13 @@ impl Pass<'_> {
         Ok(())
     }
 
+    #[inline]
+    pub(crate) fn prefetch(&self, at: Location) {
+        if let Some(bytes) = self.tables.arena_bytes(at.address, 1).filter(|_| at.shared) {
+            bytes.prefetch();
+        }
+    }
+
     #[cold]
     fn private_queue(
         &self,

@@ -148,6 +148,8 @@ impl Receiver<'_> {
             Ok(()) => queue.finish_completion(),
             Err(Busy) => queue.completing = false,
         }
+        // Its program wrote the next receive on another core. Nobody is waiting for us just now.
+        self.pass.prefetch(self.qp.receive_ring.entry(queue.consumed.into()));
         pushed
     }
 

@@ -1,6 +1,6 @@
 //! What libmlx5 and the driver add to the core's commands (`mlx5-abi.h`, `mlx5_user_ioctl_cmds.h`).
 
-use fauxband_wire::uverbs::ioctl::DRIVER_NAMESPACE;
+use fauxband_wire::uverbs::ioctl::{DRIVER_NAMESPACE, object};
 
 pub const CONTEXT_DEVX: u32 = 1 << 0;
 pub const LIB_CAP_DYNAMIC_UAR: u64 = 1 << 1;
@@ -33,6 +33,7 @@ const OBJECT_UAR: u16 = DRIVER_NAMESPACE + 8;
 fauxband_wire::ioctl_methods! { DRIVER_NAMESPACE;
     alloc_uar = (OBJECT_UAR, DRIVER_NAMESPACE) [HANDLE, TYPE, MMAP_OFFSET, MMAP_LENGTH, PAGE_ID]
     destroy_uar = (OBJECT_UAR, DRIVER_NAMESPACE + 1) [HANDLE]
+    query_pd = (object::PD, DRIVER_NAMESPACE) [HANDLE, RESP_PDN]
 }
 
 fauxband_wire::c_structs! {

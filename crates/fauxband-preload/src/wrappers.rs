@@ -172,18 +172,19 @@ unsafe fn start_posting(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
     stock()
 }
 
+/// A thread that polls may be keeping the engine thread from its core.
+#[inline(never)]
+fn serve_timers() {
+    _ = inside(|| Ok(attachment::current().map(|attachment| attachment.queues.serve_timers())));
+}
+
 #[inline]
 unsafe fn poll<const EMPTY: c_int>(_: u64, stock: impl FnOnce() -> c_int) -> c_int {
     thread_local! {
         static EMPTY_POLLS: Cell<u32> = const { Cell::new(0) };
     }
-    if let Some(attachment) =
-        attachment::current().filter(|attachment| attachment.queues.has_timers())
-    {
-        _ = inside(|| {
-            attachment.queues.serve_timers();
-            Ok(())
-        });
+    if attachment::current().is_some_and(|attachment| attachment.queues.has_timers()) {
+        serve_timers();
     }
     let result = stock();
     EMPTY_POLLS.with(|polls| {

@@ -5,7 +5,7 @@ use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
 use std::io;
 use std::ptr;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 use zerocopy::FromZeros;
 
 /// A sparse file of memory, mapped for as long as the process lives.
@@ -87,11 +87,21 @@ impl Bytes {
     /// Writes `from` so that whoever sees its last byte sees the rest.
     #[inline]
     pub fn publish(self, from: &[u8]) {
-        let Some((&last, body)) = from.split_last() else { return };
         assert!(from.len() <= self.length);
-        self.write(body);
-        // SAFETY: in bounds and never unmapped.
-        unsafe { AtomicU8::from_ptr(self.start.add(body.len())) }.store(last, Ordering::Release);
+        if let Some((body, last)) = from.split_last_chunk()
+            && let word = self.start.wrapping_add(body.len()).cast::<u64>()
+            && word.is_aligned()
+        {
+            self.write(body);
+            // SAFETY: in bounds, aligned and never unmapped.
+            unsafe { AtomicU64::from_ptr(word) }
+                .store(u64::from_ne_bytes(*last), Ordering::Release);
+        } else if let Some((&last, body)) = from.split_last() {
+            self.write(body);
+            // SAFETY: in bounds and never unmapped.
+            unsafe { AtomicU8::from_ptr(self.start.add(body.len())) }
+                .store(last, Ordering::Release);
+        }
     }
 
     /// The first four bytes in one piece, and all that was written before them.
@@ -101,6 +111,17 @@ impl Bytes {
         // SAFETY: in bounds, aligned and never unmapped.
         let word = word.is_aligned().then(|| unsafe { AtomicU32::from_ptr(word) })?;
         Some(word.load(Ordering::Acquire).to_ne_bytes())
+    }
+
+    #[inline]
+    pub fn prefetch(self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a hint, which touches nothing.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(
+                self.start.cast(),
+            );
+        }
     }
 
     /// Gives whole pages back to the system. They read as zeros afterwards.

@@ -6,6 +6,7 @@ use fauxband_wire::verbs::{Access, QpState, Service, Status};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[repr(u64)]
 pub enum Fault {
     #[error("key {0} is not a valid key of this adapter")]
     NoSuchKey(Key),

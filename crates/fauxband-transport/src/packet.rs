@@ -1,4 +1,7 @@
 //! Packets. One names its payload instead of carrying it, and may stand for a run of MTU packets.
+//!
+//! The enums that the data path moves about have word-sized tags. With narrow ones they are copied
+//! at odd offsets, and each such copy stalls on the stores that built the value.
 
 use fauxband_wire::ib::{Grh, Key, Lid, Mtu, Psn, Qpn};
 use fauxband_wire::memory::{Extent, ProcessId};
@@ -13,6 +16,7 @@ pub struct Remote {
 
 /// What the last packet of a message tells the receiver.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u64)]
 pub enum Trailer {
     #[default]
     None,
@@ -41,6 +45,7 @@ impl Atomic {
 /// A responder uses `remote` and `total` of a write only from the first packet, and trailers only
 /// from the last, as only those have them on a wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
 pub enum Operation {
     Send(Trailer),
     Write { remote: Remote, total: u32, immediate: Option<u32> },
@@ -97,6 +102,7 @@ pub enum Nak {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
 pub enum Reply {
     /// Everything up to and including this PSN arrived.
     Ack(Psn),

@@ -26,6 +26,7 @@ pub fn total_length(list: &[Sge]) -> u64 {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u64)]
 pub enum Verb {
     #[default]
     Nothing,
@@ -60,7 +61,7 @@ pub struct Datagram {
 }
 
 /// A send queue entry. The fence needs no field: nothing overtakes a read or an atomic here.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct WorkRequest {
     pub verb: Verb,
     /// The adapter's own opcode, which the completion repeats.
@@ -75,7 +76,25 @@ pub struct WorkRequest {
     pub inline: ArrayVec<u8, MAX_INLINE>,
 }
 
+impl Default for WorkRequest {
+    /// Not derived: that would copy the lists' unused room into place.
+    #[inline(always)]
+    fn default() -> Self {
+        Self {
+            verb: Verb::Nothing,
+            opcode: 0,
+            entries: 0,
+            signalled: false,
+            solicited: false,
+            datagram: Datagram::default(),
+            buffers: ArrayVec::new_const(),
+            inline: ArrayVec::new_const(),
+        }
+    }
+}
+
 impl WorkRequest {
+    #[inline]
     pub fn length(&self) -> u64 {
         total_length(&self.buffers) + self.inline.len() as u64
     }

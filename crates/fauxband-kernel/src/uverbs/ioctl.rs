@@ -59,7 +59,7 @@ impl Command<'_> {
         if let Some((name, known, handler)) = core_method((object, method)) {
             self.name = name;
             self.run_core_method(&mut bundle, known, handler)?;
-        } else if let Some(method) = self.driver.method(object, method) {
+        } else if let Some(method) = self.driver.method((object, method)) {
             self.run_driver_method(&mut bundle, method)?;
         } else {
             // Providers try their drivers' methods to see whether they exist.
@@ -97,12 +97,20 @@ impl Command<'_> {
         bundle.check_against(method.attributes)?;
         self.require_context()?;
         let handle = bundle.handle(method.handle)?;
-        if !method.creates {
-            return self.destroy((method.kind, handle)).map(drop);
+        let id = (bundle.header.object_id, bundle.header.method_id);
+        match method.role {
+            MethodRole::Destroys => _ = self.destroy((method.kind, handle))?,
+            MethodRole::Uses => {
+                let number = self.file.objects.number(method.kind, handle)?;
+                self.drive(|driver, call| driver.run_method(call, id, Some(number), bundle))?;
+            }
+            MethodRole::Creates => {
+                let number =
+                    self.drive(|driver, call| driver.run_method(call, id, None, bundle))?;
+                let handle = self.add_numbered(method.kind, Object { number, ..Object::default() });
+                bundle.set_handle(method.handle, handle);
+            }
         }
-        let number = self.drive(|driver, call| driver.create_own(call, method.kind, bundle))?;
-        let handle = self.add_numbered(method.kind, Object { number, ..Object::default() });
-        bundle.set_handle(method.handle, handle);
         Ok(())
     }
 }

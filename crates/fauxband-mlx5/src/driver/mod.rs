@@ -5,7 +5,7 @@ mod device;
 mod qp;
 mod queues;
 
-use crate::abi::{alloc_uar, destroy_uar};
+use crate::abi::{alloc_uar, destroy_uar, query_pd};
 use crate::firmware::{Allocate, Command, CreateMkey, Destroy, Firmware, ReplaceMkey, Uid};
 use fauxband_transport::adapter::*;
 use fauxband_transport::keys::{KeyContext, KeyKind};
@@ -90,22 +90,37 @@ impl Driver for Mlx5Driver {
         self.page_at(call, pages, writable)
     }
 
-    fn method(&self, object: u16, method: u16) -> Option<DriverMethod> {
-        let (attributes, handle, creates) = match (object, method) {
-            alloc_uar::ID => (alloc_uar::ATTRIBUTES, alloc_uar::HANDLE, true),
-            destroy_uar::ID => (destroy_uar::ATTRIBUTES, destroy_uar::HANDLE, false),
+    fn method(&self, id: (u16, u16)) -> Option<DriverMethod> {
+        use MethodRole::*;
+        let (attributes, handle, kind, role) = match id {
+            alloc_uar::ID => (alloc_uar::ATTRIBUTES, alloc_uar::HANDLE, ObjectKind::Uar, Creates),
+            destroy_uar::ID => {
+                (destroy_uar::ATTRIBUTES, destroy_uar::HANDLE, ObjectKind::Uar, Destroys)
+            }
+            query_pd::ID => (query_pd::ATTRIBUTES, query_pd::HANDLE, ObjectKind::Pd, Uses),
             _ => return None,
         };
-        Some(DriverMethod { attributes, kind: ObjectKind::Uar, handle, creates })
+        Some(DriverMethod { attributes, kind, handle, role })
     }
 
-    fn create_own(
+    fn run_method(
         &mut self,
         call: &mut Call<'_>,
-        _: ObjectKind,
+        id: (u16, u16),
+        object: Option<u32>,
         attributes: &mut dyn Attributes,
     ) -> Outcome<u32> {
-        self.allocate_uar(call, attributes)
+        match (id, object) {
+            (alloc_uar::ID, None) => self.allocate_uar(call, attributes),
+            (query_pd::ID, Some(pdn)) => {
+                attributes.room(query_pd::RESP_PDN, size_of_val(&pdn))?;
+                attributes.output(query_pd::RESP_PDN, &pdn.to_ne_bytes());
+                Ok(pdn)
+            }
+            ((object, method), _) => {
+                Err(Refusal::invalid(Cause::NoSuchMethod { object, method }).into())
+            }
+        }
     }
 
     fn create_pd(&mut self, call: &mut Call<'_>) -> Outcome<u32> {

@@ -28,19 +28,18 @@ pub fn fetch(
     into.buffers.clear();
     into.inline.clear();
     let mut blocks = ArrayVec::<[u8; BLOCK], { MAX_SEND_WQE_BYTES as usize / BLOCK }>::new();
-    let mut read_block = |number: usize| {
-        blocks.push([0; BLOCK]);
-        let at = qp.send_ring.entry(u32::from(index) + number as u32);
-        memory.read(at, &mut blocks[number]).map(|()| blocks[number])
-    };
-    let control: Control = read_any_length(&read_block(0)?);
+    let place = |block: u16| qp.send_ring.entry(u32::from(index) + u32::from(block));
+    blocks.push([0; BLOCK]);
+    memory.read(place(0), &mut blocks[0])?;
+    let control: Control = read_any_length(&blocks[0]);
     let size = (control.qpn_ds.get() & SIZE_MASK) as usize * SEGMENT;
     into.opcode = control.opmod_idx_opcode.get() as u8;
     into.entries = size.div_ceil(BLOCK).max(1) as u16;
     into.signalled = control.fm_ce_se & CONTROL_SIGNALLED != 0;
     into.solicited = control.fm_ce_se & CONTROL_SOLICITED != 0;
-    for number in 1..into.entries.into() {
-        read_block(number)?;
+    for block in 1..into.entries {
+        blocks.push([0; BLOCK]);
+        memory.read(place(block), &mut blocks[usize::from(block)])?;
     }
 
     let malformed = Fault::Malformed(into.opcode);

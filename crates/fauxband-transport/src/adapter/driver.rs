@@ -140,8 +140,15 @@ pub struct DriverMethod {
     pub kind: ObjectKind,
     /// The attribute with the handle of the object.
     pub handle: u16,
-    /// Whether it creates the object or destroys it.
-    pub creates: bool,
+    pub role: MethodRole,
+}
+
+/// What a method does to its object.
+#[derive(Clone, Copy)]
+pub enum MethodRole {
+    Creates,
+    Uses,
+    Destroys,
 }
 
 /// Objects are named by the driver's own numbers. Sizes in a request that is passed by `&mut`
@@ -157,12 +164,13 @@ pub trait Driver {
     fn destroy_context(&mut self, call: &mut Call<'_>);
     fn map(&self, call: &mut Call<'_>, pages: Extent, writable: bool) -> Outcome<DevicePage>;
 
-    fn method(&self, object: u16, method: u16) -> Option<DriverMethod>;
-    /// Runs a method that creates an object.
-    fn create_own(
+    fn method(&self, id: (u16, u16)) -> Option<DriverMethod>;
+    /// Runs a method on `object`, or one that creates an object. Returns the object.
+    fn run_method(
         &mut self,
         call: &mut Call<'_>,
-        kind: ObjectKind,
+        id: (u16, u16),
+        object: Option<u32>,
         attributes: &mut dyn Attributes,
     ) -> Outcome<u32>;
 

@@ -160,7 +160,8 @@ PAIR(errors, rnr_retries_wait_for_the_responders_timer) {
         {IBV_WR_SEND, 0, 1, 655360},
     };
     FOR_EACH(setting, settings) {
-        struct end *end = UNCONNECTED(.srq = setting->retries == 2 ? srq_create(4, 1) : NULL);
+        bool shares_receives = plays(ROLE_TARGET) && setting->retries == 2;
+        struct end *end = UNCONNECTED(.srq = shares_receives ? srq_create(4, 1) : NULL);
         end->attr.min_rnr_timer = plays(ROLE_TARGET) ? setting->timer : 1;
         end->attr.rnr_retry = setting->retries;
         verify_fails_after(end_connect(end), setting->opcode, IBV_WC_RNR_RETRY_EXC_ERR,
