@@ -148,6 +148,10 @@ impl Completer<'_> {
             return Err(Fault::Overrun(entries).into());
         }
         let time = if cq.context.timestamps { pass.engine.host.now() } else { 0 };
+        if cq.context.timestamps {
+            // So that the timer, read afterwards, is not behind the stamp.
+            pass.tables.set_clock(time);
+        }
         in_format!(
             cq.context,
             write_completion(pass, &cq.context, cq.produced, self.qp, completion, time)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustix::process::{Signal, kill_process};
 
-use crate::harness::{CProgram, Job, Sandbox, Turn, Variant, installed, procfs, wait_until};
+use crate::harness::{CProgram, Job, Sandbox, Variant, installed, procfs, wait_until};
 
 const CHECKER: CProgram =
     CProgram { name: "checker", source: "checker", flags: "-libverbs -lmlx5 -lpthread" };
@@ -16,7 +16,6 @@ const SANITIZED_CHECKER: CProgram = CProgram {
 };
 
 fn passes(checker: Job) -> String {
-    let _turn = Turn::to_spin();
     checker.deadline(Duration::from_secs(600)).succeed().stdout
 }
 

@@ -1,14 +1,12 @@
 //! perftest between two nodes. Only that every size completes is checked, never a figure.
 
-use crate::harness::{Sandbox, Turn, installed, run_pair};
+use crate::harness::{Sandbox, installed, run_pair};
 
 const ITERATIONS: u64 = 8;
 
 /// `-F`: on a busy machine perftest cannot calibrate its clock, and would give up.
 fn completes(sandbox: &Sandbox, program: &str, options: &str, sizes: &[u64]) {
     installed(program, "perftest");
-    let both_sides_spin = program.starts_with("ib_send") || program == "ib_write_lat";
-    let _turn = both_sides_spin.then(Turn::to_spin);
     // Reporting in cycles saves one calibration, a fifth of a second, for each size.
     let units = if program.ends_with("_lat") { "-C" } else { "" };
     let command = format!("{program} -F -n {ITERATIONS} {units} {options}");

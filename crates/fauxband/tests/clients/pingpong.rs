@@ -1,6 +1,6 @@
 //! libibverbs' own examples, between two nodes.
 
-use crate::harness::{Sandbox, Turn, installed, run_pair};
+use crate::harness::{Sandbox, installed, run_pair};
 
 /// More than the receive queue holds, so that it wraps and is refilled.
 const EXCHANGES: u32 = 150;
@@ -9,7 +9,6 @@ const RECEIVE_DEPTH: u32 = 64;
 fn exchanges(sandbox: &Sandbox, program: &str, option_sets: &[&str]) {
     installed(program, "ibverbs-utils");
     sandbox.up("");
-    let _turn = Turn::to_spin();
     for options in option_sets {
         let command = format!("{program} -n {EXCHANGES} -r {RECEIVE_DEPTH} {options}");
         for (side, peer_lid) in run_pair(sandbox, &command).iter().zip([2, 1]) {

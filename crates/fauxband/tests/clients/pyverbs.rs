@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::harness::{Sandbox, Turn, installed, programs_dir, repository_root};
+use crate::harness::{Sandbox, installed, programs_dir, repository_root};
 
 const CASES_IN_THE_SUITE: usize = 273;
 
@@ -37,7 +37,6 @@ fn packaged_suite() -> PathBuf {
 #[test]
 fn suite_never_fails_and_passes_exactly_the_listed_cases() {
     let sandbox = Sandbox::new();
-    let _turn = Turn::to_spin();
     let runner = sandbox
         .run(installed("/usr/bin/python3", "python3"))
         .arg(sandbox.reachable(&programs_dir().join("run_pyverbs.py")))

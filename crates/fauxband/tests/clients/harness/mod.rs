@@ -58,7 +58,7 @@ pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
 }
 
 /// A lock on a file, so that it also holds when every test has a process of its own.
-pub struct Turn(File);
+struct Turn(File);
 
 impl Turn {
     fn take(name: &str) -> Self {
@@ -66,11 +66,6 @@ impl Turn {
         let file = File::create(path).expect("creating a lock file");
         rustix::fs::flock(&file, rustix::fs::FlockOperation::LockExclusive).expect("locking");
         Self(file)
-    }
-
-    /// Peers that both spin need a core each, or every hop costs a time slice.
-    pub fn to_spin() -> Self {
-        Self::take("spinning")
     }
 }
 
