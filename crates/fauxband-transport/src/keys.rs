@@ -74,7 +74,7 @@ impl From<Fault> for Denial {
 }
 
 /// Who asks for access.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Domain {
     pub adapter: AdapterId,
     pub pd: u32,

@@ -59,9 +59,11 @@ pub struct Responder {
     expected: Psn,
     /// A NAK is out: stay silent until the expected packet comes (C9-113).
     nak_sent: bool,
-    /// The send in progress has already invalidated its key.
+    /// A send that has not completed has already invalidated `invalidated_key`. On UC the next
+    /// packet need not be that send's again.
     invalidated: bool,
     message: Message,
+    invalidated_key: Key,
     received: u32,
     write_total: u32,
     write_key: Key,
@@ -327,10 +329,10 @@ impl Responder {
             return Ok(());
         }
         if let Trailer::Invalidate(key) = trailer
-            && !self.invalidated
+            && !(self.invalidated && self.invalidated_key == key)
         {
             keys::invalidate(env, Domain::of(qp), key, true).map_err(denied(bad_invalidation))?;
-            self.invalidated = true;
+            (self.invalidated, self.invalidated_key) = (true, key);
         }
         let received = Received { inline, ..received(delivery, trailer, part.end() as u32) };
         env.complete(&received).map_err(|Busy| BUSY)

@@ -1,0 +1,164 @@
+//! Checks work requests and cuts them into packets.
+
+use super::{Environment, Halt, Requester, Scratch, Transmitted, halt};
+use crate::Busy;
+use crate::context::QpContext;
+use crate::fault::Fault;
+use crate::keys::{self, Domain};
+use crate::packet::{Atomic, Operation, Payload, Remote, Request, Trailer};
+use crate::work::{MAX_MESSAGE, Verb, WorkRequest};
+use fauxband_wire::memory::Extent;
+use fauxband_wire::verbs::{Access, Service, Status};
+
+/// The most unacknowledged packets. With the longest message it stays within the PSN space.
+const WINDOW: u32 = 1 << 22;
+/// A Q_Key with this bit in a request means the QP's own (10.2.5).
+const USE_OWN_QKEY: u32 = 1 << 31;
+
+impl Requester {
+    /// Carries out the current request, or sends its next packet.
+    #[inline]
+    pub(super) fn issue(
+        &mut self,
+        qp: &QpContext,
+        posted: u16,
+        scratch: &mut Scratch,
+        env: &mut impl Environment,
+    ) -> Result<(), Halt> {
+        let in_flight = self.next_psn.since(self.unacknowledged);
+        if in_flight >= WINDOW || (self.expects_response && in_flight > 0) {
+            return Err(Halt::Later);
+        }
+        scratch.load(self.current.index, env).map_err(|Busy| Halt::Busy)?;
+        let Scratch { request, resolved, fault, .. } = scratch;
+        let total = check(qp, request, *fault, posted.wrapping_sub(self.current.index))?;
+        let pipelined = matches!(request.verb, Verb::Send(_) | Verb::Write(..));
+        if !pipelined && self.current.index != self.oldest.index {
+            return Err(Halt::Later);
+        }
+        let mtu = qp.attributes.mtu;
+        let offset = self.next_psn.since(self.current.psn).saturating_mul(mtu.bytes()).min(total);
+        let operation = match request.verb {
+            Verb::Send(trailer) => Operation::Send(trailer),
+            Verb::Write(remote, immediate) => Operation::Write { remote, total, immediate },
+            Verb::Read(Remote { address, key }) => {
+                let remote = Remote { address: address.wrapping_add(offset.into()), key };
+                Operation::Read { remote, total: total - offset }
+            }
+            Verb::Atomic(remote, atomic) => Operation::Atomic(remote, atomic),
+            Verb::Nothing | Verb::Bind(_) | Verb::Invalidate(_) => {
+                return self.carry_out_locally(qp, request, env);
+            }
+        };
+
+        let length = if pipelined { (total - offset).min(env.segment(mtu)) } else { 0 };
+        let payload = if request.buffers.is_empty() || !pipelined {
+            Payload::Inline(
+                request
+                    .inline
+                    .get(offset as usize..)
+                    .map_or(&[], |rest| &rest[..rest.len().min(length as usize)]),
+            )
+        } else {
+            let part = Extent::new(offset.into(), length.into());
+            resolved
+                .set(env, Domain::of(qp), &request.buffers, part, Access::empty())
+                .map_err(halt(Status::LocalProtection))?;
+            Payload::Memory(resolved.buffers())
+        };
+        let (path, destination, qkey) = match (qp.service, &request.datagram) {
+            (Service::Ud, to) if to.qkey & USE_OWN_QKEY == 0 => (&to.path, to.qpn, to.qkey),
+            (Service::Ud, to) => (&to.path, to.qpn, qp.attributes.qkey),
+            _ => (&qp.attributes.path, qp.attributes.destination, 0),
+        };
+        let packet = Request {
+            service: qp.service,
+            destination,
+            source: qp.qpn,
+            qkey,
+            psn: self.next_psn,
+            mtu,
+            length,
+            first: offset == 0 || !pipelined,
+            last: offset + length == total || !pipelined,
+            solicited: request.solicited,
+            operation,
+        };
+        let reply = match env.transmit(path, &packet, payload) {
+            Transmitted::Sent => None,
+            Transmitted::Answered(reply) => Some(reply),
+            Transmitted::Busy => return Err(Halt::Busy),
+            Transmitted::BadPayload => {
+                return Err(Halt::Failed(Status::LocalProtection, Fault::MemoryGone));
+            }
+        };
+
+        self.next_psn =
+            self.next_psn.plus(mtu.packets(if pipelined { length } else { total - offset }));
+        if self.next_psn.since(self.unacknowledged) > self.sent_end.since(self.unacknowledged) {
+            self.sent_end = self.next_psn;
+        }
+        if packet.last {
+            self.current = self.current.after(request, mtu.packets(total));
+        }
+        self.expects_response = !pipelined;
+        if qp.service != Service::Rc {
+            self.unacknowledged = self.next_psn;
+        }
+        match reply {
+            Some(reply) => self.receive(qp, reply, scratch, env).map_err(|Busy| Halt::Busy),
+            None => Ok(()),
+        }
+    }
+
+    fn carry_out_locally(
+        &mut self,
+        qp: &QpContext,
+        request: &WorkRequest,
+        env: &mut impl Environment,
+    ) -> Result<(), Halt> {
+        match request.verb {
+            Verb::Bind(binding) => keys::bind(env, Domain::of(qp), binding),
+            Verb::Invalidate(key) => keys::invalidate(env, Domain::of(qp), key, false),
+            _ => Ok(()),
+        }
+        .map_err(halt(Status::WindowBind))?;
+        self.done_locally = true;
+        self.current = self.current.after(request, 0);
+        Ok(())
+    }
+}
+
+/// Checks that this kind of QP can carry out `request`, and returns its length.
+#[inline]
+fn check(
+    qp: &QpContext,
+    request: &WorkRequest,
+    fault: Option<Fault>,
+    entries_posted: u16,
+) -> Result<u32, Halt> {
+    let (opcode, service, length) = (request.opcode, qp.service, request.length());
+    let allowed = match request.verb {
+        Verb::Nothing | Verb::Send(Trailer::None | Trailer::Immediate(_)) => true,
+        Verb::Write(..) | Verb::Bind(_) | Verb::Invalidate(_) | Verb::Send(_) => {
+            service != Service::Ud
+        }
+        Verb::Read(_) | Verb::Atomic(..) => service == Service::Rc,
+    };
+    let has_response = matches!(request.verb, Verb::Read(_) | Verb::Atomic(..));
+    let limit = if service == Service::Ud { qp.attributes.mtu.bytes() } else { MAX_MESSAGE };
+    let (status, fault) = if let Some(fault) = fault {
+        (Status::LocalOperation, fault)
+    } else if !allowed {
+        (Status::LocalOperation, Fault::Opcode { opcode, service })
+    } else if request.entries > entries_posted || (has_response && !request.inline.is_empty()) {
+        (Status::LocalOperation, Fault::Malformed(opcode))
+    } else if length > limit.into() {
+        (Status::LocalLength, Fault::TooLong { length, limit })
+    } else if matches!(request.verb, Verb::Atomic(..)) && length != Atomic::LENGTH.into() {
+        (Status::LocalLength, Fault::AtomicLength(length))
+    } else {
+        return Ok(length as u32);
+    };
+    Err(Halt::Failed(status, fault))
+}

@@ -1,0 +1,291 @@
+//! The sending side of a QP: packets, acknowledgements, retries and completions (9.7.6, 9.9.2).
+//!
+//! Sends and writes are pipelined, with go-back-N. A read or an atomic goes out only when all
+//! before it is acknowledged, and nothing follows until it is answered. The spec allows that, and
+//! it makes every request behave as if fenced.
+
+mod issue;
+mod replies;
+
+use crate::Busy;
+use crate::context::{Path, QpContext};
+use crate::fault::Fault;
+use crate::keys::{Denial, Keys, Resolved};
+use crate::packet::{Dma, Payload, Reply, Request};
+use crate::work::{Sent, WorkRequest};
+use fauxband_wire::ib::{Psn, ack_timeout};
+use fauxband_wire::verbs::{QpState, Service, Status};
+use zerocopy::FromZeros;
+
+pub trait Environment: Keys + Dma {
+    fn now(&self) -> u64;
+    fn state(&self) -> QpState;
+    /// Sets `into.entries` and `into.opcode` even if the entry is bad.
+    fn fetch(&mut self, index: u16, into: &mut WorkRequest) -> Result<(), Denial>;
+    fn transmit(&mut self, path: &Path, request: &Request, payload: Payload<'_>) -> Transmitted;
+    fn complete(&mut self, sent: Sent) -> Result<(), Busy>;
+    /// Moves the QP to `state` and logs why.
+    fn fail(&mut self, state: QpState, status: Status, fault: Fault);
+}
+
+pub enum Transmitted {
+    /// On its way, or lost.
+    Sent,
+    Answered(Reply),
+    /// Not sent: try again later.
+    Busy,
+    /// Not sent: its payload cannot be read.
+    BadPayload,
+}
+
+/// When the requester next has something to do, if nothing is posted and nothing arrives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Forever,
+    Until(u64),
+}
+
+/// A work request, and the PSN of its first packet.
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[repr(C)]
+struct Cursor {
+    index: u16,
+    psn: Psn,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[repr(u8)]
+enum Timer {
+    #[default]
+    Off,
+    Ack,
+    Rnr,
+}
+
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[repr(C)]
+pub struct Requester {
+    /// The first request that has not completed.
+    oldest: Cursor,
+    /// The request that the next packet belongs to.
+    current: Cursor,
+    next_psn: Psn,
+    unacknowledged: Psn,
+    /// One past the highest PSN ever sent.
+    sent_end: Psn,
+    /// The oldest request is a read or an atomic that has been sent: no ACK can complete it.
+    expects_response: bool,
+    /// The oldest request needed no packet, and has been carried out.
+    done_locally: bool,
+    retries: u8,
+    rnr_retries: u8,
+    timer: Timer,
+    /// The status of the oldest request, until its error completion is written.
+    failure: Status,
+    deadline: u64,
+}
+
+/// Room for one run, which keeps the last request so that it is read from its ring only once.
+pub struct Scratch {
+    index: Option<u16>,
+    fault: Option<Fault>,
+    request: WorkRequest,
+    resolved: Resolved,
+}
+
+impl Scratch {
+    #[inline]
+    #[expect(clippy::new_without_default)]
+    pub fn new() -> Self {
+        Self {
+            index: None,
+            fault: None,
+            request: WorkRequest::default(),
+            resolved: Resolved::default(),
+        }
+    }
+
+    #[inline]
+    fn load(&mut self, index: u16, env: &mut impl Environment) -> Result<(), Busy> {
+        if self.index.take() != Some(index) {
+            self.fault = match env.fetch(index, &mut self.request) {
+                Ok(()) => None,
+                Err(Denial::Fault(fault)) => Some(fault),
+                Err(Denial::Busy) => return Err(Busy),
+            };
+        }
+        self.index = Some(index);
+        Ok(())
+    }
+}
+
+/// Why a request went no further.
+enum Halt {
+    Busy,
+    /// It must wait for those before it.
+    Later,
+    Failed(Status, Fault),
+}
+
+fn halt(status: Status) -> impl Fn(Denial) -> Halt {
+    move |denial| match denial {
+        Denial::Busy => Halt::Busy,
+        Denial::Fault(fault) => Halt::Failed(status, fault),
+    }
+}
+
+impl Requester {
+    /// Starts the PSNs, on the way to RTS.
+    pub fn start(&mut self, psn: Psn) {
+        self.oldest.psn = psn;
+        self.unacknowledged = psn;
+        self.sent_end = psn;
+        self.rewind();
+    }
+
+    pub fn next_psn(&self) -> Psn {
+        self.next_psn
+    }
+
+    /// The index of the first request that has not completed.
+    pub fn oldest(&self) -> u16 {
+        self.oldest.index
+    }
+
+    /// Goes back to the first unacknowledged packet.
+    pub fn rewind(&mut self) {
+        self.current = self.oldest;
+        self.next_psn = self.oldest.psn;
+        self.timer = Timer::Off;
+    }
+
+    /// Does all that can be done now for the requests before index `posted`.
+    pub fn run(
+        &mut self,
+        qp: &QpContext,
+        posted: u16,
+        scratch: &mut Scratch,
+        env: &mut impl Environment,
+    ) -> Result<Wait, Busy> {
+        loop {
+            self.retire(qp, scratch, env)?;
+            match env.state() {
+                QpState::Rts if self.failure == Status::Success => {}
+                QpState::Rts | QpState::Sqe | QpState::Error => {
+                    self.flush(posted, scratch, env)?;
+                    return Ok(Wait::Forever);
+                }
+                _ => return Ok(Wait::Forever),
+            }
+            if self.timer != Timer::Off && env.now() >= self.deadline {
+                self.expire(qp, env);
+                continue;
+            }
+            if self.timer == Timer::Rnr || self.current.index == posted {
+                return Ok(self.wait(qp, env));
+            }
+            match self.issue(qp, posted, scratch, env) {
+                Ok(()) => {}
+                Err(Halt::Busy) => return Err(Busy),
+                Err(Halt::Failed(status, fault)) if self.current.index == self.oldest.index => {
+                    self.fail(qp, env, status, fault);
+                }
+                Err(Halt::Later | Halt::Failed(..)) => return Ok(self.wait(qp, env)),
+            }
+        }
+    }
+
+    /// Completes the requests whose packets are all acknowledged.
+    #[inline]
+    fn retire(
+        &mut self,
+        qp: &QpContext,
+        scratch: &mut Scratch,
+        env: &mut impl Environment,
+    ) -> Result<(), Busy> {
+        while self.done_locally || self.oldest.psn != self.unacknowledged {
+            scratch.load(self.oldest.index, env)?;
+            let request = &scratch.request;
+            let length = request.length() as u32;
+            let packets = if self.done_locally { 0 } else { qp.attributes.mtu.packets(length) };
+            if self.unacknowledged.since(self.oldest.psn) < packets {
+                break;
+            }
+            if request.signalled {
+                let (index, opcode) = (self.oldest.index, request.opcode);
+                env.complete(Sent { index, opcode, length, status: Status::Success })?;
+            }
+            self.done_locally = false;
+            self.oldest = self.oldest.after(request, packets);
+        }
+        // After a rewind, or an ACK that overtook one.
+        if self.next_psn.since(self.unacknowledged) > self.sent_end.since(self.unacknowledged) {
+            self.current = self.oldest;
+            self.next_psn = self.unacknowledged;
+        }
+        Ok(())
+    }
+
+    fn flush(
+        &mut self,
+        posted: u16,
+        scratch: &mut Scratch,
+        env: &mut impl Environment,
+    ) -> Result<(), Busy> {
+        let failure = self.failure;
+        *self = Self { oldest: self.oldest, failure, ..Self::default() };
+        self.start(self.oldest.psn);
+        while self.oldest.index != posted {
+            let index = self.oldest.index;
+            scratch.load(index, env)?;
+            let status =
+                if self.failure == Status::Success { Status::Flushed } else { self.failure };
+            env.complete(Sent { index, opcode: scratch.request.opcode, length: 0, status })?;
+            self.failure = Status::Success;
+            let entries = scratch.request.entries.clamp(1, posted.wrapping_sub(index));
+            self.oldest.index = index.wrapping_add(entries);
+            self.rewind();
+        }
+        self.failure = Status::Success;
+        Ok(())
+    }
+
+    fn fail(&mut self, qp: &QpContext, env: &mut impl Environment, status: Status, fault: Fault) {
+        self.failure = status;
+        let state = if qp.service == Service::Rc { QpState::Error } else { QpState::Sqe };
+        env.fail(state, status, fault);
+    }
+
+    fn wait(&mut self, qp: &QpContext, env: &impl Environment) -> Wait {
+        if self.timer == Timer::Off
+            && self.next_psn != self.unacknowledged
+            && let Some(timeout) = ack_timeout(qp.attributes.timeout)
+        {
+            (self.timer, self.deadline) = (Timer::Ack, env.now() + timeout);
+        }
+        if self.timer == Timer::Off { Wait::Forever } else { Wait::Until(self.deadline) }
+    }
+
+    fn expire(&mut self, qp: &QpContext, env: &mut impl Environment) {
+        if self.timer == Timer::Rnr {
+            self.timer = Timer::Off;
+        } else if let Err(Halt::Failed(status, fault)) = self.retry(qp) {
+            self.fail(qp, env, status, fault);
+        }
+    }
+
+    fn retry(&mut self, qp: &QpContext) -> Result<(), Halt> {
+        self.rewind();
+        self.retries += 1;
+        if self.retries > qp.attributes.retry_count {
+            return Err(Halt::Failed(Status::RetriesExceeded, Fault::Unanswered(self.retries)));
+        }
+        Ok(())
+    }
+}
+
+impl Cursor {
+    fn after(self, request: &WorkRequest, packets: u32) -> Self {
+        Self { index: self.index.wrapping_add(request.entries.max(1)), psn: self.psn.plus(packets) }
+    }
+}

@@ -1,0 +1,147 @@
+//! Takes in ACKs, NAKs, and the responses to reads and atomics.
+
+use super::{Environment, Halt, Requester, Scratch, Timer, halt};
+use crate::Busy;
+use crate::context::QpContext;
+use crate::fault::Fault;
+use crate::keys::Domain;
+use crate::packet::{Atomic, Buffers, DmaError, Nak, Payload, Reply};
+use crate::work::Verb;
+use fauxband_wire::ib::{Psn, rnr_delay};
+use fauxband_wire::memory::Extent;
+use fauxband_wire::verbs::{Access, QpState, Status};
+
+const RNR_RETRY_FOREVER: u8 = 7;
+
+impl Requester {
+    /// Takes in a reply. Call [`Self::run`] afterwards.
+    pub fn receive(
+        &mut self,
+        qp: &QpContext,
+        reply: Reply,
+        scratch: &mut Scratch,
+        env: &mut impl Environment,
+    ) -> Result<(), Busy> {
+        if env.state() != QpState::Rts {
+            return Ok(());
+        }
+        let outcome = match reply {
+            Reply::Ack(psn) => {
+                self.acknowledge(psn.plus(1));
+                Ok(())
+            }
+            Reply::Nak(psn, nak) => self.take_nak(qp, psn, nak, env),
+            Reply::ReadData { psn, .. } | Reply::AtomicResult(psn, _) => {
+                if !self.expects_response || psn != self.unacknowledged {
+                    return Ok(());
+                }
+                self.take_response(qp, reply, scratch, env)
+            }
+        };
+        match outcome {
+            Err(Halt::Busy) => {
+                self.rewind();
+                return Err(Busy);
+            }
+            Err(Halt::Failed(status, fault)) => self.fail(qp, env, status, fault),
+            Ok(()) | Err(Halt::Later) => {}
+        }
+        Ok(())
+    }
+
+    /// Takes all before `end` as received, unless that is old news or was never sent.
+    #[inline]
+    fn acknowledge(&mut self, end: Psn) {
+        let news = end.since(self.unacknowledged);
+        if !self.expects_response && (1..=self.sent_end.since(self.unacknowledged)).contains(&news)
+        {
+            self.progress_to(end);
+        }
+    }
+
+    fn progress_to(&mut self, end: Psn) {
+        self.unacknowledged = end;
+        (self.retries, self.rnr_retries, self.timer) = (0, 0, Timer::Off);
+    }
+
+    fn take_nak(
+        &mut self,
+        qp: &QpContext,
+        psn: Psn,
+        nak: Nak,
+        env: &impl Environment,
+    ) -> Result<(), Halt> {
+        self.acknowledge(psn);
+        if psn != self.unacknowledged || psn == self.sent_end || self.timer == Timer::Rnr {
+            return Ok(());
+        }
+        let status = match nak {
+            Nak::Sequence => return self.retry(qp),
+            Nak::ReceiverNotReady(code) => {
+                self.rewind();
+                self.retries = 0;
+                if qp.attributes.rnr_retry != RNR_RETRY_FOREVER {
+                    self.rnr_retries += 1;
+                    if self.rnr_retries > qp.attributes.rnr_retry {
+                        let fault = Fault::NeverReady(self.rnr_retries);
+                        return Err(Halt::Failed(Status::RnrRetriesExceeded, fault));
+                    }
+                }
+                (self.timer, self.deadline) = (Timer::Rnr, env.now() + rnr_delay(code));
+                return Ok(());
+            }
+            Nak::InvalidRequest => Status::RemoteInvalidRequest,
+            Nak::RemoteAccess => Status::RemoteAccess,
+            Nak::RemoteOperation => Status::RemoteOperation,
+        };
+        Err(Halt::Failed(status, Fault::Refused))
+    }
+
+    /// Places the data of a read, or the result of an atomic, in the oldest request's buffers.
+    fn take_response(
+        &mut self,
+        qp: &QpContext,
+        reply: Reply,
+        scratch: &mut Scratch,
+        env: &mut impl Environment,
+    ) -> Result<(), Halt> {
+        scratch.load(self.oldest.index, env).map_err(|Busy| Halt::Busy)?;
+        let ours = qp.attributes.mtu;
+        let offset =
+            u64::from(self.unacknowledged.since(self.oldest.psn)) * u64::from(ours.bytes());
+        let left = scratch.request.length().saturating_sub(offset);
+        let (original, source);
+        let (payload, length) = match (reply, scratch.request.verb) {
+            (Reply::AtomicResult(_, value), Verb::Atomic(..)) => {
+                original = value.to_ne_bytes();
+                (Payload::Inline(&original), Atomic::LENGTH.into())
+            }
+            (Reply::ReadData { mtu, .. }, _)
+                if mtu != ours && left > mtu.min(ours).bytes().into() =>
+            {
+                let fault = Fault::MtuMismatch { theirs: mtu.bytes(), ours: ours.bytes() };
+                return Err(Halt::Failed(Status::BadResponse, fault));
+            }
+            (Reply::ReadData { owner, extent, .. }, Verb::Read(_)) if extent.length <= left => {
+                source = [extent];
+                (Payload::Memory(Buffers { owner, extents: &source }), extent.length)
+            }
+            _ => return Err(Halt::Failed(Status::BadResponse, Fault::OpcodeSequence)),
+        };
+        let Scratch { request, resolved, .. } = scratch;
+        let part = Extent::new(offset, length);
+        resolved
+            .set(env, Domain::of(qp), &request.buffers, part, Access::LOCAL_WRITE)
+            .map_err(halt(Status::LocalProtection))?;
+        env.copy(payload, resolved.buffers(), false).map_err(|error| match error {
+            DmaError::Busy => Halt::Busy,
+            DmaError::Gone => Halt::Later,
+            DmaError::BadSource => Halt::Failed(Status::RemoteAccess, Fault::MemoryGone),
+            DmaError::BadTarget => Halt::Failed(Status::LocalProtection, Fault::MemoryGone),
+        })?;
+        self.progress_to(self.unacknowledged.plus(ours.packets(length as u32)));
+        self.expects_response = length < left;
+        self.rewind();
+        Ok(())
+    }
+}

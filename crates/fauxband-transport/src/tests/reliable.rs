@@ -1,0 +1,172 @@
+//! RC, against a model that carries out each request whole and in order.
+
+use super::link::{Weather, weather};
+use super::repeatable;
+use super::world::*;
+use crate::packet::{Atomic, Remote, Trailer};
+use crate::work::Verb;
+use fauxband_wire::ib::Psn;
+use fauxband_wire::memory::Extent;
+use fauxband_wire::verbs::{QpState, Service, Status};
+use proptest::prelude::*;
+
+#[derive(Clone, Copy, Debug)]
+struct Step {
+    verb: Verb,
+    length: u32,
+    inline: bool,
+    signalled: bool,
+    /// When the receive of the same number is posted.
+    receive_at: u64,
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let at = |word: u64| Remote { address: 8 * word, ..TARGET };
+    let first_word = u64::from_ne_bytes([0, 1, 2, 3, 4, 5, 6, 7]);
+    let verb = (0..4_u64, any::<u32>()).prop_flat_map(move |(word, value)| {
+        let swap = Atomic::CompareSwap { compare: first_word, swap: value.into() };
+        prop::sample::select(vec![
+            Verb::Nothing,
+            Verb::Send(Trailer::None),
+            Verb::Send(Trailer::Immediate(value)),
+            Verb::Write(at(word), None),
+            Verb::Write(at(word), Some(value)),
+            Verb::Read(at(word)),
+            Verb::Atomic(at(word), Atomic::FetchAdd(value.into())),
+            Verb::Atomic(at(0), swap),
+        ])
+    });
+    let length = prop_oneof![0..40_u32, 0..BUFFER - 32, (0..8_u32).prop_map(|count| count * 256)];
+    let step = (verb, length, any::<[bool; 2]>(), prop_oneof![3 => Just(0), 1 => 0..100_000_u64]);
+    let step = step.prop_map(|(verb, length, [inline, signalled], receive_at)| Step {
+        verb,
+        length: if matches!(verb, Verb::Atomic(..)) { Atomic::LENGTH } else { length },
+        inline: inline && length <= 1024 && matches!(verb, Verb::Send(_) | Verb::Write(..)),
+        signalled,
+        receive_at,
+    });
+    prop::collection::vec(step, 1..=MOST_REQUESTS)
+}
+
+/// Both the PSNs and the send queue's index are about to wrap.
+fn near_the_wraps(most_mishaps: u32) -> impl Strategy<Value = (Weather, Psn, u16)> {
+    (weather(most_mishaps), (0xff_ffe0..=0xff_ffff_u32).prop_map(Psn), u16::MAX - 16..=u16::MAX)
+}
+
+fn prepare((weather, psn, index): (Weather, Psn, u16), steps: &[Step]) -> World {
+    let mut world = World::new(Service::Rc, psn, weather);
+    world.receiver.scatter_to_completion = 32;
+    world.skip_entries(index);
+    for (number, step) in steps.iter().enumerate() {
+        let bytes = world.memory[range(request_buffer(number, step.length))].to_vec();
+        let request = world.post(step.verb, step.length);
+        request.signalled = step.signalled;
+        if step.inline {
+            request.buffers.clear();
+            request.inline.extend(bytes);
+        }
+        world.receives.push_back((step.receive_at, BUFFER));
+    }
+    world
+}
+
+#[derive(Default)]
+struct Model {
+    memory: Vec<u8>,
+    received: Vec<Message>,
+    atomics: usize,
+}
+
+impl Model {
+    fn after(steps: &[Step]) -> Self {
+        let mut model = Self { memory: World::calm(Service::Rc).memory, ..Self::default() };
+        for (number, &Step { verb, length, .. }) in steps.iter().enumerate() {
+            let local = range(request_buffer(number, length));
+            let there = |remote: Remote| range(Extent::new(remote.address, length.into()));
+            match verb {
+                Verb::Send(trailer) => {
+                    let bytes = model.memory[local].to_vec();
+                    model.received.push(Message { trailer, length, bytes });
+                }
+                Verb::Write(remote, immediate) => {
+                    model.memory.copy_within(local, there(remote).start);
+                    let message = |trailer| Message { trailer, length, bytes: Vec::new() };
+                    model.received.extend(immediate.map(Trailer::Immediate).map(message));
+                }
+                Verb::Read(remote) => model.memory.copy_within(there(remote), local.start),
+                Verb::Atomic(remote, atomic) => {
+                    let original = apply_atomic(&mut model.memory, remote.address, atomic);
+                    model.memory[local].copy_from_slice(&original.to_ne_bytes());
+                    model.atomics += 1;
+                }
+                _ => {}
+            }
+        }
+        model
+    }
+}
+
+/// Checks a finished run, and returns how many requests succeeded.
+fn check(world: &World, steps: &[Step]) -> usize {
+    let failure =
+        world.sent.iter().map(|(sent, _)| sent).find(|sent| sent.status != Status::Success);
+    let position = |index| world.indices.iter().position(|&posted| posted == index).unwrap();
+    let good = failure.map_or(steps.len(), |sent| position(sent.index));
+    let expected = (0..steps.len()).filter_map(|number| {
+        let status = match number.cmp(&good) {
+            std::cmp::Ordering::Less => steps[number].signalled.then_some(Status::Success)?,
+            std::cmp::Ordering::Equal => Status::RetriesExceeded,
+            std::cmp::Ordering::Greater => Status::Flushed,
+        };
+        Some((world.indices[number], status))
+    });
+    let completed = world.sent.iter().map(|(sent, _)| (sent.index, sent.status));
+    assert_eq!(completed.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+    assert_eq!(world.sender_state == QpState::Error, good < steps.len());
+    assert_eq!(world.receiver_failure, None);
+
+    // What failed may have been carried out all the same, with only its answer lost.
+    let (least, most) = (Model::after(&steps[..good]), Model::after(steps));
+    assert!(world.received.starts_with(&least.received), "a message is missing or wrong");
+    assert!(most.received.starts_with(&world.received), "a message is repeated or wrong");
+    assert!((least.atomics..=most.atomics.min(least.atomics + 1)).contains(&world.atomics));
+    let start = if good == steps.len() { 0 } else { BUFFER as usize };
+    let settled = start..(1 + good) * BUFFER as usize;
+    assert!(world.memory[settled.clone()] == least.memory[settled], "memory differs");
+    good
+}
+
+proptest! {
+    #![proptest_config(repeatable(1500))]
+
+    #[test]
+    fn a_few_mishaps_cost_no_request(start in near_the_wraps(3), steps in steps()) {
+        let mut world = prepare(start, &steps);
+        world.run();
+        assert_eq!(check(&world, &steps), steps.len());
+    }
+
+    #[test]
+    fn any_weather_gives_each_request_once_or_a_failure_and_flushes(
+        start in near_the_wraps(u32::MAX),
+        steps in steps(),
+        retry_count in 0..8_u8,
+    ) {
+        let mut world = prepare(start, &steps);
+        world.sender.attributes.retry_count = retry_count;
+        world.run();
+        check(&world, &steps);
+    }
+}
+
+#[test]
+fn a_large_segment_spans_the_psns_of_its_packets() {
+    for (large_segments, transmissions) in [(false, 8), (true, 2)] {
+        let weather = Weather { large_segments, ..Weather::default() };
+        let mut world = World::new(Service::Rc, Psn(0xff_fffe), weather);
+        world.post(Verb::Write(TARGET, None), BUFFER);
+        world.run();
+        assert_eq!(world.transmissions.len(), transmissions);
+        assert_eq!(world.responder.expected_psn(), Psn(6));
+    }
+}
