@@ -1,0 +1,224 @@
+//! One adapter whose QPs talk to each other, with all their memory in the arena.
+
+use super::entries::{self, BLOCK, Cqe, Entry, Segment};
+use super::host::{Program, TestHost};
+use crate::Engine;
+use crate::control::Control;
+use crate::tables::{Dimensions, Tables};
+use fauxband_link::Owner;
+use fauxband_shm::Bytes;
+use fauxband_transport::adapter::{Hardware, QpSnapshot};
+use fauxband_transport::context::*;
+use fauxband_transport::keys::{KeyContext, KeyKind};
+use fauxband_wire::ib::{Guid, Key, Lid, Psn, Qpn};
+use fauxband_wire::memory::{Extent, ProcessId};
+use fauxband_wire::verbs::{Access, QpState, Service};
+use std::sync::Arc;
+
+pub const LID: Lid = Lid(1);
+pub const REGION_BYTES: usize = 1024;
+/// Lies on both sides of each region.
+pub const FENCE: [u8; 256] = [0xa5; 256];
+const ENTRIES: u32 = 64;
+
+fn contents(bytes: Bytes, length: usize) -> Vec<u8> {
+    let mut copy = vec![0; length];
+    bytes.read(&mut copy);
+    copy
+}
+
+/// A ring and its doorbell record, as their program sees them.
+pub struct Queue {
+    ring: Ring,
+    doorbell: Location,
+    entries: Bytes,
+    record: Bytes,
+    pub posted: u16,
+}
+
+impl Queue {
+    fn push(&mut self, bytes: &[u8], counter_at: usize) {
+        let stride = self.ring.stride as usize;
+        for chunk in bytes.chunks(stride) {
+            let offset = usize::from(self.posted) % ENTRIES as usize * stride;
+            self.entries.part(offset, stride).unwrap().write(chunk);
+            self.posted += 1;
+        }
+        self.record.part(counter_at, 4).unwrap().publish(&u32::from(self.posted).to_be_bytes());
+    }
+
+    /// For an SRQ, whose entries are a list.
+    pub fn post_shared(&mut self, buffer: Segment) {
+        let next = entries::words([u32::from(self.posted) + 1, 0, 0, 0]);
+        self.push([next, buffer].as_flattened(), 0);
+    }
+}
+
+/// A QP with a CQ and a region of its own.
+pub struct Qp {
+    pub slot: Slot,
+    pub context: QpContext,
+    pub key: Key,
+    pub address: u64,
+    pub sends: Queue,
+    receives: Queue,
+    completions: Queue,
+    fenced_region: Bytes,
+}
+
+impl Qp {
+    pub fn post_bytes(&mut self, bytes: &[u8]) {
+        self.sends.push(bytes, 4);
+    }
+
+    pub fn post(&mut self, entry: &Entry) {
+        self.post_bytes(&entry.encode(self.context.qpn.0, self.sends.posted));
+    }
+
+    pub fn post_receive(&mut self, buffer: Segment) {
+        self.receives.push(&buffer, 0);
+    }
+
+    pub fn buffer(&self, offset: u64, length: u32) -> Segment {
+        entries::data(self.key, self.address + offset, length)
+    }
+
+    /// Asks for the CQ's first event.
+    pub fn arm(&self) {
+        self.completions.record.write(&[0; 8]);
+    }
+
+    pub fn completions(&self) -> Vec<Cqe> {
+        let ring = contents(self.completions.entries, ENTRIES as usize * BLOCK);
+        ring.as_chunks().0.iter().map_while(Cqe::decode).collect()
+    }
+
+    pub fn fill(&self, byte_at: impl Fn(usize) -> u8) {
+        let region: Vec<u8> = (0..REGION_BYTES).map(byte_at).collect();
+        self.fenced_region.write(&[&FENCE[..], &region, &FENCE].concat());
+    }
+
+    /// Also checks that nothing around the region has been written.
+    pub fn region(&self) -> Vec<u8> {
+        let all = contents(self.fenced_region, REGION_BYTES + 2 * FENCE.len());
+        assert!(all.starts_with(&FENCE) && all.ends_with(&FENCE), "written outside the region");
+        all[FENCE.len()..][..REGION_BYTES].to_vec()
+    }
+}
+
+pub struct Fabric {
+    pub control: Control,
+    pub tables: Tables,
+    /// Otherwise rings are reached by copies, as those that stay in their programs are.
+    pub shares_rings: bool,
+    arena_used: usize,
+    last_qpn: u32,
+}
+
+impl Fabric {
+    pub fn new() -> Self {
+        let (tables, _) =
+            Tables::create(Dimensions { adapters: 1, ports: 1, switches: 0 }).unwrap();
+        let control = Control::new(tables.clone(), Box::new(Arc::<TestHost>::default()));
+        tables.links.ports[0].configure(Owner::Adapter(0), Guid(1), LID, LID);
+        control.install_adapter(0, Guid(1), 0, 1);
+        Self { control, tables, shares_rings: true, arena_used: 0, last_qpn: 0 }
+    }
+
+    pub fn admit(&mut self) -> Program {
+        let (id, host) =
+            (self.control.admit(std::process::id(), false), Arc::<TestHost>::default());
+        let engine = Engine::new(self.tables.clone(), id.unwrap(), Box::new(host.clone()));
+        Program { engine: engine.into(), host }
+    }
+
+    fn allocate(&mut self, owner: ProcessId, length: usize) -> (Location, Bytes) {
+        let offset = (self.tables.arena().start + self.arena_used) as u64;
+        self.arena_used += length.next_multiple_of(BLOCK);
+        let (bytes, shared) = (self.tables.arena_bytes(offset, length).unwrap(), self.shares_rings);
+        (Location { address: if shared { offset } else { bytes.address() }, owner, shared }, bytes)
+    }
+
+    fn queue(&mut self, owner: ProcessId, stride: u32) -> Queue {
+        let (start, entries) = self.allocate(owner, (ENTRIES * stride) as usize);
+        let (doorbell, record) = self.allocate(owner, 8);
+        Queue {
+            ring: Ring { start, entries: ENTRIES, stride },
+            doorbell,
+            entries,
+            record,
+            posted: 0,
+        }
+    }
+
+    pub fn srq(&mut self, program: &Program) -> (Slot, Queue) {
+        let queue = self.queue(program.engine.id(), 32);
+        let context =
+            SrqContext { ring: queue.ring, doorbell: queue.doorbell, ..Default::default() };
+        (self.control.hardware(0).create_srq(context).unwrap(), queue)
+    }
+
+    fn qp(&mut self, program: &Program, service: Service, srq: Option<Slot>) -> Qp {
+        let owner = program.engine.id();
+        let (sends, completions) = (self.queue(owner, 64), self.queue(owner, 64));
+        let receives = Queue { record: sends.record, ..self.queue(owner, 16) };
+        completions.entries.write([Cqe::UNWRITTEN; ENTRIES as usize].as_flattened());
+        let (_, fenced_region) = self.allocate(owner, REGION_BYTES + 2 * FENCE.len());
+        let address = fenced_region.address() + FENCE.len() as u64;
+        let region = KeyContext {
+            kind: KeyKind::Region,
+            valid: true,
+            access: Access::LOCAL_WRITE | Access::REMOTE | Access::MW_BIND,
+            owner,
+            covers: Extent::new(address, REGION_BYTES as u64),
+            base: address,
+            ..KeyContext::default()
+        };
+        let mut hardware = self.control.hardware(0);
+        let Queue { ring, doorbell, .. } = completions;
+        let cq = CqContext { ring, doorbell, has_channel: true, ..CqContext::default() };
+        let cq = hardware.create_cq(cq).unwrap();
+        self.last_qpn += 1;
+        let context = QpContext {
+            service,
+            qpn: Qpn(self.last_qpn),
+            send_cq: cq,
+            receive_cq: cq,
+            srq: srq.unwrap_or(0),
+            has_srq: srq.is_some(),
+            send_ring: sends.ring,
+            receive_ring: receives.ring,
+            doorbell: sends.doorbell,
+            ..QpContext::default()
+        };
+        let slot = hardware.create_qp(context, owner).unwrap();
+        let key = hardware.create_key(region).unwrap();
+        let qp = Qp { slot, context, key, address, sends, receives, completions, fenced_region };
+        qp.fill(|_| 0);
+        qp
+    }
+
+    /// Connected QPs. The first one's region has a pattern, and the second receives from `srq`.
+    pub fn pair(&mut self, owners: [&Program; 2], service: Service, srq: Option<Slot>) -> (Qp, Qp) {
+        let (from, to) = (self.qp(owners[0], service, None), self.qp(owners[1], service, srq));
+        from.fill(|offset| 1 + (offset % 127) as u8);
+        for state in [QpState::Init, QpState::Rtr, QpState::Rts] {
+            self.modify(&from, state, to.context.qpn);
+            self.modify(&to, state, from.context.qpn);
+        }
+        (from, to)
+    }
+
+    pub fn modify(&mut self, qp: &Qp, state: QpState, destination: Qpn) {
+        let attributes = QpAttributes {
+            port: 1,
+            timeout: 1,
+            destination,
+            access: Access::REMOTE,
+            path: Path { dlid: LID, ..Path::default() },
+            ..QpAttributes::default()
+        };
+        let to = QpSnapshot { state, attributes, send_psn: Psn(0), receive_psn: Psn(0) };
+        self.control.hardware(0).modify_qp(qp.slot, None, &to).unwrap();
+    }
+}

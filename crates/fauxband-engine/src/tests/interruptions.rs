@@ -1,0 +1,181 @@
+//! Held locks, revocations and deaths in the middle of a message.
+
+use super::entries::{Cqe, Entry, READ, SEND, WRITE, remote};
+use super::fabric::{Fabric, Qp};
+use super::host::Program;
+use crate::{Notice, RETRY_DELAY};
+use fauxband_transport::adapter::Hardware;
+use fauxband_wire::memory::ProcessId;
+use fauxband_wire::verbs::{QpState, Service};
+use std::any::Any;
+use std::sync::atomic::Ordering::Relaxed;
+
+const RECEIVES: u16 = 4;
+const LENGTH: u32 = 100;
+
+/// Two sends are posted for a receiver with room for four.
+struct Scene {
+    fabric: Fabric,
+    sender: Program,
+    receiver: Program,
+    from: Qp,
+    to: Qp,
+}
+
+impl Scene {
+    fn new(with_srq: bool, shares_rings: bool) -> Self {
+        let mut fabric = Fabric::new();
+        fabric.shares_rings = shares_rings;
+        let (sender, receiver) = (fabric.admit(), fabric.admit());
+        let (srq, mut shared) = fabric.srq(&receiver);
+        let (mut from, mut to) =
+            fabric.pair([&sender, &receiver], Service::Rc, with_srq.then_some(srq));
+        for number in 0..RECEIVES {
+            let place = u64::from(number) * u64::from(LENGTH);
+            let buffer = to.buffer(place, LENGTH);
+            if with_srq {
+                shared.post_shared(buffer)
+            } else {
+                to.post_receive(buffer)
+            }
+            if number < 2 {
+                from.post(&Entry::signalled(SEND, &[from.buffer(place, LENGTH)]));
+            }
+        }
+        Self { fabric, sender, receiver, from, to }
+    }
+
+    fn assert_arrived(&self, messages: usize) {
+        let length = messages * LENGTH as usize;
+        assert_eq!(self.to.region()[..length], self.from.region()[..length]);
+    }
+
+    /// Uses up the receives that are left, and returns the indices of all that ever completed.
+    fn drain_receives(&mut self) -> Vec<u16> {
+        self.fabric.modify(&self.to, QpState::Error, self.from.context.qpn);
+        let mut completions = self.to.completions();
+        if self.to.context.has_srq {
+            let srq = Some(self.to.context.srq);
+            let (mut from, to) = self.fabric.pair([&self.receiver; 2], Service::Rc, srq);
+            (0..=RECEIVES).for_each(|_| from.post(&Entry::signalled(SEND, &[])));
+            self.receiver.settle(from.slot);
+            completions.extend(to.completions());
+        }
+        completions.iter().map(|cqe| cqe.index).collect()
+    }
+}
+
+#[test]
+fn a_held_lock_gives_a_time_to_come_back_and_loses_nothing() {
+    const HOLDER: ProcessId = ProcessId::DAEMON;
+    for lock in ["requester", "responder", "SRQ", "receive CQ", "send CQ"] {
+        let scene = Scene::new(lock == "SRQ", true);
+        let (tables, from, to) = (&scene.fabric.tables, &scene.from, &scene.to);
+        let cq = |qp: &Qp| tables.cqs[qp.context.send_cq as usize].0.try_lock(HOLDER);
+        let held: Box<dyn Any> = match lock {
+            "requester" => Box::new(tables.qps[from.slot as usize].send.0.try_lock(HOLDER)),
+            "responder" => Box::new(tables.qps[to.slot as usize].receive.0.try_lock(HOLDER)),
+            "SRQ" => Box::new(tables.srqs[to.context.srq as usize].queue.try_lock(HOLDER)),
+            "receive CQ" => Box::new(cq(to)),
+            _ => Box::new(cq(from)),
+        };
+        // Far longer than the QP's ACK timeout.
+        for now in (0..10).map(|second| second * 1_000_000_000) {
+            scene.sender.host.clock.store(now, Relaxed);
+            assert_eq!(scene.sender.engine.serve_qp(from.slot), Some(now + RETRY_DELAY), "{lock}");
+        }
+        drop(held);
+        assert_eq!(scene.sender.engine.serve_qp(from.slot), None, "{lock}");
+        assert_eq!(from.completions(), Cqe::successes(2), "{lock}");
+        assert_eq!(to.completions(), Cqe::successes(2), "{lock}");
+        scene.assert_arrived(2);
+    }
+}
+
+/// Kills the sender at each step in turn. `last_deed` is what it does after that step.
+fn each_receive_completes_once_after_any_death(with_srq: bool, last_deed: impl Fn(&Scene)) {
+    let mut arrivals = Vec::new();
+    for step in 0.. {
+        let mut scene = Scene::new(with_srq, false);
+        scene.to.arm();
+        let Some(stopped) = scene.sender.stop_after(step, scene.from.slot) else { break };
+        stopped.kill();
+        last_deed(&scene);
+        scene.fabric.control.bury(scene.sender.engine.id());
+
+        let arrived = scene.to.completions().len();
+        scene.assert_arrived(arrived);
+        let event = Notice::Completion(scene.to.context.receive_cq);
+        assert_eq!(
+            scene.fabric.control.take_notices().contains(&event),
+            arrived > 0,
+            "step {step}"
+        );
+        assert_eq!(scene.drain_receives(), Vec::from_iter(0..RECEIVES), "step {step}");
+        arrivals.push(arrived);
+    }
+    arrivals.dedup();
+    assert_eq!(arrivals, [0, 1, 2]);
+}
+
+#[test]
+fn a_senders_death_loses_and_repeats_no_receive() {
+    each_receive_completes_once_after_any_death(false, |_| {});
+}
+
+#[test]
+fn a_senders_death_loses_and_repeats_no_shared_receive() {
+    each_receive_completes_once_after_any_death(true, |_| {});
+}
+
+/// No copy lies between the two stores of a claim, so the first is made for the dead process.
+#[test]
+fn half_a_claim_of_a_shared_receive_is_undone() {
+    let claims = std::cell::Cell::new(0);
+    each_receive_completes_once_after_any_death(true, |scene| {
+        let (tables, dead) = (&scene.fabric.tables, scene.sender.engine.id());
+        let srq = &tables.srqs[scene.to.context.srq as usize].queue;
+        if srq.holder() == Some(dead) {
+            let mut half =
+                tables.qps[scene.to.slot as usize].receive.0.take_over(dead, dead).unwrap();
+            (half.queue.held_from, half.queue.holding) = (srq.peek().position, true);
+            std::mem::forget(half);
+            claims.set(claims.get() + 1);
+        }
+    });
+    assert!(claims.get() > 0);
+}
+
+#[test]
+fn a_copy_that_an_unrelated_revocation_cancels_is_made_again() {
+    for step in 0.. {
+        let mut scene = Scene::new(step % 2 == 0, false);
+        let (spare, _) = scene.fabric.pair([&scene.receiver; 2], Service::Rc, None);
+        let Some(stopped) = scene.sender.stop_after(step / 2, scene.from.slot) else {
+            return assert!(step > 0);
+        };
+        scene.fabric.control.hardware(0).destroy_key(spare.key).unwrap();
+        stopped.resume();
+        assert_eq!(scene.from.completions(), Cqe::successes(2), "step {step}");
+        assert_eq!(scene.to.completions(), Cqe::successes(2), "step {step}");
+        scene.assert_arrived(2);
+    }
+}
+
+#[test]
+fn a_copier_that_was_stopped_moves_nothing_once_the_key_is_destroyed() {
+    const REMOTE_ACCESS: u8 = 0x13;
+    for opcode in [WRITE, READ] {
+        let mut fabric = Fabric::new();
+        let (sender, receiver) = (fabric.admit(), fabric.admit());
+        let (mut from, to) = fabric.pair([&sender, &receiver], Service::Rc, None);
+        let before = (from.region(), to.region());
+        from.post(&Entry::signalled(opcode, &[remote(to.key, to.address), from.buffer(0, LENGTH)]));
+        let stopped = sender.stop_after(0, from.slot).unwrap();
+        fabric.control.hardware(0).destroy_key(to.key).unwrap();
+        assert!(fabric.control.take_unsettled().is_settled(&fabric.tables));
+        stopped.resume();
+        assert_eq!((from.region(), to.region()), before);
+        assert_eq!(from.completions(), [Cqe { index: 0, syndrome: REMOTE_ACCESS }]);
+    }
+}

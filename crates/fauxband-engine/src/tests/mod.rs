@@ -1,0 +1,15 @@
+//! The data path with no preload: all "processes" are this one, and the clock is virtual.
+
+mod bursts;
+mod entries;
+mod fabric;
+mod garbage;
+mod host;
+mod interruptions;
+mod notices;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn repeatable(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
