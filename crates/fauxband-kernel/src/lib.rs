@@ -6,6 +6,9 @@ mod objects;
 pub mod sysfs;
 mod uverbs;
 
+#[cfg(test)]
+mod tests;
+
 pub use uverbs::Failure;
 
 use events::Events;

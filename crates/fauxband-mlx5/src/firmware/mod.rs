@@ -4,6 +4,9 @@ mod memory;
 mod qp;
 mod queues;
 
+#[cfg(test)]
+mod tests;
+
 pub use memory::*;
 pub use qp::*;
 pub use queues::*;

@@ -1,0 +1,167 @@
+//! One open device, with the real driver and hardware, and a program that is only memory.
+
+use super::requests::{MEMORY, REQUEST, Request};
+use crate::{Failure, Kernel, Process, Surroundings};
+use fauxband_engine::control::Control;
+use fauxband_engine::tables::{Dimensions, Tables};
+use fauxband_engine::{Host, adapters};
+use fauxband_link::Owner;
+use fauxband_protocol::{Effect, FileId, FileKind, ObjectCounts};
+use fauxband_transport::adapter::{Caller, Outcome, QueuePages};
+use fauxband_transport::context::Location;
+use fauxband_wire::ib::{Guid, Lid};
+use fauxband_wire::memory::{Extent, ProcessId};
+use std::os::fd::BorrowedFd;
+use std::rc::Rc;
+
+const DEVICE: FileId = FileId(0);
+
+/// All rings are in the shared region, so the hardware never needs its process.
+struct IdleHost;
+
+impl Host for IdleHost {
+    fn now(&self) -> u64 {
+        0
+    }
+
+    fn thread_id(&self) -> u32 {
+        std::process::id()
+    }
+
+    fn tries_process_vm(&self) -> bool {
+        false
+    }
+
+    fn with_memory_file(&self, _: ProcessId, _: &mut dyn FnMut(BorrowedFd<'_>)) {}
+
+    fn wake_daemon(&self) {}
+}
+
+pub struct Program {
+    memory: Vec<u8>,
+    /// Every ring and doorbell record is here.
+    pages: QueuePages,
+    /// A file's descriptor is its id.
+    pub last_file: FileId,
+    pub effects: Vec<Effect>,
+    /// Copies out fail after so many.
+    pub writes_left: u32,
+}
+
+impl Program {
+    fn bytes(&mut self, address: u64, length: usize) -> Option<&mut [u8]> {
+        self.memory.get_mut(address as usize..)?.get_mut(..length)
+    }
+}
+
+impl Caller for Program {
+    fn process(&self) -> ProcessId {
+        self.pages.location.owner
+    }
+
+    fn page_size(&self) -> u64 {
+        4096
+    }
+
+    fn pin(&mut self, _: Extent, _: bool) -> Outcome<()> {
+        Ok(())
+    }
+
+    fn pin_queues(&mut self, extents: &[Extent]) -> Outcome<Vec<QueuePages>> {
+        Ok(vec![self.pages.clone(); extents.len()])
+    }
+}
+
+impl Process for Program {
+    fn read(&mut self, address: u64, into: &mut [u8]) -> bool {
+        self.bytes(address, into.len()).map(|bytes| into.copy_from_slice(bytes)).is_some()
+    }
+
+    fn write(&mut self, address: u64, from: &[u8]) -> bool {
+        let Some(left) = self.writes_left.checked_sub(1) else { return false };
+        self.writes_left = left;
+        self.bytes(address, from.len()).map(|bytes| bytes.copy_from_slice(from)).is_some()
+    }
+
+    fn file_of(&mut self, fd: i32) -> Outcome<Option<FileId>> {
+        Ok(Some(FileId(fd as u64)))
+    }
+
+    fn new_file(&mut self, _: FileKind) -> Outcome<FileId> {
+        self.last_file.0 += 1;
+        Ok(self.last_file)
+    }
+
+    fn effect(&mut self, effect: Effect) {
+        self.effects.push(effect);
+    }
+}
+
+pub struct Machine {
+    pub kernel: Kernel,
+    pub program: Program,
+    control: Control,
+}
+
+impl Machine {
+    pub fn new() -> Self {
+        let (tables, _) =
+            Tables::create(Dimensions { adapters: 1, ports: 1, switches: 0 }).unwrap();
+        tables.links.ports[0].configure(Owner::Adapter(0), Guid(1), Lid(1), Lid(1));
+        let address = tables.arena().start as u64;
+        let mut control = Control::new(tables, Box::new(IdleHost));
+        control.install_adapter(0, Guid(1), 0, 1);
+        let owner = control.admit(std::process::id(), false).unwrap();
+        let program = Program {
+            memory: vec![0; MEMORY],
+            pages: QueuePages {
+                location: Location { address, owner, shared: true },
+                hold: Rc::new(()),
+            },
+            last_file: DEVICE,
+            effects: Vec::new(),
+            writes_left: u32::MAX,
+        };
+        let mut kernel = Kernel::new(vec![adapters::driver(adapters::DEFAULT_MODEL).unwrap()]);
+        kernel.open(DEVICE, 0);
+        Self { kernel, program, control }
+    }
+
+    pub fn after(requests: &[Request]) -> Self {
+        let mut machine = Self::new();
+        requests.iter().for_each(|request| machine.call(request).unwrap());
+        machine
+    }
+
+    /// As the daemon does, it releases a new file that the program does not get.
+    pub fn call(&mut self, request: &Request) -> Result<(), Failure> {
+        let (program, descriptors) = (&mut self.program, self.kernel.counts().descriptors);
+        program.effects.clear();
+        program.bytes(REQUEST, request.bytes.len()).unwrap().copy_from_slice(&request.bytes);
+        let on = Surroundings { process: program, hardware: &mut self.control.hardware(0) };
+        let outcome = match request.is_ioctl {
+            true => self.kernel.ioctl(DEVICE, on, REQUEST),
+            false => {
+                self.kernel.write(DEVICE, on, Extent::new(REQUEST, request.bytes.len() as u64))
+            }
+        };
+        let installed = program.effects.iter().any(|effect| matches!(effect, Effect::Install(..)));
+        if self.kernel.counts().descriptors > descriptors && !installed {
+            self.kernel.release_event_file(program.last_file);
+        }
+        outcome
+    }
+
+    /// The objects, and how many rings and doorbell records they keep.
+    pub fn holdings(&self) -> (ObjectCounts, usize) {
+        (self.kernel.counts(), Rc::strong_count(&self.program.pages.hold) - 1)
+    }
+
+    pub fn close_everything(&mut self) {
+        let on =
+            Surroundings { process: &mut self.program, hardware: &mut self.control.hardware(0) };
+        self.kernel.release(DEVICE, on).unwrap();
+        (1..=self.program.last_file.0)
+            .for_each(|file| self.kernel.release_event_file(FileId(file)));
+    }
+}

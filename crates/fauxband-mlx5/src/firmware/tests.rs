@@ -1,0 +1,219 @@
+//! Who may name an object, and when it can be destroyed.
+
+use super::*;
+use fauxband_transport::adapter::{PortFacts, QpSnapshot};
+use fauxband_transport::context::{CqContext, Location, QpContext, Ring, SrqContext};
+use fauxband_transport::keys::KeyContext;
+use fauxband_wire::ib::{Gid, Guid, Pkey};
+use fauxband_wire::memory::ProcessId;
+use fauxband_wire::verbs::{QpState, Service};
+use std::rc::Rc;
+
+const OWNER: Uid = 1;
+const STRANGER: Uid = 2;
+const BAD_RESOURCE: u8 = 0x05;
+const BAD_RESOURCE_STATE: u8 = 0x09;
+
+/// Agrees to everything, and counts what it is asked.
+#[derive(Default)]
+struct Counter(u32);
+
+impl Counter {
+    fn next(&mut self) -> u32 {
+        self.0 += 1;
+        self.0
+    }
+}
+
+macro_rules! counted {
+    ($(fn $name:ident($($argument:ty),*) -> $output:ty = $answer:expr;)*) => {
+        $(fn $name(&mut self, $(_: $argument),*) -> $output {
+            $answer(self.next())
+        })*
+    };
+}
+
+macro_rules! never_asked {
+    ($(fn $name:ident($($argument:ty),*) -> $output:ty;)*) => {
+        $(fn $name(&self, $(_: $argument),*) -> $output {
+            panic!("the hardware was asked for {}", stringify!($name))
+        })*
+    };
+}
+
+impl Hardware for Counter {
+    counted! {
+        fn clear_doorbell(Location, usize) -> Outcome<()> = |_| Ok(());
+        fn create_key(KeyContext) -> Outcome<Key> = |index| Ok(Key::new(index, 0));
+        fn replace_key(KeyContext) -> Outcome<()> = |_| Ok(());
+        fn destroy_key(Key) -> Outcome<()> = |_| Ok(());
+        fn create_cq(CqContext) -> Outcome<Slot> = Ok;
+        fn resize_cq(Slot, Ring) -> Outcome<()> = |_| Ok(());
+        fn destroy_cq(Slot) -> () = |_| ();
+        fn create_srq(SrqContext) -> Outcome<Slot> = Ok;
+        fn arm_srq(Slot, u32) -> () = |_| ();
+        fn destroy_srq(Slot) -> () = |_| ();
+        fn create_qp(QpContext, ProcessId) -> Outcome<Slot> = Ok;
+        fn modify_qp(Slot, Option<QpState>, &QpSnapshot) -> Outcome<()> = |_| Ok(());
+        fn destroy_qp(Slot) -> () = |_| ();
+    }
+
+    never_asked! {
+        fn node_guid() -> Guid;
+        fn port_count() -> u8;
+        fn port(u8) -> Option<PortFacts>;
+        fn gid(u8, u8) -> Option<Gid>;
+        fn pkey(u8, u16) -> Option<Pkey>;
+        fn srq_limit(Slot) -> u32;
+        fn query_qp(Slot) -> QpSnapshot;
+    }
+}
+
+fn pages() -> QueuePages {
+    QueuePages { location: Location::default(), hold: Rc::new(()) }
+}
+
+fn buffer() -> RingBuffer {
+    RingBuffer { pages: pages(), entries: 8, stride: 64 }
+}
+
+fn new_cq(uar: u32) -> CreateCq {
+    let (buffer, doorbell, uar) = (buffer(), pages(), Some(uar));
+    CreateCq { buffer, doorbell, uar, ignore_overrun: false, timestamps: false, has_channel: false }
+}
+
+fn new_srq(pd: u32) -> CreateSrq {
+    CreateSrq { pd, buffer: buffer(), doorbell: pages() }
+}
+
+fn key_in(pd: u32, index: u32) -> KeyContext {
+    KeyContext { pd, key: Key::new(index, 0), ..KeyContext::default() }
+}
+
+/// The numbers of one object of each kind.
+#[derive(Clone, Copy, Default)]
+struct Set {
+    pd: u32,
+    uar: u32,
+    key: u32,
+    cq: u32,
+    srq: u32,
+    qp: u32,
+}
+
+impl Set {
+    fn new_qp(self) -> CreateQp {
+        CreateQp {
+            owner: ProcessId::default(),
+            service: Service::Rc,
+            pd: self.pd,
+            send_cq: self.cq,
+            receive_cq: self.cq,
+            srq: Some(self.srq),
+            uar: Some(self.uar),
+            user_index: None,
+            buffer: None,
+            doorbell: pages(),
+            receive_entries: 0,
+            receive_stride: 0,
+            send_blocks: 0,
+            signature: false,
+            scatter_to_cqe: false,
+        }
+    }
+
+    /// Users before what they use.
+    fn names(self) -> [Name; 6] {
+        use ObjectKind::*;
+        [
+            (Qp, self.qp),
+            (Srq, self.srq),
+            (Cq, self.cq),
+            (Mr, self.key),
+            (Pd, self.pd),
+            (Uar, self.uar),
+        ]
+    }
+}
+
+#[derive(Default)]
+struct Adapter {
+    firmware: Firmware,
+    hardware: Counter,
+}
+
+impl Adapter {
+    /// Fails with the firmware's status.
+    fn run<C: Command>(&mut self, uid: Uid, command: C) -> Result<C::Output, u8> {
+        self.firmware.execute(&mut self.hardware, uid, command).map_err(|stop| match stop {
+            Stop::Refused(Refusal { cause: Cause::Firmware { status, .. }, .. }) => status,
+            other => panic!("not an answer of the firmware: {other:?}"),
+        })
+    }
+
+    fn destroy(&mut self, uid: Uid, (kind, number): Name) -> Result<(), u8> {
+        self.run(uid, Destroy { kind, number })
+    }
+
+    fn populate(&mut self, uid: Uid) -> Set {
+        let [pd, uar] =
+            [Allocate::Pd, Allocate::Uar].map(|command| self.run(uid, command).unwrap());
+        let key = self.run(uid, CreateMkey(key_in(pd, 0))).unwrap().index();
+        let cq = self.run(uid, new_cq(uar)).unwrap().number;
+        let srq = self.run(uid, new_srq(pd)).unwrap().number;
+        let set = Set { pd, uar, key, cq, srq, qp: 0 };
+        Set { qp: self.run(uid, set.new_qp()).unwrap().number, ..set }
+    }
+}
+
+#[test]
+fn objects_of_one_uid_are_invisible_to_another() {
+    let mut adapter = Adapter::default();
+    let (theirs, own) = (adapter.populate(OWNER), adapter.populate(STRANGER));
+    let (asked_before, changes) = (adapter.hardware.0, QpChanges::default());
+    let mut refusals = vec![
+        adapter.run(STRANGER, CreateMkey(key_in(theirs.pd, 0))).err(),
+        adapter.run(STRANGER, ReplaceMkey(key_in(theirs.pd, own.key))).err(),
+        adapter.run(STRANGER, ReplaceMkey(key_in(own.pd, theirs.key))).err(),
+        adapter.run(STRANGER, new_cq(theirs.uar)).err(),
+        adapter.run(STRANGER, ResizeCq { cqn: theirs.cq, buffer: buffer() }).err(),
+        adapter.run(STRANGER, new_srq(theirs.pd)).err(),
+        adapter.run(STRANGER, ArmRq { srqn: theirs.srq, limit: 1 }).err(),
+        adapter.run(STRANGER, QuerySrq(theirs.srq)).err(),
+        adapter.run(STRANGER, CreateQp { pd: theirs.pd, ..own.new_qp() }).err(),
+        adapter.run(STRANGER, CreateQp { send_cq: theirs.cq, ..own.new_qp() }).err(),
+        adapter.run(STRANGER, CreateQp { receive_cq: theirs.cq, ..own.new_qp() }).err(),
+        adapter.run(STRANGER, CreateQp { srq: Some(theirs.srq), ..own.new_qp() }).err(),
+        adapter.run(STRANGER, CreateQp { uar: Some(theirs.uar), ..own.new_qp() }).err(),
+        adapter.run(STRANGER, QueryQp(theirs.qp)).err(),
+        adapter
+            .run(STRANGER, ModifyQp { qpn: theirs.qp, transition: Transition::ToError, changes })
+            .err(),
+    ];
+    refusals.extend(theirs.names().map(|name| adapter.destroy(STRANGER, name).err()));
+    assert_eq!(refusals, vec![Some(BAD_RESOURCE); refusals.len()]);
+    assert_eq!(adapter.hardware.0, asked_before);
+    assert_eq!(theirs.names().map(|name| adapter.destroy(OWNER, name)), [Ok(()); 6]);
+}
+
+#[test]
+fn an_object_in_use_cannot_be_destroyed_before_its_users() {
+    let mut adapter = Adapter::default();
+    let names @ [_, srq, cq, _, pd, _] = adapter.populate(OWNER).names();
+    assert_eq!([srq, cq].map(|name| adapter.destroy(OWNER, name)), [Err(BAD_RESOURCE_STATE); 2]);
+    for name in names.into_iter().take_while(|&name| name != pd) {
+        assert_eq!(adapter.destroy(OWNER, pd), Err(BAD_RESOURCE_STATE));
+        assert_eq!(adapter.destroy(OWNER, name), Ok(()));
+    }
+    assert_eq!([pd, pd].map(|name| adapter.destroy(OWNER, name)), [Ok(()), Err(BAD_RESOURCE)]);
+}
+
+#[test]
+fn a_key_that_moves_to_another_pd_holds_only_that_one() {
+    let mut adapter = Adapter::default();
+    let [old, new] = [(); 2].map(|()| adapter.run(OWNER, Allocate::Pd).unwrap());
+    let key = adapter.run(OWNER, CreateMkey(key_in(old, 0))).unwrap();
+    adapter.run(OWNER, ReplaceMkey(key_in(new, key.index()))).unwrap();
+    let outcomes = [old, new].map(|pd| adapter.destroy(OWNER, (ObjectKind::Pd, pd)));
+    assert_eq!(outcomes, [Ok(()), Err(BAD_RESOURCE_STATE)]);
+}
