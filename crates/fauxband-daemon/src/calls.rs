@@ -5,7 +5,7 @@ use crate::caller::{Caller, Inquiry};
 use crate::processes::Process;
 use fauxband_engine::control::Unsettled;
 use fauxband_kernel::{Failure, Kernel, Surroundings};
-use fauxband_protocol::{Answer, Call, Effect, FileId, Reply, Returned, Severity};
+use fauxband_protocol::{Answer, Call, Effect, FileId, Question, Reply, Returned, Severity};
 use fauxband_transport::adapter::Stop;
 use fauxband_wire::Errno;
 use fauxband_wire::memory::{Extent, ProcessId};
@@ -21,8 +21,6 @@ pub struct PendingCall {
 }
 
 pub enum Waiting {
-    /// The process's call met a held lock.
-    Call(ProcessId),
     /// Its call is done, and others may still be touching what it took away.
     Reply(ProcessId, Result<Returned, Errno>, Vec<OwnedFd>),
     /// Releasing a file met a held lock. The process is the one to tell.
@@ -49,7 +47,6 @@ impl Daemon {
     fn try_to_finish(&mut self, mut waiting: Waiting) -> Option<Waiting> {
         let engine = self.control.engine().clone();
         match waiting {
-            Waiting::Call(process) => return (!self.run_call(process)).then_some(waiting),
             Waiting::Release(file, process) => {
                 return (!self.release(file, process)).then_some(waiting);
             }
@@ -77,8 +74,7 @@ impl Daemon {
         let process = self.processes.get_mut(&id)?;
         let mut pending = process.call.take()?;
         pending.inquiry.take_answers(answers, process, &mut self.arena).then_some(())?;
-        process.call = Some(pending);
-        self.wait(Waiting::Call(id));
+        self.run_call(id, pending);
         Some(())
     }
 
@@ -108,18 +104,13 @@ impl Daemon {
         (outcome, caller.descriptors)
     }
 
-    /// Returns false if the call has to be tried again.
-    fn run_call(&mut self, id: ProcessId) -> bool {
-        let Some(mut pending) = self.processes.get_mut(&id).and_then(|process| process.call.take())
-        else {
-            return true;
-        };
+    pub(crate) fn run_call(&mut self, id: ProcessId, mut pending: PendingCall) {
         let PendingCall { file, call, .. } = pending;
+        let mut closed = Returned::Count(0);
         if let Call::Closed = call {
             self.release_if_closed(file, Some(id));
-            let is_releasing = self.kernel.adapter_of(file).is_some() && !self.files.is_open(file);
-            if is_releasing && !self.release(file, id) {
-                return self.put_back(id, pending);
+            if !self.files.is_open(file) && !self.release(file, id) {
+                closed = Returned::Later;
             }
         }
         let (outcome, descriptors) =
@@ -134,12 +125,15 @@ impl Daemon {
                     Call::Map { pages, writable } => {
                         kernel.map(file, on, pages, writable).map(|page| Ok(Returned::Page(page)))
                     }
-                    Call::Closed => Ok(Ok(Returned::Count(0))),
+                    Call::Closed => Ok(Ok(closed)),
                 }
             });
         let returned = match outcome {
             Ok(returned) => returned,
-            Err(Failure { stop: Stop::Again, .. }) => return self.put_back(id, pending),
+            Err(Failure { stop: Stop::Again, .. }) => match pending.inquiry.open_questions() {
+                none if none.is_empty() => Ok(Returned::Later),
+                questions => return self.ask(id, pending, questions),
+            },
             Err(Failure { stop: Stop::Refused(refusal), command }) => {
                 let (name, errno) = (self.name_of(id), refusal.errno);
                 let severity = if refusal.routine { Severity::Routine } else { Severity::Failure };
@@ -162,21 +156,14 @@ impl Daemon {
             returned,
             if returned.is_ok() { descriptors } else { Vec::new() },
         ));
-        true
     }
 
-    /// Keeps a call for later. Returns true if it now waits for its process's answers.
-    fn put_back(&mut self, id: ProcessId, pending: PendingCall) -> bool {
-        let questions = pending.inquiry.open_questions();
-        let Some(process) = self.processes.get_mut(&id) else { return true };
+    fn ask(&mut self, id: ProcessId, pending: PendingCall, questions: Vec<Question>) {
+        let Some(process) = self.processes.get_mut(&id) else { return };
         process.call = Some(pending);
-        if questions.is_empty() {
-            return false;
-        }
         if let Some(connection) = process.connection {
             self.reply(connection, &Reply::Questions(questions), Vec::new());
         }
-        true
     }
 
     pub(crate) fn release_if_closed(&mut self, file: FileId, closer: Option<ProcessId>) {

@@ -21,6 +21,7 @@ pub struct Process {
     pub connection: Option<ConnectionId>,
     /// By address.
     pub mappings: BTreeMap<u64, Weak<Mapping>>,
+    /// A call that waits for its answers.
     pub call: Option<PendingCall>,
     /// They go with its next reply, once `unsettled` has settled.
     pub effects: Vec<Effect>,

@@ -2,7 +2,7 @@
 
 use crate::Daemon;
 use crate::caller::Inquiry;
-use crate::calls::{PendingCall, Waiting};
+use crate::calls::PendingCall;
 use crate::connection::ConnectionId;
 use fauxband_protocol::{Reply, Request, Severity};
 use fauxband_transport::adapter::Cause;
@@ -63,10 +63,12 @@ impl Daemon {
     ) -> Option<()> {
         let process = self.processes.get_mut(&id)?;
         match request {
-            Request::Call(file, call) if process.call.is_none() => {
-                process.call =
-                    Some(PendingCall { file, call, descriptor, inquiry: Inquiry::default() });
-                self.wait(Waiting::Call(id));
+            Request::Call(file, call) => {
+                process.call = None;
+                self.run_call(
+                    id,
+                    PendingCall { file, call, descriptor, inquiry: Inquiry::default() },
+                );
             }
             Request::Answers(answers) => self.take_answers(id, answers)?,
             Request::Unshared => {

@@ -2,12 +2,13 @@
 //!
 //! The writes are held back as a slow link would hold them. Then a copy of the responder receives
 //! them, and its copies are noted, not made. If all is in order, one call makes them and the
-//! responder's state is kept. Otherwise nothing is kept, and the writes are sent one by one.
+//! responder's state is kept. Whatever that leaves undelivered is sent again one by one.
 
 use crate::Pass;
-use crate::memory::{Extents, SEGMENT, push_ordered};
+use crate::delivery::Destination;
+use crate::memory::{self, SEGMENT, in_order};
 use arrayvec::ArrayVec;
-use fauxband_shm::{MAX_EXTENTS, extent_of};
+use fauxband_shm::{Direction, MAX_EXTENTS, extent_of};
 use fauxband_transport::Busy;
 use fauxband_transport::context::QpContext;
 use fauxband_transport::fault::Fault;
@@ -15,7 +16,7 @@ use fauxband_transport::keys::{Denial, KeyContext, Keys};
 use fauxband_transport::packet::{
     Atomic, Buffers, Dma, DmaError, Operation, Payload, Reply, Request,
 };
-use fauxband_transport::responder::{Delivery, Environment, Failure};
+use fauxband_transport::responder::{Delivery, Environment, Failure, Responder};
 use fauxband_transport::work::{Received, SgeList};
 use fauxband_wire::ib::{Key, Mtu};
 use fauxband_wire::memory::{Extent, ProcessId};
@@ -23,7 +24,7 @@ use fauxband_wire::verbs::Service;
 
 const INLINE_ROOM: usize = 2048;
 
-/// It must not move while it holds anything: its sources point into `inline`.
+/// It lives in a box: its sources point into `inline`, and programs may have small stacks.
 pub struct Burst {
     requests: ArrayVec<Request, MAX_EXTENTS>,
     sources: ArrayVec<Extent, MAX_EXTENTS>,
@@ -32,28 +33,30 @@ pub struct Burst {
 }
 
 impl Burst {
-    #[inline]
-    pub fn new() -> Self {
-        Self {
-            requests: ArrayVec::new(),
-            sources: ArrayVec::new(),
-            inline: ArrayVec::new(),
-            bytes: 0,
-        }
+    #[inline(never)]
+    pub fn new() -> Box<Self> {
+        let (requests, sources) = (ArrayVec::new_const(), ArrayVec::new_const());
+        Box::new(Self { requests, sources, inline: ArrayVec::new_const(), bytes: 0 })
     }
 
     #[inline]
+    pub fn admits(request: &Request) -> bool {
+        request.service == Service::Rc
+            && request.first
+            && request.last
+            && matches!(request.operation, Operation::Write { immediate: None, total: 1.., .. })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.requests.is_empty()
     }
 
     /// Holds a packet back, if it is of the right kind and there is room.
     pub fn add(&mut self, pass: &Pass<'_>, request: &Request, payload: Payload<'_>) -> bool {
-        let is_plain_write = request.service == Service::Rc
-            && request.first
-            && request.last
-            && matches!(request.operation, Operation::Write { immediate: None, total: 1.., .. });
-        if !is_plain_write || self.requests.is_full() || self.bytes + request.length > SEGMENT {
+        if !Self::admits(request)
+            || self.requests.is_full()
+            || self.bytes + request.length > SEGMENT
+        {
             return false;
         }
         let start = self.inline.len();
@@ -72,33 +75,29 @@ impl Burst {
         true
     }
 
-    /// Empties the burst. Returns the ACK of its last write, if all of them were delivered.
-    pub fn deliver(&mut self, pass: &Pass<'_>, from: &QpContext, may_send: bool) -> Option<Reply> {
-        let reply = may_send.then(|| self.try_delivery(pass, from)).flatten();
-        self.requests.clear();
-        self.sources.clear();
-        self.inline.clear();
-        self.bytes = 0;
-        reply
-    }
-
-    fn try_delivery(&self, pass: &Pass<'_>, from: &QpContext) -> Option<Reply> {
+    /// Returns the ACK of the last write that was delivered, and whether that was the last of all.
+    #[inline(never)]
+    pub fn deliver(&self, pass: &Pass<'_>, from: &QpContext) -> Option<(Reply, bool)> {
         let mut at = pass.reach(from, &from.attributes.path, self.requests.first()?).ok()?;
         pass.check_way_back(&at, from).ok()?;
-        let mut responder = at.half.responder;
-        let mut notes = Notes { pass, owner: None, targets: Extents::new(), clean: true };
-        let mut reply = None;
-        for request in &self.requests {
-            let (qp, arrival, payload) = (&at.half.context, &at.arrival, Payload::Inline(&[]));
-            reply =
-                responder.receive(&Delivery { qp, arrival, request, payload }, &mut notes).ok()?;
-            if !notes.clean || !matches!(reply, Some(Reply::Ack(_))) {
-                return None;
+        let mut notes = Notes::new(pass);
+        let (mut responder, mut ack) = notes.rehearse(&at, &self.requests)?;
+        let copied =
+            pass.in_one_call(Direction::ToPeer, notes.owner?, &self.sources, &notes.targets);
+        match copied {
+            Ok(()) => {}
+            // A program may have seen the writes that landed, so they must not land again.
+            Err(memory::Failure::BadAddress(mut moved)) => {
+                let has_landed = |source: &&Extent| {
+                    moved.checked_sub(source.length).inspect(|&left| moved = left).is_some()
+                };
+                let landed = self.sources.iter().take_while(has_landed).count();
+                (responder, ack) = Notes::new(pass).rehearse(&at, &self.requests[..landed])?;
             }
+            Err(_) => return None,
         }
-        pass.push(&self.sources, notes.owner?, &notes.targets).ok()?;
         at.half.responder = responder;
-        reply
+        Some((ack, copied.is_ok()))
     }
 }
 
@@ -106,8 +105,26 @@ impl Burst {
 struct Notes<'a> {
     pass: &'a Pass<'a>,
     owner: Option<ProcessId>,
-    targets: Extents,
+    targets: ArrayVec<Extent, { 2 * MAX_EXTENTS }>,
     clean: bool,
+}
+
+impl<'a> Notes<'a> {
+    fn new(pass: &'a Pass<'a>) -> Self {
+        Self { pass, owner: None, targets: ArrayVec::new(), clean: true }
+    }
+
+    /// The responder's state after the writes, and its last ACK, if it would take them all.
+    fn rehearse(&mut self, at: &Destination, requests: &[Request]) -> Option<(Responder, Reply)> {
+        let (mut responder, mut ack) = (at.half.responder, None);
+        for request in requests {
+            let (qp, arrival, payload) = (&at.half.context, &at.arrival, Payload::Inline(&[]));
+            let reply =
+                responder.receive(&Delivery { qp, arrival, request, payload }, self).ok()?;
+            ack = Some(reply.filter(|reply| self.clean && matches!(reply, Reply::Ack(_)))?);
+        }
+        Some((responder, ack?))
+    }
 }
 
 impl Keys for Notes<'_> {
@@ -128,7 +145,7 @@ impl Dma for Notes<'_> {
     fn copy(&mut self, _: Payload<'_>, to: Buffers<'_>, _: bool) -> Result<(), DmaError> {
         match to.extents {
             &[extent] if *self.owner.get_or_insert(to.owner) == to.owner => {
-                push_ordered(&mut self.targets, extent);
+                self.targets.extend(in_order(extent));
                 Ok(())
             }
             _ => Err(DmaError::Busy),

@@ -7,6 +7,7 @@
 //! one. Work that meets a held lock is left as it is, and its caller is told when to come back.
 
 pub mod adapters;
+mod atomic;
 mod burst;
 mod completion;
 pub mod control;
@@ -27,7 +28,7 @@ pub use revocation::{ThreadState, thread_state};
 use fauxband_shm::{Guard, Locked};
 use fauxband_transport::Busy;
 use fauxband_transport::context::Slot;
-use fauxband_transport::keys::KeyKind;
+use fauxband_transport::keys::{KeyContext, KeyKind};
 use fauxband_transport::requester::Wait;
 use fauxband_wire::ib::Key;
 use fauxband_wire::memory::{Extent, ProcessId};
@@ -124,13 +125,13 @@ impl Engine {
     pub fn withdraw(&self, key: Key, unmapped: Extent) {
         let Some(cell) = self.tables.key(key) else { return };
         let pass = Pass::new(self);
-        _ = pass.patiently(|| {
-            cell.update(self.me, |entry| {
-                if entry.key == key && entry.kind == KeyKind::Region && entry.owner == self.me {
-                    entry.hole = entry.hole.hull(unmapped);
-                }
-            })
-        });
+        let mark = |entry: &mut KeyContext| {
+            if entry.key == key && entry.kind == KeyKind::Region && entry.owner == self.me {
+                entry.hole = entry.hole.hull(unmapped);
+            }
+        };
+        let deadline = fauxband_shm::now() + revocation::PATIENCE;
+        while pass.patiently(|| cell.update(self.me, mark)).is_err() && fauxband_shm::now() < deadline {}
         pass.revoke_and_wait(self.me);
     }
 

@@ -18,17 +18,17 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 pub const SEGMENT: u32 = 1 << 20;
 const CACHE_LINE: u64 = 64;
 
-pub type Extents = ArrayVec<Extent, { 2 * MAX_EXTENTS }>;
-
-/// Appends `extent` so that its last cache line is written after the rest. The kernel copies
+/// Splits `extent` so that its last cache line is written after the rest. The kernel copies
 /// extents in order, but the stores within one may become visible in any order.
-pub fn push_ordered(extents: &mut Extents, extent: Extent) {
+#[inline]
+pub fn in_order(extent: Extent) -> impl Iterator<Item = Extent> {
     let last_line = extent.end().saturating_sub(1) & !(CACHE_LINE - 1);
     let head = last_line.saturating_sub(extent.address);
-    if head > 0 {
-        extents.push(Extent::new(extent.address, head));
-    }
-    extents.push(Extent::new(extent.address + head, extent.length - head));
+    let parts = [
+        Extent::new(extent.address, head),
+        Extent::new(extent.address + head, extent.length - head),
+    ];
+    parts.into_iter().filter(|part| part.length > 0)
 }
 
 fn total(extents: &[Extent]) -> u64 {
@@ -55,13 +55,14 @@ pub enum Failure {
     Cancelled,
     Gone,
     Denied,
-    BadAddress,
+    /// After so many bytes.
+    BadAddress(u64),
 }
 
 impl Engine {
     /// Whether `process_vm_*` are how this process reaches `peer`.
     #[inline]
-    pub fn uses_process_vm(&self, peer: ProcessId) -> bool {
+    fn uses_process_vm(&self, peer: ProcessId) -> bool {
         let shares_pids = peer == self.me
             || !(self.slot().foreign.load(Relaxed)
                 || self.tables.process(peer).foreign.load(Relaxed));
@@ -87,12 +88,10 @@ impl Engine {
         local: Extent,
     ) -> bool {
         let remote = [Extent::new(address, local.length)];
-        let moved =
-            self.persist(|pass| match pass.transfer(direction, process, &[local], &remote) {
-                Err(Failure::Cancelled) => Err(Busy),
-                outcome => Ok(outcome),
-            });
-        moved == Ok(Ok(()))
+        // A revoker may spoil the copy after the one that it saw. That is no bad address.
+        let mut attempts =
+            (0..1000).map(|_| Pass::new(self).transfer(direction, process, &[local], &remote));
+        attempts.find(|outcome| *outcome != Err(Failure::Cancelled)) == Some(Ok(()))
     }
 }
 
@@ -104,13 +103,15 @@ impl Pass<'_> {
         to: Buffers<'_>,
         ordered: bool,
     ) -> Result<(), DmaError> {
-        let mut split = Extents::new();
-        let mut target = to.extents;
-        if let (true, Some((&last, rest))) = (ordered, to.extents.split_last()) {
-            split.extend(rest.iter().copied());
-            push_ordered(&mut split, last);
-            target = &split;
-        }
+        let mut split = ArrayVec::<Extent, 2>::new();
+        let target = match to.extents {
+            &[extent] if ordered => {
+                split.extend(in_order(extent));
+                &split
+            }
+            // Only RDMA writes ask for order, and they have one extent.
+            several => several,
+        };
         let me = self.engine.me;
         match from {
             _ if target.is_empty() => Ok(()),
@@ -126,12 +127,7 @@ impl Pass<'_> {
     }
 
     #[inline]
-    pub(crate) fn push(
-        &self,
-        local: &[Extent],
-        peer: ProcessId,
-        remote: &[Extent],
-    ) -> Result<(), DmaError> {
+    fn push(&self, local: &[Extent], peer: ProcessId, remote: &[Extent]) -> Result<(), DmaError> {
         self.transfer(Direction::ToPeer, peer, local, remote).map_err(|failure| {
             blame(
                 failure,
@@ -162,13 +158,40 @@ impl Pass<'_> {
         local: &[Extent],
         remote: &[Extent],
     ) -> Result<(), Failure> {
-        let thread = self.tables.thread_of(peer).ok_or(Failure::Gone)?;
-        if self.engine.uses_process_vm(peer) {
-            match self.through_gate(direction, peer, local, Peer::Thread(thread, remote)) {
-                Err(Failure::Denied) => self.engine.denied[peer.slot()].store(peer.0, Relaxed),
-                outcome => return outcome,
-            }
+        match self.in_one_call(direction, peer, local, remote) {
+            Err(Failure::Denied) => self.through_memory_file(direction, peer, local, remote),
+            outcome => outcome,
         }
+    }
+
+    /// Cannot be cancelled half-way.
+    #[inline]
+    pub(crate) fn in_one_call(
+        &self,
+        direction: Direction,
+        peer: ProcessId,
+        local: &[Extent],
+        remote: &[Extent],
+    ) -> Result<(), Failure> {
+        let thread = self.tables.thread_of(peer).ok_or(Failure::Gone)?;
+        if !self.engine.uses_process_vm(peer) {
+            return Err(Failure::Denied);
+        }
+        let outcome = self.through_gate(direction, peer, local, Peer::Thread(thread, remote));
+        if outcome == Err(Failure::Denied) {
+            self.engine.denied[peer.slot()].store(peer.0, Relaxed);
+        }
+        outcome
+    }
+
+    #[inline(never)]
+    fn through_memory_file(
+        &self,
+        direction: Direction,
+        peer: ProcessId,
+        local: &[Extent],
+        remote: &[Extent],
+    ) -> Result<(), Failure> {
         let mut outcome = Err(Failure::Gone);
         self.engine.host.with_memory_file(peer, &mut |file| {
             let mut done = 0;
@@ -203,7 +226,7 @@ impl Pass<'_> {
             Ok(0) | Err(Errno::SRCH) => Err(Failure::Gone),
             Err(Errno::PERM | Errno::NOSYS | Errno::ACCESS) => Err(Failure::Denied),
             _ if self.tables.thread_of(peer).is_none() => Err(Failure::Gone),
-            _ => Err(Failure::BadAddress),
+            short => Err(Failure::BadAddress(short.unwrap_or(0))),
         }
     }
 
@@ -267,8 +290,8 @@ fn blame(
     match failure {
         Failure::Cancelled => DmaError::Busy,
         Failure::Gone | Failure::Denied => DmaError::Gone,
-        Failure::BadAddress if local_is_good() => remote,
-        Failure::BadAddress => local,
+        Failure::BadAddress(_) if local_is_good() => remote,
+        Failure::BadAddress(_) => local,
     }
 }
 

@@ -9,15 +9,14 @@ use crate::memory::reaches_memory_by_pass;
 use crate::outbox::Logged;
 use crate::{Notice, Pass};
 use fauxband_link::Port;
-use fauxband_shm::extent_of_mut;
 use fauxband_transport::Busy;
 use fauxband_transport::context::{QpContext, Slot, SrqContext};
 use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_transport::keys::Denial;
-use fauxband_transport::packet::{Atomic, Buffers, DmaError, Payload};
+use fauxband_transport::packet::{Atomic, DmaError, Payload};
 use fauxband_transport::responder::{Environment, Failure, Responder};
 use fauxband_transport::work::{Completion, Received, SgeList};
-use fauxband_wire::memory::{Extent, ProcessId};
+use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind, QpState, Status};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
@@ -196,22 +195,7 @@ impl Environment for Receiver<'_> {
     }
 
     fn atomic(&mut self, owner: ProcessId, address: u64, atomic: Atomic) -> Result<u64, DmaError> {
-        let locks = &self.pass.tables.adapters[self.qp.adapter as usize].atomic_locks;
-        // By the place in a page, which is the same through every mapping of the memory.
-        let stripe = (address / u64::from(Atomic::LENGTH)) as usize % locks.len();
-        let _held = self.pass.lock(&locks[stripe].0).map_err(|Busy| DmaError::Busy)?;
-        let target = Buffers { owner, extents: &[Extent::new(address, Atomic::LENGTH.into())] };
-        let mut bytes = [0; Atomic::LENGTH as usize];
-        self.pass.pull(target, &[extent_of_mut(&mut bytes)]).map_err(|error| match error {
-            DmaError::BadSource => DmaError::BadTarget,
-            other => other,
-        })?;
-        let original = u64::from_ne_bytes(bytes);
-        let changed = atomic.apply(original);
-        if changed != original {
-            self.pass.copy(Payload::Inline(&changed.to_ne_bytes()), target, false)?;
-        }
-        Ok(original)
+        self.pass.atomic(self.qp.adapter, owner, address, atomic)
     }
 
     fn fail(&mut self, failure: Failure, fault: Fault) {

@@ -11,14 +11,15 @@ use crate::tables::Tables;
 use fauxband_wire::memory::ProcessId;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-/// How long a program waits for a copier that neither runs nor counts as stopped, as in a frozen
-/// cgroup, in nanoseconds.
-const PATIENCE: u64 = 5_000_000_000;
+/// How long to wait for a thread that seems to run and gets nowhere, in nanoseconds: one in a
+/// frozen cgroup, or spinning in a signal handler. No copy takes nearly so long.
+pub const PATIENCE: u64 = 5_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ThreadState {
     Running,
-    Stopped,
+    /// Stopped, or asleep in a way that no copy is.
+    Idle,
     Zombie,
     Missing,
 }
@@ -31,7 +32,7 @@ pub fn thread_state(pid: u32, thread: u32) -> ThreadState {
     };
     // The state follows the name, which is in brackets and may hold anything.
     match stat.iter().rposition(|&byte| byte == b')').and_then(|end| stat.get(end + 2)) {
-        Some(b'T' | b't') => ThreadState::Stopped,
+        Some(b'T' | b't' | b'S') => ThreadState::Idle,
         Some(b'Z' | b'X') => ThreadState::Zombie,
         _ => ThreadState::Running,
     }
@@ -43,6 +44,7 @@ pub struct Straggler {
     process: usize,
     gate: usize,
     ticket: u64,
+    deadline: u64,
 }
 
 impl Straggler {
@@ -55,7 +57,9 @@ impl Straggler {
         let slot = &tables.processes[self.process];
         let pid = slot.pid.load(Relaxed);
         let thread = if slot.foreign.load(Relaxed) { pid } else { self.ticket as u32 };
-        self.has_left(tables) || thread_state(pid, thread) != ThreadState::Running
+        self.has_left(tables)
+            || thread_state(pid, thread) != ThreadState::Running
+            || fauxband_shm::now() > self.deadline
     }
 }
 
@@ -71,7 +75,8 @@ pub fn revoke(tables: &Tables, owner: ProcessId) -> Vec<Straggler> {
                 && (peer == owner || process == owner.slot())
             {
                 gate.cancel();
-                stragglers.push(Straggler { process, gate: index, ticket });
+                let deadline = fauxband_shm::now() + PATIENCE;
+                stragglers.push(Straggler { process, gate: index, ticket, deadline });
             }
         }
     }
@@ -81,10 +86,8 @@ pub fn revoke(tables: &Tables, owner: ProcessId) -> Vec<Straggler> {
 impl Pass<'_> {
     pub(crate) fn revoke_and_wait(&self, owner: ProcessId) {
         for straggler in revoke(self.tables, owner) {
-            let deadline = fauxband_shm::now() + PATIENCE;
             while self.patiently(|| straggler.has_left(self.tables).then_some(())).is_err()
                 && !straggler.is_harmless(self.tables)
-                && fauxband_shm::now() < deadline
             {}
         }
     }

@@ -37,7 +37,7 @@ struct Sender<'a> {
     /// Whether more is posted after the request last fetched.
     more_follows: bool,
     may_burst: bool,
-    burst: &'a mut Burst,
+    burst: Option<Box<Burst>>,
 }
 
 reaches_memory_by_pass!(Sender<'_>);
@@ -84,7 +84,7 @@ impl Pass<'_> {
         };
         *seen = posted;
 
-        let (mut scratch, mut burst) = (Scratch::new(), Burst::new());
+        let mut scratch = Scratch::new();
         let mut sender = Sender {
             pass: self,
             slot,
@@ -94,20 +94,21 @@ impl Pass<'_> {
             posted,
             more_follows: false,
             may_burst: true,
-            burst: &mut burst,
+            burst: None,
         };
         loop {
             let outcome = requester.run(qp, posted, &mut scratch, &mut sender);
-            if sender.burst.is_empty() {
+            let Some(burst) = sender.burst.take().filter(|burst| !burst.is_empty()) else {
                 return outcome;
+            };
+            let delivered =
+                (sender.state() == QpState::Rts).then(|| burst.deliver(self, qp)).flatten();
+            if let Some((ack, _)) = delivered {
+                requester.receive(qp, ack, &mut scratch, &mut sender)?;
             }
-            let may_send = sender.state() == QpState::Rts;
-            match sender.burst.deliver(self, qp, may_send) {
-                Some(reply) => requester.receive(qp, reply, &mut scratch, &mut sender)?,
-                None => {
-                    sender.may_burst = false;
-                    requester.rewind();
-                }
+            if !matches!(delivered, Some((_, true))) {
+                sender.may_burst = false;
+                requester.rewind();
             }
         }
     }
@@ -137,15 +138,15 @@ impl Environment for Sender<'_> {
 
     #[inline]
     fn transmit(&mut self, path: &Path, request: &Request, payload: Payload<'_>) -> Transmitted {
-        let in_burst = !self.burst.is_empty();
-        if self.may_burst
-            && (self.more_follows || in_burst)
-            && self.burst.add(self.pass, request, payload)
-        {
-            return Transmitted::Sent;
+        if self.may_burst && self.more_follows && Burst::admits(request) {
+            self.burst.get_or_insert_with(Burst::new);
         }
-        if in_burst {
-            return Transmitted::Busy;
+        if let Some(burst) = &mut self.burst {
+            if burst.add(self.pass, request, payload) {
+                return Transmitted::Sent;
+            } else if !burst.is_empty() {
+                return Transmitted::Busy;
+            }
         }
         self.pass.deliver(self.qp, path, request, payload).unwrap_or_else(|fault| {
             if self.logged.is_news(&fault) {

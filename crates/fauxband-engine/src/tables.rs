@@ -108,7 +108,7 @@ pub struct AdapterSlot {
     pub(crate) port_count: AtomicU8,
     pub(crate) guid: AtomicU64,
     /// Atomics on one adapter exclude each other, by address.
-    pub(crate) atomic_locks: [Padded<Locked<()>>; ATOMIC_STRIPES],
+    pub(crate) atomic_locks: [Padded<AtomicU64>; ATOMIC_STRIPES],
     /// By QP number, one more than the QP's slot.
     pub(crate) qp_slots: [AtomicU32; capacity::QP_NUMBERS as usize],
 }
@@ -286,7 +286,7 @@ impl Tables {
     pub fn take_doorbells(&self, process: ProcessId) -> bool {
         let written =
             self.page(DevicePage::Doorbell, process).iter().filter(|word| word.load(Relaxed) != 0);
-        written.map(|word| word.swap(0, SeqCst)).count() > 0
+        written.fold(0, |all, word| all | word.swap(0, SeqCst)) != 0
     }
 
     /// Moves the timer that programs read. It never goes back.

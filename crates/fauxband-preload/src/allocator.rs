@@ -26,7 +26,6 @@ unsafe impl dlmalloc::Allocator for Pages {
         self.free(start.wrapping_add(new_size), old_size - new_size)
     }
 
-    #[expect(clippy::not_unsafe_ptr_arg_deref, reason = "the trait's signature")]
     fn free(&self, start: *mut u8, size: usize) -> bool {
         // SAFETY: the heap has nothing left in these pages.
         unsafe { munmap(start.cast(), size) }.is_ok()

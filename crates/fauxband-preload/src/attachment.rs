@@ -5,7 +5,7 @@ use crate::memory_files::MemoryFiles;
 use crate::private_fd::PrivateFd;
 use crate::queues::Queues;
 use crate::settings::{self, Settings};
-use crate::{engine_thread, errno_of};
+use crate::{engine_thread, errno_of, next};
 use fauxband_engine::tables::Tables;
 use fauxband_engine::{Engine, Host};
 use fauxband_protocol::{Channel, FileId, Reply, Request};
@@ -57,7 +57,9 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 fn attach() -> Result<&'static Attachment, Errno> {
     let settings = settings::get().ok_or(Errno::ENODEV)?;
     std::panic::set_hook(Box::new(|_| {}));
-    fork::prepare_for_forks();
+    // A raw `clone` may have come between loading and now.
+    fork::adopt_process();
+    next::identify_heap();
     let socket = Channel::connect(settings.directory()).map_err(|error| match error {
         fauxband_protocol::ConnectError::Io(rustix::io::Errno::MFILE) => Errno::EMFILE,
         _ => Errno::ENODEV,

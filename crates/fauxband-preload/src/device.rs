@@ -1,15 +1,14 @@
-//! System calls on devices' files: each goes to the daemon, with what it asks and has done here.
+//! System calls on devices' files: what each sends to the daemon, and returns.
 
-use crate::attachment::{self, Attachment, TOLD_OF_END};
-use crate::descriptors::{self, DeviceFile};
-use crate::private_fd::PrivateFd;
-use crate::{errno_of, inside, rings, valgrind, watch, wrappers};
+use crate::attachment::{self, TOLD_OF_END};
+use crate::descriptors::DeviceFile;
+use crate::exchange::hand_over;
+use crate::{errno_of, inside, rings};
 use fauxband_protocol::*;
 use fauxband_wire::Errno;
 use fauxband_wire::memory::Extent;
 use fauxband_wire::uverbs::write::AsyncEventDesc;
 use fauxband_wire::verbs::AsyncEvent;
-use rustix::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix::fs::OFlags;
 use rustix::io::FdFlags;
 use rustix::mm::{MapFlags, ProtFlags};
@@ -31,16 +30,6 @@ pub fn open(number: u8, flags: i32) -> Result<i32, Errno> {
         }
         hand_over(descriptor, FileKind::Uverbs(number))
     })
-}
-
-fn hand_over(descriptor: OwnedFd, kind: FileKind) -> Result<i32, Errno> {
-    let fd = descriptor.as_raw_fd();
-    descriptors::set(
-        fd,
-        Some(DeviceFile { id: descriptors::identity(fd).ok_or(Errno::EIO)?, kind }),
-    );
-    descriptors::entered(fd).ok_or(Errno::EMFILE)?;
-    Ok(descriptor.into_raw_fd())
 }
 
 /// A command, by `ioctl` or `write`.
@@ -136,117 +125,5 @@ pub unsafe fn map(
 pub fn closed(file: DeviceFile) {
     if let (FileKind::Uverbs(_), Some(attachment)) = (file.kind, attachment::current()) {
         _ = inside(|| attachment.call(-1, file.id, Call::Closed));
-    }
-}
-
-impl Attachment {
-    fn call(&self, fd: i32, file: FileId, call: Call) -> Result<Returned, Errno> {
-        let mut channel = self.channel();
-        let mut withdrawn = Vec::new();
-        let returned = self.exchange(&mut channel, fd, file, call, &mut withdrawn);
-        while let Some(file) = withdrawn.pop() {
-            let is_its =
-                |&fd: &i32| descriptors::entered(fd).is_some_and(|entered| entered.id == file);
-            if let Some(fd) =
-                descriptors::all().filter(is_its).find(|&fd| descriptors::find(fd).is_some())
-            {
-                _ = self.exchange(
-                    &mut channel,
-                    fd,
-                    file,
-                    Call::Read(Extent::default()),
-                    &mut withdrawn,
-                );
-            }
-        }
-        returned
-    }
-
-    fn exchange(
-        &self,
-        channel: &mut Channel<PrivateFd>,
-        fd: i32,
-        file: FileId,
-        call: Call,
-        withdrawn: &mut Vec<FileId>,
-    ) -> Result<Returned, Errno> {
-        let mut request = Request::Call(file, call);
-        loop {
-            // SAFETY: the program's call is on this descriptor.
-            let own = request.has_descriptor().then(|| unsafe { BorrowedFd::borrow_raw(fd) });
-            channel.send(&request, own.as_slice()).map_err(|error| match error {
-                rustix::io::Errno::BADF if own.is_some() => Errno::EBADF,
-                _ => Errno::EIO,
-            })?;
-            match channel.receive().map_err(|_| Errno::EIO)? {
-                (Reply::Questions(questions), _) => {
-                    request = Request::Answers(
-                        questions.into_iter().map(|question| self.answer(question)).collect(),
-                    );
-                }
-                (Reply::Returned(mut returned, effects), mut descriptors) => {
-                    for &effect in &effects {
-                        if let Err(errno) = self.carry_out(effect, fd, &mut descriptors, withdrawn)
-                        {
-                            returned = Err(errno);
-                        }
-                    }
-                    if effects.iter().any(|effect| matches!(effect, Effect::Unshare { .. })) {
-                        _ = channel.send(&Request::Unshared, &[]);
-                    }
-                    return returned;
-                }
-                _ => return Err(Errno::EIO),
-            }
-        }
-    }
-
-    fn answer(&self, question: Question) -> Answer {
-        let pin = |memory, writable| {
-            fauxband_shm::check_pinnable(memory, writable)
-                .map_or_else(Answer::Unpinnable, |()| Answer::Pinned)
-        };
-        match question {
-            Question::FileOf(fd) => Answer::File(descriptors::find(fd).map(|file| file.id)),
-            Question::Pin { memory, writable } => pin(memory, writable),
-            Question::Share { queue, pages, offset } => match pin(queue, true) {
-                Answer::Pinned if rings::share(self, pages, offset) => Answer::Shared,
-                other => other,
-            },
-        }
-    }
-
-    fn carry_out(
-        &self,
-        effect: Effect,
-        fd: i32,
-        descriptors: &mut Vec<OwnedFd>,
-        withdrawn: &mut Vec<FileId>,
-    ) -> Result<(), Errno> {
-        match effect {
-            Effect::Wrote(bytes) => valgrind::mark_written(bytes),
-            Effect::Install(kind, place) => {
-                let number = hand_over(descriptors.pop().ok_or(Errno::EMFILE)?, kind)?;
-                // SAFETY: the daemon has just written to this place, of 4 or 8 bytes.
-                unsafe {
-                    match place.length {
-                        4 => (place.address as *mut i32).write_unaligned(number),
-                        _ => (place.address as *mut i64).write_unaligned(number.into()),
-                    }
-                }
-            }
-            Effect::Created { kind, slot, user_handle, has_channel } => {
-                self.queues.add(kind, slot, has_channel);
-                if self.settings.wrappers {
-                    wrappers::install(self.engine(), kind, user_handle, fd);
-                }
-            }
-            Effect::Destroyed(kind, slot) => self.queues.remove(kind, slot),
-            Effect::Registered(key, memory) => watch::add(key, memory),
-            Effect::Deregistered(key) => watch::remove(key),
-            Effect::Unshare { address, offset } => rings::unshare(self, address, offset),
-            Effect::Withdrawn(file) => withdrawn.push(file),
-        }
-        Ok(())
     }
 }

@@ -81,8 +81,8 @@ pub fn stop_for_memory_checkers(attachment: &Attachment) {
 /// the process alive. It opens nothing, which would disturb the numbering of descriptors.
 fn is_last_thread() -> bool {
     /// The directory itself, its parent, the main thread's zombie, and this thread.
-    const LINKS: u64 = 4;
-    rustix::fs::stat(c"/proc/self/task").is_ok_and(|tasks| u64::from(tasks.st_nlink) == LINKS)
+    const LINKS: u8 = 4;
+    rustix::fs::stat(c"/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == LINKS.into())
         && rustix::fs::readlinkat_raw(rustix::fs::CWD, c"/proc/self/cwd", &mut [0_u8; 1][..])
             .is_err_and(|error| error == rustix::io::Errno::NOENT)
 }

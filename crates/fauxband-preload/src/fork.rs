@@ -1,15 +1,15 @@
 //! What `fork` means here. A child keeps the descriptors of devices, as on Linux, and nothing else:
 //! it has copies of the rings, and attaches by itself if it uses a device.
 
-use crate::{allocator, attachment, private_fd, rings, watch};
+use crate::{INSIDE, allocator, attachment, private_fd, rings, watch};
 use std::cell::{Cell, UnsafeCell};
-use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 static PID: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     static THREAD_ID: Cell<u32> = const { Cell::new(0) };
+    static WAS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn pid() -> u32 {
@@ -19,6 +19,10 @@ pub fn pid() -> u32 {
 /// False in the child of `vfork`, which must not change its parent's memory.
 pub fn is_own_process() -> bool {
     pid() == PID.load(Ordering::Relaxed)
+}
+
+pub fn adopt_process() {
+    PID.store(pid(), Ordering::Relaxed);
 }
 
 #[inline]
@@ -31,16 +35,16 @@ pub fn thread_id() -> u32 {
     })
 }
 
+/// At load, so that the handlers are the last to run before a fork and the first after it.
 pub fn prepare_for_forks() {
-    static REGISTERED: Once = Once::new();
-    PID.store(pid(), Ordering::Relaxed);
+    adopt_process();
     // SAFETY: the handlers are in a library that is never unloaded.
-    REGISTERED.call_once(|| {
-        _ = unsafe { libc::pthread_atfork(Some(before), Some(after), Some(in_child)) }
-    });
+    unsafe { libc::pthread_atfork(Some(before), Some(after), Some(in_child)) };
 }
 
+/// Other libraries' handlers may still run while the locks are held, and call hooks.
 extern "C" fn before() {
+    WAS_INSIDE.set(INSIDE.replace(true));
     attachment::ATTACHING.acquire();
     rings::SHARED.acquire();
     watch::REGIONS.acquire();
@@ -52,11 +56,12 @@ extern "C" fn after() {
     watch::REGIONS.release();
     rings::SHARED.release();
     attachment::ATTACHING.release();
+    INSIDE.set(WAS_INSIDE.get());
 }
 
 extern "C" fn in_child() {
     after();
-    PID.store(pid(), Ordering::Relaxed);
+    adopt_process();
     THREAD_ID.set(0);
     if let Some(attachment) = attachment::abandon() {
         rings::make_private(attachment);

@@ -9,6 +9,7 @@ mod attachment;
 mod descriptors;
 mod device;
 mod engine_thread;
+mod exchange;
 mod fork;
 mod hooks;
 mod memory_files;
@@ -40,7 +41,9 @@ extern "C" fn at_load() {
     let _errno = KeptErrno::new();
     next::resolve_all();
     valgrind::detect();
-    settings::get();
+    if settings::get().is_some() {
+        fork::prepare_for_forks();
+    }
 }
 
 extern "C" fn at_exit() {

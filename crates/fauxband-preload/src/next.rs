@@ -42,13 +42,28 @@ extern "C" fn missing() -> isize {
     -1
 }
 
+static HEAP_IS_GLIBCS: AtomicBool = AtomicBool::new(false);
+
 /// Whether `free` is glibc's own, so that blocks have glibc's layout.
+#[inline]
 pub fn heap_is_glibcs() -> bool {
-    static GLIBCS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-    if GLIBCS.load(Relaxed).is_null() {
-        GLIBCS.store(look_up(c"__libc_free"), Relaxed);
+    HEAP_IS_GLIBCS.load(Relaxed)
+}
+
+/// Where the library that holds `function` is loaded.
+fn library_of(function: *const c_void) -> Option<*mut c_void> {
+    let mut found = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: it is filled if the call succeeds.
+    unsafe {
+        (libc::dladdr(function, found.as_mut_ptr()) != 0).then(|| found.assume_init().dli_fbase)
     }
-    GLIBCS.load(Relaxed) == free() as *mut c_void
+}
+
+/// Other allocators have all of glibc's names too, so only the library tells. It takes a search of
+/// the symbol table, which programs that use no device are spared.
+pub fn identify_heap() {
+    let glibc = library_of(libc::gnu_get_libc_version as *const c_void);
+    HEAP_IS_GLIBCS.store(glibc.is_some() && glibc == library_of(free() as *const c_void), Relaxed);
 }
 
 macro_rules! next {
@@ -78,7 +93,6 @@ macro_rules! next {
 
         pub fn resolve_all() {
             $($($name();)+)*
-            heap_is_glibcs();
         }
     };
 }
@@ -93,6 +107,7 @@ next! {
     posix_memalign: unsafe extern "C-unwind" fn(*mut Address, usize, usize) -> c_int;
     mmap | mmap64: unsafe extern "C-unwind" fn(Address, usize, c_int, c_int, c_int, off_t) -> Address;
     munmap: unsafe extern "C-unwind" fn(Address, usize) -> c_int;
+    mlockall: unsafe extern "C-unwind" fn(c_int) -> c_int;
     mremap: unsafe extern "C-unwind" fn(Address, usize, usize, c_int, ...) -> Address;
 
     open | open64: unsafe extern "C-unwind" fn(Path, c_int, ...) -> c_int;

@@ -72,18 +72,39 @@ pub fn is_on() -> bool {
     attachment::current().is_some()
 }
 
-/// Call it before the memory goes, where that can be known.
+/// Call it just before the memory goes.
 #[inline(never)]
 pub fn unmapping(memory: Extent) {
-    let Some(attachment) = attachment::current().filter(|_| memory.length > 0) else { return };
-    let pages = memory.pages(fauxband_shm::page_size());
-    let _errno = KeptErrno::new();
-    _ = inside(|| {
-        rings::forget(pages);
-        let keys = REGIONS.with(|regions| regions.overlapping(pages));
-        if !keys.is_empty() && fork::is_own_process() {
-            keys.into_iter().for_each(|key| attachment.engine().withdraw(key, pages));
-        }
-        Ok(())
-    });
+    Threatened::by(memory).lose(memory);
+}
+
+/// The keys over memory that a call may or may not take away. They are found before the call,
+/// because afterwards another thread may have mapped and registered the same addresses.
+pub struct Threatened(Vec<Key>);
+
+impl Threatened {
+    pub fn by(memory: Extent) -> Self {
+        let pages = memory.pages(fauxband_shm::page_size());
+        let keys = || {
+            rings::forget(pages);
+            Ok(REGIONS.with(|regions| regions.overlapping(pages)))
+        };
+        Self(if is_on() && memory.length > 0 {
+            inside(keys).unwrap_or_default()
+        } else {
+            Vec::new()
+        })
+    }
+
+    pub fn lose(self, memory: Extent) {
+        let Some(attachment) = attachment::current().filter(|_| !self.0.is_empty()) else { return };
+        let _errno = KeptErrno::new();
+        _ = inside(|| {
+            let pages = memory.pages(fauxband_shm::page_size());
+            if memory.length > 0 && fork::is_own_process() {
+                self.0.into_iter().for_each(|key| attachment.engine().withdraw(key, pages));
+            }
+            Ok(())
+        });
+    }
 }

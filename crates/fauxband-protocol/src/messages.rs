@@ -41,6 +41,7 @@ pub enum Request {
     MemoryFile(ProcessId),
     /// Opens `/dev/infiniband/uverbsN`.
     Open(u8),
+    /// Takes the place of a call whose questions have not been answered.
     Call(FileId, Call),
     /// In the order of the questions. The call then goes on.
     Answers(Vec<Answer>),
@@ -118,6 +119,8 @@ pub enum Effect {
 pub enum Returned {
     Count(u64),
     Page(DevicePage),
+    /// The call met a held lock. Make it again, letting other threads make theirs meanwhile.
+    Later,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,7 +2,9 @@
 
 use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
+use rustix::mm::{
+    Advice, MapFlags, MremapFlags, ProtFlags, madvise, mmap, mremap, munlock, munmap,
+};
 use std::io;
 use std::ptr;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
@@ -25,8 +27,15 @@ impl Region {
         let length = fstat(file)?.st_size as usize;
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         let flags = MapFlags::SHARED | MapFlags::NORESERVE;
-        // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
-        let start = unsafe { mmap(ptr::null_mut(), length, protection, flags, file, 0)? };
+        let page = crate::page_size() as usize;
+        // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing. It starts as
+        // one page, so that it can be unlocked before `mlockall` has all of it brought in.
+        let start = unsafe {
+            let first = mmap(ptr::null_mut(), page, protection, flags, file, 0)?;
+            _ = munlock(first, page);
+            mremap(first, page, length, MremapFlags::MAYMOVE)
+                .inspect_err(|_| _ = munmap(first, page))?
+        };
         // SAFETY: the advice changes no contents. Without it a core dump would fill every hole.
         _ = unsafe { madvise(start, length, Advice::LinuxDontDump) };
         Ok(Self { whole: Bytes { start: start.cast(), length } })

@@ -37,6 +37,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let node = fabric.prepare_node(&options.place)?;
     let mut command = Command::new(&program.path);
     command.arg0(name).args(arguments).envs(environment::variables(&fabric.directory, &node));
+    signals::keep_ignored_sigpipe(&mut command);
     let cannot_run = |error: io::Error| {
         let reason = format!("cannot run {}: {error}", program.path.display());
         Problem::new(reason, "check that it is for this machine, and that its interpreter exists")

@@ -8,6 +8,7 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 const PASSED_ON: [Signal; 9] = [
     Signal::SIGHUP,
@@ -20,6 +21,27 @@ const PASSED_ON: [Signal; 9] = [
     Signal::SIGWINCH,
     Signal::SIGCONT,
 ];
+
+static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// Runs before Rust's runtime, which ignores `SIGPIPE` and gives children the default.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        // SAFETY: no handler is installed.
+        let before = unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) };
+        PIPE_WAS_IGNORED.store(matches!(before, Ok(SigHandler::SigIgn)), Ordering::Relaxed);
+    }
+    note
+};
+
+pub fn keep_ignored_sigpipe(command: &mut Command) {
+    if PIPE_WAS_IGNORED.load(Ordering::Relaxed) {
+        // SAFETY: the call may be made between `fork` and `exec`, and installs no handler.
+        unsafe { command.pre_exec(|| Ok(signal(Signal::SIGPIPE, SigHandler::SigIgn).map(drop)?)) };
+    }
+}
 
 pub struct Relay {
     signals: SignalFd,

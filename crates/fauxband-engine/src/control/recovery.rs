@@ -71,9 +71,6 @@ impl Control {
         for key in &tables.keys[..self.keys.fresh as usize] {
             key.recover(dead, ProcessId::DAEMON, |entry| entry.valid = false);
         }
-        for lock in tables.adapters.iter().flat_map(|adapter| &adapter.atomic_locks) {
-            drop(inherit(&lock.0, dead));
-        }
         drop(pass);
         slot.id.store(0, SeqCst);
         self.revoke(dead);

@@ -2,6 +2,7 @@
 
 use super::hooks;
 use crate::descriptors::{self, DeviceFile};
+use crate::watch::Threatened;
 use crate::{device, next, rings, set_errno, watch};
 use fauxband_protocol::FileKind;
 use fauxband_shm::page_size;
@@ -62,24 +63,32 @@ hooks! {
         if flags & libc::MREMAP_FIXED != 0 {
             unmapping(target, length);
         }
+        let keys = Threatened::by(Extent::new(old as u64, old_length as u64));
         let new = next(old, old_length, length, flags, target);
         let kept = if new == old { length.next_multiple_of(page_size() as usize).min(old_length) } else { 0 };
         if new != libc::MAP_FAILED {
-            unmapping(old.wrapping_byte_add(kept), old_length - kept);
+            keys.lose(Extent::new(old as u64 + kept as u64, (old_length - kept) as u64));
         }
         new
     };
+    // Locking what is mapped now would otherwise bring in all of the sparse region.
+    mlockall: (flags: c_int) -> c_int = |next| {
+        next(if watch::is_on() && flags & libc::MCL_CURRENT != 0 { flags | libc::MCL_ONFAULT } else { flags })
+    };
 
     free: (block: *mut c_void) -> () = |next| {
-        own_mapping(block).map(watch::unmapping);
+        if let Some(mapping) = own_mapping(block) {
+            watch::unmapping(mapping);
+        }
         next(block)
     };
     realloc: (block: *mut c_void, size: usize) -> *mut c_void = |next| {
         let Some(before) = own_mapping(block) else { return next(block, size) };
+        let keys = Threatened::by(before);
         let new = next(block, size);
         let kept = if new == block { own_mapping(new).map_or(before.length, |after| after.length) } else { 0 };
         if !new.is_null() || size == 0 {
-            watch::unmapping(Extent::new(before.address + kept, before.length.saturating_sub(kept)));
+            keys.lose(Extent::new(before.address + kept, before.length.saturating_sub(kept)));
         }
         new
     };

@@ -1,6 +1,6 @@
 //! Programs that know nothing of RDMA: unchanged, except that they see the device's files.
 
-use crate::harness::{Sandbox, installed};
+use crate::harness::{CProgram, Sandbox, installed};
 
 /// Runs `script` with and without a fabric, each time in an empty directory.
 #[track_caller]
@@ -116,4 +116,14 @@ fn stat_shows_the_kinds_of_file_that_linux_has() {
         test ! -e /dev/infiniband/uverbs1";
     let expected = "directory\nsymbolic link\ndirectory\ncharacter special file e7:c0\n";
     assert_eq!(under_run(script), expected);
+}
+
+#[test]
+fn static_go_program_runs_and_is_doubted_only_if_it_fails() {
+    let sandbox = Sandbox::new();
+    let program = CProgram { name: "static_go", source: "static_go.c", flags: "-static" };
+    let program = sandbox.build(&program);
+    assert_eq!(sandbox.run(&program).succeed().stderr, "");
+    let failed = sandbox.run(&program).arg("fail").finish();
+    assert!(failed.status.code() == Some(1) && failed.stderr.contains("statically"), "{failed}");
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use rustix::process::{Signal, kill_process};
 
-use crate::harness::{CProgram, Job, Sandbox, Variant, installed, procfs, wait_until};
+use crate::harness::{
+    CProgram, Job, Sandbox, Variant, installed, procfs, programs_dir, wait_until,
+};
 
 const CHECKER: CProgram =
     CProgram { name: "checker", source: "checker", flags: "-libverbs -lmlx5 -lpthread" };
@@ -23,9 +25,8 @@ fn group_passes(sandbox: &Sandbox, group: &str) {
     passes(sandbox.run(sandbox.build(&CHECKER)).arg(group));
 }
 
-fn smoke_passes_under(tool: &str, package: &str, options: &str) -> String {
-    let sandbox = Sandbox::new();
-    let tool = sandbox.run(installed(tool, package)).words(options);
+fn smoke_passes_under(sandbox: &Sandbox, tool: &str, options: &str) -> String {
+    let tool = sandbox.run(installed(tool, tool)).words(options);
     passes(tool.arg(sandbox.build(&CHECKER)).arg("smoke"))
 }
 
@@ -53,14 +54,21 @@ fn works_with_a_limit_of_1024_descriptors() {
 
 #[test]
 fn works_under_gdb() {
-    let printed =
-        smoke_passes_under("gdb", "gdb", "-nx -batch -return-child-result -ex run --args");
+    let printed = smoke_passes_under(
+        &Sandbox::new(),
+        "gdb",
+        "-nx -batch -return-child-result -ex run --args",
+    );
     assert!(printed.contains("exited normally"), "{printed}");
 }
 
 #[test]
 fn works_under_valgrind_with_no_report() {
-    smoke_passes_under("valgrind", "valgrind", "--leak-check=full --error-exitcode=99");
+    let sandbox = Sandbox::new();
+    let known = sandbox.reachable(&programs_dir().join("libibverbs.supp"));
+    let options =
+        format!("--leak-check=full --error-exitcode=99 --suppressions={}", known.display());
+    smoke_passes_under(&sandbox, "valgrind", &options);
 }
 
 #[test]

@@ -95,3 +95,12 @@ fn nothing_is_explained_unless_asked() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.run(sandbox.build(&MISBEHAVE)).succeed().stderr, "");
 }
+
+#[test]
+fn ignored_signals_stay_ignored() {
+    let script = "trap '' PIPE CHLD HUP; show='grep SigIgn /proc/self/status'; \
+                  $show; fauxband run -- $show; fauxband up >&2; fauxband run -- $show; fauxband down";
+    let shown = Sandbox::new().command("bash").args(["-ec", script]).succeed().stdout;
+    let lines: Vec<_> = shown.lines().collect();
+    assert_eq!(lines, [lines[0]; 3]);
+}

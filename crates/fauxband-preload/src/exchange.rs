@@ -1,0 +1,155 @@
+//! One call's exchange with the daemon: its questions, and the effects that it has here.
+
+use crate::attachment::Attachment;
+use crate::descriptors::{self, DeviceFile};
+use crate::private_fd::PrivateFd;
+use crate::{rings, valgrind, watch, wrappers};
+use fauxband_protocol::*;
+use fauxband_wire::Errno;
+use fauxband_wire::memory::Extent;
+use rustix::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
+use rustix::time::Timespec;
+
+/// Pinning more than this takes long enough to let other threads have the connection meanwhile.
+const QUICK_PIN: u64 = 1 << 20;
+/// Between tries of a call that meets a held lock, in nanoseconds.
+const PAUSES: std::ops::Range<i64> = 10_000..10_000_000;
+
+pub fn hand_over(descriptor: OwnedFd, kind: FileKind) -> Result<i32, Errno> {
+    let fd = descriptor.as_raw_fd();
+    descriptors::set(
+        fd,
+        Some(DeviceFile { id: descriptors::identity(fd).ok_or(Errno::EIO)?, kind }),
+    );
+    descriptors::entered(fd).ok_or(Errno::EMFILE)?;
+    Ok(descriptor.into_raw_fd())
+}
+
+fn pin(memory: Extent, writable: bool) -> Answer {
+    fauxband_shm::check_pinnable(memory, writable)
+        .map_or_else(Answer::Unpinnable, |()| Answer::Pinned)
+}
+
+/// What one call keeps from try to try.
+#[derive(Default)]
+struct Progress {
+    /// A slow pin, and its answer once it has been made.
+    slow: Option<(Question, Option<Answer>)>,
+    withdrawn: Vec<FileId>,
+}
+
+impl Attachment {
+    pub fn call(&self, fd: i32, file: FileId, call: Call) -> Result<Returned, Errno> {
+        let (mut progress, mut pause) = (Progress::default(), PAUSES.start);
+        let returned = loop {
+            let returned = self.exchange(&mut self.channel(), fd, file, call, &mut progress);
+            if returned != Ok(Returned::Later) {
+                break returned;
+            } else if let Some((Question::Pin { memory, writable }, answer @ None)) =
+                &mut progress.slow
+            {
+                *answer = Some(pin(*memory, *writable));
+            } else {
+                _ = rustix::thread::nanosleep(&Timespec { tv_sec: 0, tv_nsec: pause });
+                pause = (pause * 2).min(PAUSES.end);
+            }
+        };
+        for file in progress.withdrawn {
+            let is_its =
+                |&fd: &i32| descriptors::entered(fd).is_some_and(|entered| entered.id == file);
+            if let Some(fd) =
+                descriptors::all().filter(is_its).find(|&fd| descriptors::find(fd).is_some())
+            {
+                _ = self.call(fd, file, Call::Read(Extent::default()));
+            }
+        }
+        returned
+    }
+
+    fn exchange(
+        &self,
+        channel: &mut Channel<PrivateFd>,
+        fd: i32,
+        file: FileId,
+        call: Call,
+        progress: &mut Progress,
+    ) -> Result<Returned, Errno> {
+        let mut request = Request::Call(file, call);
+        loop {
+            // SAFETY: the program's call is on this descriptor.
+            let own = request.has_descriptor().then(|| unsafe { BorrowedFd::borrow_raw(fd) });
+            channel.send(&request, own.as_slice()).map_err(|error| match error {
+                rustix::io::Errno::BADF if own.is_some() => Errno::EBADF,
+                _ => Errno::EIO,
+            })?;
+            let questions = match channel.receive().map_err(|_| Errno::EIO)? {
+                (Reply::Questions(questions), _) => questions,
+                (Reply::Returned(mut returned, effects), mut descriptors) => {
+                    for &effect in &effects {
+                        let done =
+                            self.carry_out(effect, fd, &mut descriptors, &mut progress.withdrawn);
+                        returned = done.and(returned);
+                    }
+                    if effects.iter().any(|effect| matches!(effect, Effect::Unshare { .. })) {
+                        _ = channel.send(&Request::Unshared, &[]);
+                    }
+                    return returned;
+                }
+                _ => return Err(Errno::EIO),
+            };
+            request = Request::Answers(match (&questions[..], progress.slow) {
+                (&[question], Some((slow, Some(answer)))) if question == slow => vec![answer],
+                (&[question @ Question::Pin { memory, .. }], None) if memory.length > QUICK_PIN => {
+                    progress.slow = Some((question, None));
+                    return Ok(Returned::Later);
+                }
+                _ => questions.iter().map(|&question| self.answer(question)).collect(),
+            });
+        }
+    }
+
+    fn answer(&self, question: Question) -> Answer {
+        match question {
+            Question::FileOf(fd) => Answer::File(descriptors::find(fd).map(|file| file.id)),
+            Question::Pin { memory, writable } => pin(memory, writable),
+            Question::Share { queue, pages, offset } => match pin(queue, true) {
+                Answer::Pinned if rings::share(self, pages, offset) => Answer::Shared,
+                other => other,
+            },
+        }
+    }
+
+    fn carry_out(
+        &self,
+        effect: Effect,
+        fd: i32,
+        descriptors: &mut Vec<OwnedFd>,
+        withdrawn: &mut Vec<FileId>,
+    ) -> Result<(), Errno> {
+        match effect {
+            Effect::Wrote(bytes) => valgrind::mark_written(bytes),
+            Effect::Install(kind, place) => {
+                let number = hand_over(descriptors.pop().ok_or(Errno::EMFILE)?, kind)?;
+                // SAFETY: the daemon has just written to this place, of 4 or 8 bytes.
+                unsafe {
+                    match place.length {
+                        4 => (place.address as *mut i32).write_unaligned(number),
+                        _ => (place.address as *mut i64).write_unaligned(number.into()),
+                    }
+                }
+            }
+            Effect::Created { kind, slot, user_handle, has_channel } => {
+                self.queues.add(kind, slot, has_channel);
+                if self.settings.wrappers {
+                    wrappers::install(self.engine(), kind, user_handle, fd);
+                }
+            }
+            Effect::Destroyed(kind, slot) => self.queues.remove(kind, slot),
+            Effect::Registered(key, memory) => watch::add(key, memory),
+            Effect::Deregistered(key) => watch::remove(key),
+            Effect::Unshare { address, offset } => rings::unshare(self, address, offset),
+            Effect::Withdrawn(file) => withdrawn.push(file),
+        }
+        Ok(())
+    }
+}
