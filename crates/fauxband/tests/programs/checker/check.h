@@ -68,6 +68,11 @@ uint64_t now(void);
 void sleep_for(uint64_t nanoseconds);
 bool keep_waiting(uint64_t since, uint64_t spin);
 
+/* Repeats an attempt at a race, fewer times on a slow machine but at least once. */
+#define REPEAT(round, most) \
+    for (uint64_t round = 0, until_ = now() + 500 * MILLISECOND; \
+         round == 0 || (round < (most) && now() < until_); round++)
+
 /* Two processes that make the same calls draw the same numbers. Not for threads. */
 uint64_t run_seed(void);
 uint64_t random_key(void);

@@ -119,6 +119,13 @@ struct end *end_create(struct options options) {
     return end;
 }
 
+struct end *watchful_end(struct options options) {
+    struct end *end = end_create(options);
+    end->attr.timeout = 14;
+    end->attr.retry_cnt = 3;
+    return end;
+}
+
 void end_destroy_qp(struct end *end) {
     if (end->qp)
         OK(ibv_destroy_qp(end->qp));

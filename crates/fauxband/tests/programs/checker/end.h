@@ -66,6 +66,8 @@ struct end {
 #define LOOPBACK(...) end_loop_back(UNCONNECTED(__VA_ARGS__), UNCONNECTED(__VA_ARGS__))
 
 struct end *end_create(struct options options);
+/* Gives up on a silent peer after a quarter of a second. */
+struct end *watchful_end(struct options options);
 void end_destroy(struct end *end);
 void end_destroy_qp(struct end *end);
 struct end *end_connect(struct end *end);

@@ -116,6 +116,36 @@ SOLO(process, forked_child_shares_the_event_queue) {
     CHECK(!is_readable(end->channel->fd));
 }
 
+static void *large_block;
+
+static void free_large_block(void) {
+    /* A new child has no timer, and nothing yet binds it to its parent. */
+    watchdog(PATIENCE / SECOND);
+    free(large_block);
+    large_block = NULL;
+}
+
+/* The block is large enough for `free` to unmap it. */
+static void fork_with_large_block(void) {
+    struct end *end = LOOPBACK();
+    large_block = MADE(malloc(MIB));
+    pid_t child = fork_bound();
+    if (child == 0)
+        exit(large_block != NULL);
+    expect_clean_exit(child);
+    verify_traffic(end);
+}
+
+SOLO(process, handler_before_fork_may_free_memory) {
+    OK(pthread_atfork(free_large_block, NULL, NULL));
+    fork_with_large_block();
+}
+
+SOLO(process, handler_in_forked_child_may_free_memory) {
+    OK(pthread_atfork(NULL, NULL, free_large_block));
+    fork_with_large_block();
+}
+
 /* The child shares this memory, but its descriptors are its own. */
 static pid_t vfork_and_close(int descriptor) {
     pid_t child = vfork();

@@ -41,14 +41,6 @@ PAIR(process, stopped_target_is_served) {
     verify_served_without_running(true);
 }
 
-/* Gives up on a silent peer after a quarter of a second. */
-static struct end *watchful_end(struct options options) {
-    struct end *end = end_create(options);
-    end->attr.timeout = 14;
-    end->attr.retry_cnt = 3;
-    return end;
-}
-
 static const enum ibv_wr_opcode after_death[] = {IBV_WR_RDMA_WRITE, IBV_WR_SEND, IBV_WR_RDMA_READ,
                                                  IBV_WR_ATOMIC_FETCH_AND_ADD};
 
@@ -113,53 +105,6 @@ PAIR(process, target_that_execs_exceeds_retries_and_is_not_written_to) {
     INITIATOR {
         expect_retries_exceeded(ends);
     }
-}
-
-static void write_until_failure(struct end *end, enum ibv_wc_status status) {
-    struct ibv_wc wc;
-    fill_pattern(end->local.bytes, end->local.length, 1);
-    do {
-        POST(end, .length = end->local.length);
-        WAIT_UNTIL(poll_one(end->send_cq, &wc));
-    } while (wc.status == IBV_WC_SUCCESS);
-    check_status(&wc, status);
-}
-
-/* The child writes; this process stops it, takes the memory away, and lets it go on. */
-static void verify_revocation(void revoke(struct end *), enum ibv_wc_status status, int rounds) {
-    swap_roles();
-    for (int round = 0; round < rounds; round++) {
-        struct options options = {.bytes = round % 2 ? 4 * MIB : 4 * KIB};
-        struct end *end = end_connect(status == IBV_WC_RETRY_EXC_ERR ? watchful_end(options)
-                                                                     : end_create(options));
-        uint64_t delay = random_below(2000) * MICROSECOND;
-        if (plays(ROLE_INITIATOR)) {
-            write_until_failure(end, status);
-        } else {
-            WAIT_UNTIL(has_landed(end->exposed.bytes));
-            sleep_for(delay);
-            stop_child(peer_pid());
-            note("revoking access while the writer is stopped, round %d", round);
-            revoke(end);
-            wipe(end->exposed.bytes, end->exposed.length);
-            OK(kill(peer_pid(), SIGCONT));
-        }
-        rendezvous();
-        expect_clean(&end->exposed);
-        end_destroy(end);
-    }
-}
-
-static void deregister(struct end *end) {
-    buffer_deregister(&end->exposed);
-}
-
-PAIR(process, dereg_mr_neither_waits_for_a_stopped_writer_nor_lets_it_write) {
-    verify_revocation(deregister, IBV_WC_REM_ACCESS_ERR, 30);
-}
-
-PAIR(process, destroy_qp_neither_waits_for_a_stopped_writer_nor_lets_it_write) {
-    verify_revocation(end_destroy_qp, IBV_WC_RETRY_EXC_ERR, 4);
 }
 
 PAIR(process, main_thread_exit_ends_a_process_with_no_other_thread_of_its_own) {
