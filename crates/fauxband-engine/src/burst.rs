@@ -24,19 +24,27 @@ use fauxband_wire::verbs::Service;
 
 const INLINE_ROOM: usize = 2048;
 
+type Targets = ArrayVec<Extent, { 2 * MAX_EXTENTS }>;
+
 /// It lives in a box: its sources point into `inline`, and programs may have small stacks.
 pub struct Burst {
     requests: ArrayVec<Request, MAX_EXTENTS>,
     sources: ArrayVec<Extent, MAX_EXTENTS>,
     inline: ArrayVec<u8, INLINE_ROOM>,
     bytes: u32,
+    targets: Targets,
 }
 
 impl Burst {
     #[inline(never)]
     pub fn new() -> Box<Self> {
-        let (requests, sources) = (ArrayVec::new_const(), ArrayVec::new_const());
-        Box::new(Self { requests, sources, inline: ArrayVec::new_const(), bytes: 0 })
+        Box::new(Self {
+            requests: ArrayVec::new(),
+            sources: ArrayVec::new(),
+            inline: ArrayVec::new(),
+            bytes: 0,
+            targets: ArrayVec::new(),
+        })
     }
 
     #[inline]
@@ -77,13 +85,13 @@ impl Burst {
 
     /// Returns the ACK of the last write that was delivered, and whether that was the last of all.
     #[inline(never)]
-    pub fn deliver(&self, pass: &Pass<'_>, from: &QpContext) -> Option<(Reply, bool)> {
+    pub fn deliver(&mut self, pass: &Pass<'_>, from: &QpContext) -> Option<(Reply, bool)> {
         let mut at = pass.reach(from, &from.attributes.path, self.requests.first()?).ok()?;
         pass.check_way_back(&at, from).ok()?;
-        let mut notes = Notes::new(pass);
+        let mut notes = Notes::new(pass, &mut self.targets);
         let (mut responder, mut ack) = notes.rehearse(&at, &self.requests)?;
         let copied =
-            pass.in_one_call(Direction::ToPeer, notes.owner?, &self.sources, &notes.targets);
+            pass.in_one_call(Direction::ToPeer, notes.owner?, &self.sources, notes.targets);
         match copied {
             Ok(()) => {}
             // A program may have seen the writes that landed, so they must not land again.
@@ -92,7 +100,8 @@ impl Burst {
                     moved.checked_sub(source.length).inspect(|&left| moved = left).is_some()
                 };
                 let landed = self.sources.iter().take_while(has_landed).count();
-                (responder, ack) = Notes::new(pass).rehearse(&at, &self.requests[..landed])?;
+                (responder, ack) =
+                    Notes::new(pass, &mut self.targets).rehearse(&at, &self.requests[..landed])?;
             }
             Err(_) => return None,
         }
@@ -105,13 +114,14 @@ impl Burst {
 struct Notes<'a> {
     pass: &'a Pass<'a>,
     owner: Option<ProcessId>,
-    targets: ArrayVec<Extent, { 2 * MAX_EXTENTS }>,
+    targets: &'a mut Targets,
     clean: bool,
 }
 
 impl<'a> Notes<'a> {
-    fn new(pass: &'a Pass<'a>) -> Self {
-        Self { pass, owner: None, targets: ArrayVec::new(), clean: true }
+    fn new(pass: &'a Pass<'a>, targets: &'a mut Targets) -> Self {
+        targets.clear();
+        Self { pass, owner: None, targets, clean: true }
     }
 
     /// The responder's state after the writes, and its last ACK, if it would take them all.

@@ -57,7 +57,7 @@ pub struct Completer<'a> {
 }
 
 impl<'a> Pass<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn completer(
         &'a self,
         slot: Slot,
@@ -112,7 +112,7 @@ impl<'a> Pass<'a> {
 
 impl Completer<'_> {
     /// A completion that has no room is lost, with its QP and its CQ (11.6.3.2).
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, completion: Completion<'_>) -> Result<(), Busy> {
         let pass = self.pass;
         match self.write(completion) {
@@ -136,7 +136,7 @@ impl Completer<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, completion: Completion<'_>) -> Result<(), Denial> {
         let (pass, cq) = (self.pass, &mut *self.cq);
         let entries = cq.context.ring.entries;

@@ -25,7 +25,7 @@ pub struct Destination {
 
 impl Pass<'_> {
     /// A fault is why the packet was lost on the way.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reach(
         &self,
         from: &QpContext,
@@ -66,7 +66,7 @@ impl Pass<'_> {
     }
 
     /// Replies go where the responder is connected to, which need not be where a request is from.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_way_back(&self, at: &Destination, from: &QpContext) -> Result<(), Fault> {
         let attributes = &at.half.context.attributes;
         let (lid, qpn) = (attributes.path.dlid, attributes.destination);

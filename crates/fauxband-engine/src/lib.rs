@@ -131,7 +131,9 @@ impl Engine {
             }
         };
         let deadline = fauxband_shm::now() + revocation::PATIENCE;
-        while pass.patiently(|| cell.update(self.me, mark)).is_err() && fauxband_shm::now() < deadline {}
+        while pass.patiently(|| cell.update(self.me, mark)).is_err()
+            && fauxband_shm::now() < deadline
+        {}
         pass.revoke_and_wait(self.me);
     }
 

@@ -230,7 +230,7 @@ impl Pass<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn key(&self, key: Key) -> Result<KeyContext, Busy> {
         let Some(cell) = self.tables.key(key) else { return Ok(KeyContext::default()) };
         cell.read().map_or_else(|| self.patiently(|| cell.read()), Ok)
@@ -296,7 +296,7 @@ fn blame(
 }
 
 impl QueueMemory for Pass<'_> {
-    #[inline]
+    #[inline(always)]
     fn read(&self, at: Location, into: &mut [u8]) -> Result<(), Denial> {
         if !at.shared {
             return self.private_queue(Direction::FromPeer, at, extent_of_mut(into));
@@ -305,7 +305,7 @@ impl QueueMemory for Pass<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn word(&self, at: Location) -> Result<[u8; 4], Denial> {
         if at.shared {
             let word = self.tables.arena_bytes(at.address, 4).and_then(|bytes| bytes.load_word());
@@ -323,7 +323,7 @@ impl QueueMemory for Pass<'_> {
         Err(Denial::Busy)
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(&self, at: Location, bytes: &[u8]) -> Result<(), Denial> {
         if !at.shared {
             return self.private_queue(Direction::ToPeer, at, extent_of(bytes));
@@ -337,7 +337,7 @@ impl QueueMemory for Pass<'_> {
 macro_rules! reaches_memory_by_pass {
     ($type:ty) => {
         impl fauxband_transport::keys::Keys for $type {
-            #[inline]
+            #[inline(always)]
             fn key(
                 &self,
                 key: fauxband_wire::ib::Key,

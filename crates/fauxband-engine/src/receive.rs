@@ -86,7 +86,7 @@ pub struct Receiver<'a> {
 reaches_memory_by_pass!(Receiver<'_>);
 
 impl Receiver<'_> {
-    #[inline]
+    #[inline(always)]
     fn has_own_receive(&mut self) -> Result<bool, Denial> {
         if self.queue.posted == self.queue.consumed {
             let posted = in_format!(self.qp, receives_posted(self.pass, self.qp))?;
@@ -129,7 +129,7 @@ impl Receiver<'_> {
         Ok(Some(srq.context.pd))
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, received: Result<&Received<'_>, Status>) -> Result<(), Busy> {
         let queue = &mut *self.queue;
         let index = if self.qp.has_srq { queue.held_index } else { queue.consumed };
@@ -177,7 +177,7 @@ impl Receiver<'_> {
 }
 
 impl Environment for Receiver<'_> {
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, buffers: &mut SgeList) -> Result<Option<u32>, Denial> {
         if self.qp.has_srq {
             return self.shared_receive(buffers);
@@ -189,7 +189,7 @@ impl Environment for Receiver<'_> {
         Ok(Some(self.qp.pd))
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, received: &Received<'_>) -> Result<(), Busy> {
         self.finish(Ok(received))
     }

@@ -93,12 +93,12 @@ impl Pass<'_> {
             logged,
             posted,
             more_follows: false,
-            may_burst: true,
+            may_burst: !requester.is_waiting(),
             burst: None,
         };
         loop {
             let outcome = requester.run(qp, posted, &mut scratch, &mut sender);
-            let Some(burst) = sender.burst.take().filter(|burst| !burst.is_empty()) else {
+            let Some(mut burst) = sender.burst.take().filter(|burst| !burst.is_empty()) else {
                 return outcome;
             };
             let delivered =
@@ -156,7 +156,7 @@ impl Environment for Sender<'_> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, sent: Sent) -> Result<(), Busy> {
         self.pass.completer(self.qp.send_cq, self.slot, self.qp)?.push(Completion::Sent(sent))
     }

@@ -22,6 +22,9 @@ const TIMER_SLACK: u64 = 1000;
 /// While nothing happens, scans take at most one part in so many of the time.
 const IDLE_SCAN_SHARE: u64 = 400;
 
+/// After `mlockall`, the default size alone would use up the usual limit on locked memory.
+const STACK_BYTES: usize = 512 << 10;
+
 static THREAD: AtomicU64 = AtomicU64::new(0);
 static RUNNING: AtomicBool = AtomicBool::new(false);
 
@@ -48,7 +51,15 @@ pub fn start(attachment: &'static Attachment) -> Result<(), Errno> {
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
         let argument = ptr::from_ref(attachment).cast_mut().cast();
-        let error = libc::pthread_create(&mut thread, ptr::null(), run, argument);
+        let mut small = MaybeUninit::uninit();
+        libc::pthread_attr_init(small.as_mut_ptr());
+        libc::pthread_attr_setstacksize(small.as_mut_ptr(), STACK_BYTES);
+        let error = match libc::pthread_create(&mut thread, small.as_ptr(), run, argument) {
+            // The program's thread-local variables do not fit in it.
+            libc::EINVAL => libc::pthread_create(&mut thread, ptr::null(), run, argument),
+            other => other,
+        };
+        libc::pthread_attr_destroy(small.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
         error
     };

@@ -100,7 +100,7 @@ impl Resolved {
     }
 
     /// Becomes the `part` of the bytes that `list` describes, after checking their local keys.
-    #[inline]
+    #[inline(always)]
     pub fn set(
         &mut self,
         keys: &impl Keys,
@@ -196,7 +196,7 @@ pub fn invalidate(
 }
 
 impl KeyContext {
-    #[inline]
+    #[inline(always)]
     fn translate(
         &self,
         key: Key,
@@ -217,7 +217,7 @@ impl KeyContext {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn region(
         &self,
         key: Key,

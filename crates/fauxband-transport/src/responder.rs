@@ -64,6 +64,9 @@ pub struct Responder {
     invalidated: bool,
     message: Message,
     invalidated_key: Key,
+    /// The last packet of an RC write has landed, and only its completion is still to be written.
+    /// The program may have seen the bytes and changed them, so they must not land again.
+    landed: bool,
     received: u32,
     write_total: u32,
     write_key: Key,
@@ -227,7 +230,7 @@ impl Responder {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn accept(
         &mut self,
         delivery: &Delivery<'_>,
@@ -279,11 +282,11 @@ impl Responder {
         self.expected = request.psn.plus(packets);
         self.received = self.received.wrapping_add(request.length);
         self.message = if request.last { Message::None } else { message };
-        (self.nak_sent, self.invalidated) = (false, false);
+        (self.nak_sent, self.invalidated, self.landed) = (false, false, false);
         Ok(reply)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         delivery: &Delivery<'_>,
@@ -355,7 +358,7 @@ impl Responder {
             receive.ok_or(Rejection::NotReady)?;
         }
         // An empty write names no memory, so its key is not checked (C9-88).
-        if left > 0 {
+        if left > 0 && !self.landed {
             let address = self.write_address.wrapping_add(self.received.into());
             let remote = Remote { address, key: self.write_key };
             let (owner, rest) =
@@ -366,6 +369,7 @@ impl Responder {
                 .map_err(not_copied(Rejection::Access))?;
         }
         if let Some(immediate) = immediate {
+            self.landed = qp.service == Service::Rc;
             let received = received(delivery, Trailer::Immediate(immediate), self.write_total);
             env.complete(&Received { by_write: true, ..received }).map_err(|Busy| BUSY)?;
         }

@@ -5,6 +5,7 @@ use fauxband_wire::ib::Key;
 pub type Segment = [u8; 16];
 
 pub const WRITE: u8 = 0x08;
+pub const WRITE_WITH_IMMEDIATE: u8 = 0x09;
 pub const SEND: u8 = 0x0a;
 pub const READ: u8 = 0x10;
 pub const SIGNALLED: u8 = 0x08;

@@ -1,6 +1,6 @@
 //! Held locks, revocations and deaths in the middle of a message.
 
-use super::entries::{Cqe, Entry, READ, SEND, WRITE, remote};
+use super::entries::{Cqe, Entry, READ, SEND, WRITE, WRITE_WITH_IMMEDIATE, remote};
 use super::fabric::{Fabric, Qp};
 use super::host::Program;
 use crate::{Notice, RETRY_DELAY};
@@ -178,4 +178,24 @@ fn a_copier_that_was_stopped_moves_nothing_once_the_key_is_destroyed() {
         assert_eq!((from.region(), to.region()), before);
         assert_eq!(from.completions(), [Cqe { index: 0, syndrome: REMOTE_ACCESS }]);
     }
+}
+
+#[test]
+fn a_write_whose_completion_must_wait_lands_once() {
+    let mut fabric = Fabric::new();
+    let program = fabric.admit();
+    let (mut from, mut to) = fabric.pair([&program; 2], Service::Rc, None);
+    to.post_receive(to.buffer(0, 0));
+    from.fill(|_| 1);
+    let body = [remote(to.key, to.address), from.buffer(0, LENGTH)];
+    from.post(&Entry::signalled(WRITE_WITH_IMMEDIATE, &body));
+    let held = fabric.tables.cqs[to.context.receive_cq as usize].0.try_lock(ProcessId::DAEMON);
+    assert!(program.engine.serve_qp(from.slot).is_some());
+    assert_eq!(to.region()[..LENGTH as usize], [1; LENGTH as usize]);
+
+    to.fill(|_| 0);
+    drop(held);
+    program.settle(from.slot);
+    assert_eq!((from.completions(), to.completions()), (Cqe::successes(1), Cqe::successes(1)));
+    assert!(to.region().iter().all(|&byte| byte == 0));
 }

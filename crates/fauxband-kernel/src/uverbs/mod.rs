@@ -83,7 +83,11 @@ impl<'a> Command<'a> {
     }
 
     pub fn run<T>(mut self, body: impl FnOnce(&mut Self) -> Outcome<T>) -> Result<T, Failure> {
+        let async_file = self.file.async_file;
         let outcome = body(&mut self);
+        if outcome.is_err() {
+            self.file.async_file = async_file;
+        }
         match (&outcome, self.made) {
             (Ok(_), _) => self.effects.drain(..).for_each(|effect| self.process.effect(effect)),
             (Err(_), Some(Made::Object(name))) => _ = self.destroy(name),

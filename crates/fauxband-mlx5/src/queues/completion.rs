@@ -40,7 +40,7 @@ fn owner_bit(ring: &Ring, index: u32) -> u8 {
     u8::from(index & ring.entries != 0)
 }
 
-#[inline]
+#[inline(always)]
 pub fn write(
     memory: &impl QueueMemory,
     ring: &Ring,
@@ -88,7 +88,7 @@ pub fn write(
     memory.publish(place(ring, index), cqe.as_bytes())
 }
 
-#[inline]
+#[inline(always)]
 fn describe(cqe: &mut Cqe, received: &Received<'_>) {
     let (kind, value) = match received.trailer {
         Trailer::None => (cqe_kind::SEND, 0),

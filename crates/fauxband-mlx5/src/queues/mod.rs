@@ -43,7 +43,7 @@ impl Data {
 }
 
 /// Reads the buffers of a receive, which follow `skip` other segments. Returns its first segment.
-#[inline]
+#[inline(always)]
 fn fetch_buffers(
     memory: &impl QueueMemory,
     ring: &Ring,
@@ -81,7 +81,7 @@ impl QueueFormat for Mlx5Format {
         Ok(counter(memory, qp.doorbell, record::RECEIVES)? as u16)
     }
 
-    #[inline]
+    #[inline(always)]
     fn fetch_receive(
         memory: &impl QueueMemory,
         qp: &QpContext,
@@ -129,7 +129,7 @@ impl QueueFormat for Mlx5Format {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_completion(
         memory: &impl QueueMemory,
         cq: &CqContext,

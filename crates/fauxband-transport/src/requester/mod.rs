@@ -152,6 +152,11 @@ impl Requester {
         self.oldest.index
     }
 
+    /// Whether a timer is running, which [`Self::rewind`] would stop.
+    pub fn is_waiting(&self) -> bool {
+        self.timer != Timer::Off
+    }
+
     /// Goes back to the first unacknowledged packet.
     pub fn rewind(&mut self) {
         self.current = self.oldest;

@@ -105,3 +105,14 @@ fn processes_killed_and_stopped_under_traffic_leave_nothing_behind() {
     sandbox.fauxband("down").succeed();
     sandbox.assert_nothing_is_left(daemon);
 }
+
+/// These allocators have all of glibc's names, and blocks that look like its own mappings.
+#[test]
+fn works_with_another_allocator() {
+    let sandbox = Sandbox::new();
+    let library = format!("/usr/lib/{}-linux-gnu/libmimalloc.so.2", std::env::consts::ARCH);
+    for cases in ["smoke", "data/freeing_a_neighbour_leaves_a_region_alone"] {
+        let checker = sandbox.run(sandbox.build(&CHECKER)).arg(cases);
+        passes(checker.env("LD_PRELOAD", installed(&library, "libmimalloc2.0")));
+    }
+}

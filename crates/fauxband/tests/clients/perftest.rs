@@ -20,12 +20,22 @@ fn completes(sandbox: &Sandbox, program: &str, options: &str, sizes: &[u64]) {
     assert_eq!(rows.collect::<Vec<_>>(), expected, "{client}");
 }
 
+fn largest_power(transport: &str) -> u32 {
+    if transport == "UD" { 12 } else { 23 }
+}
+
 /// From 2 bytes to 8 MiB, or to the MTU for datagrams.
 fn all_sizes(sandbox: &Sandbox, program: &str, transport: &str) {
-    let largest_power = if transport == "UD" { 12 } else { 23 };
-    let sizes: Vec<u64> = (1..=largest_power).map(|power| 1 << power).collect();
+    let sizes: Vec<u64> = (1..=largest_power(transport)).map(|power| 1 << power).collect();
     sandbox.up("");
     completes(sandbox, program, &format!("-a -c {transport}"), &sizes);
+}
+
+fn both_ends_of_the_sizes(sandbox: &Sandbox, program: &str, transport: &str) {
+    sandbox.up("");
+    for size in [2, 1 << largest_power(transport)] {
+        completes(sandbox, program, &format!("-s {size} -c {transport}"), &[size]);
+    }
 }
 
 fn both_atomics(sandbox: &Sandbox, program: &str) {
@@ -35,18 +45,37 @@ fn both_atomics(sandbox: &Sandbox, program: &str) {
     }
 }
 
-in_every_variant!(send_lat_rc, |sandbox| all_sizes(sandbox, "ib_send_lat", "RC"));
-in_every_variant!(send_lat_uc, |sandbox| all_sizes(sandbox, "ib_send_lat", "UC"));
-in_every_variant!(send_lat_ud, |sandbox| all_sizes(sandbox, "ib_send_lat", "UD"));
-in_every_variant!(send_bw_rc, |sandbox| all_sizes(sandbox, "ib_send_bw", "RC"));
-in_every_variant!(send_bw_uc, |sandbox| all_sizes(sandbox, "ib_send_bw", "UC"));
-in_every_variant!(send_bw_ud, |sandbox| all_sizes(sandbox, "ib_send_bw", "UD"));
-in_every_variant!(write_lat_rc, |sandbox| all_sizes(sandbox, "ib_write_lat", "RC"));
-in_every_variant!(write_lat_uc, |sandbox| all_sizes(sandbox, "ib_write_lat", "UC"));
-in_every_variant!(write_bw_rc, |sandbox| all_sizes(sandbox, "ib_write_bw", "RC"));
-in_every_variant!(write_bw_uc, |sandbox| all_sizes(sandbox, "ib_write_bw", "UC"));
-in_every_variant!(read_lat_rc, |sandbox| all_sizes(sandbox, "ib_read_lat", "RC"));
-in_every_variant!(read_bw_rc, |sandbox| all_sizes(sandbox, "ib_read_bw", "RC"));
+macro_rules! sized_tests {
+    ($($name:ident: $program:literal $transport:literal,)*) => {
+        $(in_every_variant!($name, |sandbox| both_ends_of_the_sizes(sandbox, $program, $transport));)*
+
+        mod every_size {
+            use super::all_sizes;
+
+            $(in_every_variant!(
+                #[ignore = "slow: perftest spins for 0.2 s at each size to calibrate its clock"]
+                $name,
+                |sandbox| all_sizes(sandbox, $program, $transport)
+            );)*
+        }
+    };
+}
+
+sized_tests! {
+    send_lat_rc: "ib_send_lat" "RC",
+    send_lat_uc: "ib_send_lat" "UC",
+    send_lat_ud: "ib_send_lat" "UD",
+    send_bw_rc: "ib_send_bw" "RC",
+    send_bw_uc: "ib_send_bw" "UC",
+    send_bw_ud: "ib_send_bw" "UD",
+    write_lat_rc: "ib_write_lat" "RC",
+    write_lat_uc: "ib_write_lat" "UC",
+    write_bw_rc: "ib_write_bw" "RC",
+    write_bw_uc: "ib_write_bw" "UC",
+    read_lat_rc: "ib_read_lat" "RC",
+    read_bw_rc: "ib_read_bw" "RC",
+}
+
 in_every_variant!(atomic_lat_rc, |sandbox| both_atomics(sandbox, "ib_atomic_lat"));
 in_every_variant!(atomic_bw_rc, |sandbox| both_atomics(sandbox, "ib_atomic_bw"));
 

@@ -20,20 +20,21 @@ pub const DEADLINE: Duration = Duration::from_secs(120);
 
 /// Declares a module `$name` with one test of `$body` per [`Variant`].
 macro_rules! in_every_variant {
-    ($name:ident, |$sandbox:ident| $body:expr) => {
+    ($(#[$mark:meta])* $name:ident, |$sandbox:ident| $body:expr) => {
         fn $name($sandbox: &$crate::harness::Sandbox) {
             $body
         }
 
         mod $name {
-            in_every_variant!(@case $name, debian, Debian);
-            in_every_variant!(@case $name, newest_rdma_core, NewestRdmaCore);
-            in_every_variant!(@case $name, wrappers_off, WrappersOff);
-            in_every_variant!(@case $name, process_vm_denied, ProcessVmDenied);
+            in_every_variant!(@case $(#[$mark])* $name, debian, Debian);
+            in_every_variant!(@case $(#[$mark])* $name, newest_rdma_core, NewestRdmaCore);
+            in_every_variant!(@case $(#[$mark])* $name, wrappers_off, WrappersOff);
+            in_every_variant!(@case $(#[$mark])* $name, process_vm_denied, ProcessVmDenied);
         }
     };
-    (@case $name:ident, $case:ident, $variant:ident) => {
+    (@case $(#[$mark:meta])* $name:ident, $case:ident, $variant:ident) => {
         #[test]
+        $(#[$mark])*
         fn $case() {
             super::$name(&$crate::harness::Sandbox::with($crate::harness::Variant::$variant));
         }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{Job, Turn};
+use super::{DEADLINE, Job, Turn};
 
 /// Leaves out the user's own directories, which an ordinary user may be unable to reach.
 pub(super) const SYSTEM_PATH: &str = "/usr/bin:/bin";
@@ -66,6 +66,7 @@ impl CProgram {
                 .arg(&binary)
                 .args(inputs.iter().filter(|input| input.extension() == Some("c".as_ref())))
                 .words(self.flags)
+                .deadline(5 * DEADLINE)
                 .succeed();
             fs::write(last_recipe, recipe).unwrap();
         }

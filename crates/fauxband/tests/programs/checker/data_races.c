@@ -96,3 +96,28 @@ SOLO(data, listed_writes_land_once_when_a_later_one_faults) {
     }
     join(thread);
 }
+
+/* In other allocators than glibc's, a small block can end with a page, as a mapped one does. */
+SOLO(data, freeing_a_neighbour_leaves_a_region_alone) {
+    enum { BLOCKS = 16, BYTES = 2048 };
+    struct end *end = CONNECTED();
+    void *blocks[BLOCKS];
+    REPEAT(index, BLOCKS) {
+        blocks[index] = MADE(calloc(1, BYTES));
+    }
+    struct ibv_mr *kept[BLOCKS] = {0};
+    REPEAT(index, BLOCKS) {
+        if ((uintptr_t)blocks[index] % page_size() < BYTES)
+            kept[index] = MADE(ibv_reg_mr(end->pd, blocks[index], BYTES, FULL_ACCESS));
+    }
+    REPEAT(index, BLOCKS) {
+        if (!kept[index])
+            free(blocks[index]);
+    }
+    REPEAT(index, BLOCKS) {
+        if (kept[index]) {
+            struct region region = {(uintptr_t)blocks[index], kept[index]->rkey};
+            PERFORM(end, .length = BYTES, .remote = &region);
+        }
+    }
+}
