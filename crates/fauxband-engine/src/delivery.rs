@@ -111,6 +111,7 @@ impl Pass<'_> {
     }
 }
 
+#[cold]
 fn check_gid(port: &Port, path: &Path) -> Result<(), Fault> {
     let has_it = (0..capacity::GIDS).any(|index| port.gid(index) == Some(path.dgid));
     if has_it && path.dgid.is_assigned() {
@@ -119,6 +120,7 @@ fn check_gid(port: &Port, path: &Path) -> Result<(), Fault> {
     Err(Fault::NoSuchGid { lid: path.dlid, gid: path.dgid })
 }
 
+#[cold]
 fn global_header(
     source: &Port,
     target: &Port,

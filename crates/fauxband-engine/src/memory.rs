@@ -150,7 +150,7 @@ impl Pass<'_> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn transfer(
         &self,
         direction: Direction,
@@ -165,7 +165,7 @@ impl Pass<'_> {
     }
 
     /// Cannot be cancelled half-way.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn in_one_call(
         &self,
         direction: Direction,
@@ -204,7 +204,7 @@ impl Pass<'_> {
         outcome
     }
 
-    #[inline]
+    #[inline(always)]
     fn through_gate(
         &self,
         direction: Direction,

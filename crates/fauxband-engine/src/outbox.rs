@@ -78,6 +78,7 @@ impl Outbox {
 pub struct Logged(u64);
 
 impl Logged {
+    #[cold]
     pub fn is_news(&mut self, fault: &Fault) -> bool {
         // A value's encoding starts with the number of its variant.
         let mut encoding = [0; RECORD_WORDS * size_of::<u64>()];
@@ -91,6 +92,7 @@ impl Logged {
 
 impl Pass<'_> {
     /// Faults may fill half of the ring, and are dropped after that. Events wait for room.
+    #[cold]
     pub(crate) fn notify(&self, notice: Notice) {
         let engine = self.engine;
         let outbox = &engine.slot().outbox;

@@ -153,6 +153,7 @@ impl Receiver<'_> {
     }
 
     /// Completes the receives of a QP that is in the error state.
+    #[cold]
     pub fn flush(&mut self) -> Result<(), Busy> {
         loop {
             let has_receive = match self.qp.has_srq {
@@ -198,6 +199,7 @@ impl Environment for Receiver<'_> {
         self.pass.atomic(self.qp.adapter, owner, address, atomic)
     }
 
+    #[cold]
     fn fail(&mut self, failure: Failure, fault: Fault) {
         let (pass, slot) = (self.pass, self.slot);
         let shared = &pass.tables.qps[slot as usize];
@@ -222,6 +224,7 @@ impl Environment for Receiver<'_> {
         pass.tables.process(shared.owner()).request_scan();
     }
 
+    #[cold]
     fn dropped(&mut self, fault: Fault) {
         if let (Fault::Qkey { .. }, Some(port)) = (fault, self.port) {
             port.count_bad_qkey();

@@ -161,6 +161,7 @@ impl Environment for Sender<'_> {
         self.pass.completer(self.qp.send_cq, self.slot, self.qp)?.push(Completion::Sent(sent))
     }
 
+    #[cold]
     fn fail(&mut self, state: QpState, status: Status, fault: Fault) {
         self.pass.log(self.slot, self.qp, Consequence::SendFailed(status), fault);
         if self.shared.enter(state) && state == QpState::Error {

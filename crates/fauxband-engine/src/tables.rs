@@ -139,6 +139,7 @@ impl QpSlot {
     }
 
     /// Moves to the error state, or from RTS to SQE. Returns whether that was a change.
+    #[cold]
     pub(crate) fn enter(&self, failed: QpState) -> bool {
         let change = |code: u8| {
             let allowed = match QpState::from_code(code.checked_sub(1)?)? {

@@ -62,12 +62,14 @@ pub enum Denial {
 }
 
 impl From<Busy> for Denial {
+    #[cold]
     fn from(_: Busy) -> Self {
         Self::Busy
     }
 }
 
 impl From<Fault> for Denial {
+    #[cold]
     fn from(fault: Fault) -> Self {
         Self::Fault(fault)
     }
@@ -130,7 +132,7 @@ impl Resolved {
 }
 
 /// Checks a peer's access through a region or a window.
-#[inline]
+#[inline(always)]
 pub fn resolve_remote(
     keys: &impl Keys,
     domain: Domain,

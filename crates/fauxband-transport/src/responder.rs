@@ -105,10 +105,12 @@ fn not_copied(reject: fn(Fault) -> Rejection) -> impl Fn(DmaError) -> Rejection 
     }
 }
 
+#[cold]
 fn bad_buffers(fault: Fault) -> Rejection {
     Rejection::Receive(Status::LocalProtection, Nak::RemoteOperation, fault)
 }
 
+#[cold]
 fn bad_invalidation(fault: Fault) -> Rejection {
     Rejection::Receive(Status::WindowBind, Nak::RemoteAccess, fault)
 }
@@ -209,6 +211,7 @@ impl Responder {
     }
 
     /// Answers a packet that has been received before, without carrying it out again (9.7.4.1.4).
+    #[cold]
     fn repeat(
         &mut self,
         delivery: &Delivery<'_>,
@@ -341,7 +344,7 @@ impl Responder {
         env.complete(&received).map_err(|Busy| BUSY)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(
         &mut self,
         delivery: &Delivery<'_>,

@@ -111,6 +111,7 @@ impl Requester {
         }
     }
 
+    #[cold]
     fn carry_out_locally(
         &mut self,
         qp: &QpContext,

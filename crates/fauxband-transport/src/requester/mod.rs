@@ -231,6 +231,7 @@ impl Requester {
         Ok(())
     }
 
+    #[cold]
     fn flush(
         &mut self,
         posted: u16,
@@ -255,6 +256,7 @@ impl Requester {
         Ok(())
     }
 
+    #[cold]
     fn fail(&mut self, qp: &QpContext, env: &mut impl Environment, status: Status, fault: Fault) {
         self.failure = status;
         let state = if qp.service == Service::Rc { QpState::Error } else { QpState::Sqe };
@@ -271,6 +273,7 @@ impl Requester {
         if self.timer == Timer::Off { Wait::Forever } else { Wait::Until(self.deadline) }
     }
 
+    #[cold]
     fn expire(&mut self, qp: &QpContext, env: &mut impl Environment) {
         if self.timer == Timer::Rnr {
             self.timer = Timer::Off;

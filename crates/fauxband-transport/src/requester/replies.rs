@@ -64,6 +64,7 @@ impl Requester {
         (self.retries, self.rnr_retries, self.timer) = (0, 0, Timer::Off);
     }
 
+    #[cold]
     fn take_nak(
         &mut self,
         qp: &QpContext,
