@@ -14,6 +14,7 @@ pub mod control;
 mod delivery;
 mod memory;
 mod outbox;
+mod read_ahead;
 mod receive;
 mod revocation;
 mod send;

@@ -103,26 +103,42 @@ impl Pass<'_> {
         to: Buffers<'_>,
         ordered: bool,
     ) -> Result<(), DmaError> {
-        let mut split = ArrayVec::<Extent, 2>::new();
-        let target = match to.extents {
-            &[extent] if ordered => {
-                split.extend(in_order(extent));
-                &split
-            }
-            // Only RDMA writes ask for order, and they have one extent.
-            several => several,
-        };
         let me = self.engine.me;
         match from {
-            _ if target.is_empty() => Ok(()),
-            Payload::Inline(bytes) => self.push(&[extent_of(bytes)], to.owner, target),
-            Payload::Memory(from) if from.owner == me => self.push(from.extents, to.owner, target),
+            _ if to.extents.is_empty() => Ok(()),
+            Payload::Inline(bytes) => self.push_in_order(&[extent_of(bytes)], to, ordered),
+            Payload::Memory(from) if from.owner == me => {
+                self.push_in_order(from.extents, to, ordered)
+            }
             Payload::Memory(from) if to.owner == me => self.pull(from, to.extents),
             Payload::Memory(from) => {
                 let mut bounce = vec![0; total(from.extents) as usize];
                 self.pull(from, &[extent_of_mut(&mut bounce)])?;
-                self.push(&[extent_of(&bounce)], to.owner, target)
+                self.push_in_order(&[extent_of(&bounce)], to, ordered)
             }
+        }
+    }
+
+    /// Only RDMA writes ask for order, and they have one remote extent.
+    #[inline]
+    fn push_in_order(
+        &self,
+        local: &[Extent],
+        to: Buffers<'_>,
+        ordered: bool,
+    ) -> Result<(), DmaError> {
+        let remote: ArrayVec<Extent, 2> = match to.extents {
+            &[extent] if ordered => in_order(extent).collect(),
+            _ => return self.push(local, to.owner, to.extents),
+        };
+        match (local, &remote[..]) {
+            // Each remote extent is pinned by itself, which costs half a microsecond. Where one
+            // copy's stores come before the next one's anyway, cutting the source does as well.
+            (&[source], &[head, tail]) if cfg!(target_arch = "x86_64") => {
+                let last = Extent::new(source.address + head.length, tail.length);
+                self.push(&[Extent::new(source.address, head.length), last], to.owner, to.extents)
+            }
+            _ => self.push(local, to.owner, &remote),
         }
     }
 
@@ -252,13 +268,6 @@ impl Pass<'_> {
             self.revoke_and_wait(before.owner);
         }
         Ok(())
-    }
-
-    #[inline]
-    pub(crate) fn prefetch(&self, at: Location) {
-        if let Some(bytes) = self.tables.arena_bytes(at.address, 1).filter(|_| at.shared) {
-            bytes.prefetch();
-        }
     }
 
     #[cold]

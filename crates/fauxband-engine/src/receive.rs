@@ -7,6 +7,7 @@
 use crate::adapters::in_format;
 use crate::memory::reaches_memory_by_pass;
 use crate::outbox::Logged;
+use crate::read_ahead::ReadAhead;
 use crate::{Notice, Pass};
 use fauxband_link::Port;
 use fauxband_transport::Busy;
@@ -51,6 +52,7 @@ pub struct ReceiveQueue {
     pub established: bool,
     drained: bool,
     logged: Logged,
+    ahead: ReadAhead,
 }
 
 impl ReceiveQueue {
@@ -147,8 +149,6 @@ impl Receiver<'_> {
             Ok(()) => queue.finish_completion(),
             Err(Busy) => queue.completing = false,
         }
-        // Its program wrote the next receive on another core. Nobody is waiting for us just now.
-        self.pass.prefetch(self.qp.receive_ring.entry(queue.consumed.into()));
         pushed
     }
 
@@ -186,7 +186,11 @@ impl Environment for Receiver<'_> {
         if !self.has_own_receive()? {
             return Ok(None);
         }
-        in_format!(self.qp, fetch_receive(self.pass, self.qp, self.queue.consumed, buffers))?;
+        let ReceiveQueue { ahead, consumed, posted, .. } = self.queue;
+        match ahead.entry(self.pass, &self.qp.receive_ring, *consumed, *posted)? {
+            Some(entry) => in_format!(self.qp, fetch_receive(&entry, self.qp, *consumed, buffers))?,
+            None => in_format!(self.qp, fetch_receive(self.pass, self.qp, *consumed, buffers))?,
+        }
         Ok(Some(self.qp.pd))
     }
 

@@ -122,17 +122,6 @@ impl Bytes {
         Some(word.load(Ordering::Acquire).to_ne_bytes())
     }
 
-    #[inline]
-    pub fn prefetch(self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a hint, which touches nothing.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(
-                self.start.cast(),
-            );
-        }
-    }
-
     /// Gives whole pages back to the system. They read as zeros afterwards.
     pub fn discard(self) {
         // SAFETY: the range is part of the region, and no reference points into it.

@@ -36,6 +36,7 @@ pub trait QueueFormat {
 
     fn receives_posted(memory: &impl QueueMemory, qp: &QpContext) -> Result<u16, Denial>;
 
+    /// Reads nothing but the entry, from its start.
     fn fetch_receive(
         memory: &impl QueueMemory,
         qp: &QpContext,
