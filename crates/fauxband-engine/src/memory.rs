@@ -2,7 +2,7 @@
 
 use crate::{Engine, Pass};
 use arrayvec::ArrayVec;
-use fauxband_shm::{Direction, MAX_EXTENTS, Peer, extent_of, extent_of_mut};
+use fauxband_shm::{Direction, Peer, extent_of, extent_of_mut};
 use fauxband_transport::Busy;
 use fauxband_transport::adapter::QueueMemory;
 use fauxband_transport::context::Location;
@@ -36,8 +36,8 @@ fn total(extents: &[Extent]) -> u64 {
 }
 
 /// The bytes of `extents` from `skip` on, and at most `length` of them.
-fn part(extents: &[Extent], mut skip: u64, mut length: u64) -> ArrayVec<Extent, MAX_EXTENTS> {
-    let mut part = ArrayVec::new();
+fn part(extents: &[Extent], mut skip: u64, mut length: u64) -> Vec<Extent> {
+    let mut part = Vec::new();
     for extent in extents {
         let taken = extent.length.saturating_sub(skip).min(length);
         if taken > 0 {

@@ -66,7 +66,8 @@ impl Frames {
     pub fn fill(&mut self, socket: BorrowedFd<'_>) -> Result<(), Errno> {
         let mut space = [MaybeUninit::new(0); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let mut chunk = [0; 2048];
+        // Not on the stack, which may be a small one of the program's.
+        let mut chunk = vec![0; 2048];
         let flags = RecvFlags::CMSG_CLOEXEC;
         let received = retry_on_intr(|| {
             recvmsg(socket, &mut [IoSliceMut::new(&mut chunk)], &mut control, flags)

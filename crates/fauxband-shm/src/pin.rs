@@ -31,7 +31,7 @@ pub fn is_usable(extents: &[Extent], writable: bool) -> bool {
 /// Reads a file without the C library, whose functions the program may have hooked.
 pub fn read_file(path: &str) -> Result<Vec<u8>, Errno> {
     let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-    let (mut contents, mut chunk) = (Vec::new(), [0; 1024]);
+    let (mut contents, mut chunk) = (Vec::new(), vec![0; 4096]);
     let outcome = loop {
         match rustix::io::retry_on_intr(|| rustix::io::read(&file, &mut chunk)) {
             Ok(0) => break Ok(contents),
