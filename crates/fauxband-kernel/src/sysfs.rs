@@ -119,7 +119,7 @@ impl Tree {
     ) {
         const LANES: u32 = 4;
         let Some(facts) = driver.query_port(hardware, port) else { return };
-        let (_, speed, lane_rate) = driver.model().speed.facts();
+        let (speed, lane_rate) = (driver.model().speed.name(), driver.model().speed.tenths() / 10);
         self.file(directory, "lid", format_args!("{:#x}", facts.lid));
         self.file(directory, "lid_mask_count", facts.lmc);
         self.file(directory, "sm_lid", format_args!("{:#x}", facts.sm_lid));

@@ -177,21 +177,66 @@ impl Mtu {
 }
 
 /// The signalling rate of one lane.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum LinkSpeed {
+    Sdr,
+    Ddr,
+    Qdr,
+    /// Mellanox's own, which PortInfo shows as QDR.
+    Fdr10,
+    Fdr,
     Edr,
     Hdr,
     Ndr,
 }
 
 impl LinkSpeed {
-    /// Its bit in `enum ib_port_speed`, its name, and its rate in Gb/s.
-    pub fn facts(self) -> (u8, &'static str, u32) {
-        match self {
-            Self::Edr => (32, "EDR", 25),
-            Self::Hdr => (64, "HDR", 50),
-            Self::Ndr => (128, "NDR", 100),
-        }
+    pub const ALL: [Self; 8] =
+        [Self::Sdr, Self::Ddr, Self::Qdr, Self::Fdr10, Self::Fdr, Self::Edr, Self::Hdr, Self::Ndr];
+
+    /// Its bit in `enum ib_port_speed`.
+    pub fn bit(self) -> u8 {
+        1 << self as u8
+    }
+
+    pub fn from_bit(bit: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|speed| speed.bit() == bit)
+    }
+
+    pub fn name(self) -> &'static str {
+        ["SDR", "DDR", "QDR", "FDR10", "FDR", "EDR", "HDR", "NDR"][self as usize]
+    }
+
+    /// The nominal rate in tenths of a Gb/s.
+    pub fn tenths(self) -> u32 {
+        [25, 50, 100, 100, 140, 250, 500, 1000][self as usize]
+    }
+}
+
+/// How many lanes a link has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LinkWidth {
+    X1,
+    X2,
+    X4,
+    X8,
+    X12,
+}
+
+impl LinkWidth {
+    pub const ALL: [Self; 5] = [Self::X1, Self::X2, Self::X4, Self::X8, Self::X12];
+
+    /// Its bit in PortInfo and `enum ib_port_width`.
+    pub fn bit(self) -> u8 {
+        [1, 16, 2, 4, 8][self as usize]
+    }
+
+    pub fn from_bit(bit: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|width| width.bit() == bit)
+    }
+
+    pub fn lanes(self) -> u32 {
+        [1, 2, 4, 8, 12][self as usize]
     }
 }
 

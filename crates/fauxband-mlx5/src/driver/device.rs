@@ -84,7 +84,7 @@ pub fn describe_port(model: &Model, port: PortFacts) -> QueryPortResp {
         max_vl_num: VL_0_TO_3,
         subnet_timeout: SUBNET_TIMEOUT,
         active_width: WIDTH_4X,
-        active_speed: model.speed.facts().0,
+        active_speed: model.speed.bit(),
         phys_state: LINK_UP,
         link_layer: INFINIBAND,
         ..QueryPortResp::default()
