@@ -1,5 +1,15 @@
 //! What a fabric is made of: hosts, adapters, switches and cables. No I/O.
 
+mod error;
+mod find;
+mod generate;
+mod hosts;
+mod limits;
 mod model;
+mod names;
+mod read;
+mod write;
 
+pub use error::Error;
+pub use limits::*;
 pub use model::*;

@@ -1,0 +1,86 @@
+//! Reads topology files. Each format's reader fills a [`draft::Draft`], which checks that what the
+//! lines say agrees. Lines that no format claims are noise. That loses no cable unnoticed, because
+//! every format lists a cable at both of its ends.
+
+mod addresses;
+mod cursor;
+mod draft;
+mod link_info;
+mod net;
+mod net_lines;
+mod port_list;
+mod rate;
+mod rows;
+mod text;
+
+use crate::{Error, MAX_FILE_BYTES, Topology};
+use fauxband_wire::ib::LinkSpeed;
+use text::Line;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Net,
+    PortList,
+    LinkInfo,
+}
+
+impl Format {
+    /// The format, if the line is unmistakably of one.
+    fn of(line: Line<'_>) -> Option<Self> {
+        if net_lines::is_header(line) {
+            Some(Self::Net)
+        } else if port_list::is_row(line) {
+            Some(Self::PortList)
+        } else {
+            link_info::is_row(line).then_some(Self::LinkInfo)
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Net => "ibnetdiscover",
+            Self::PortList => "ibnetdiscover -p",
+            Self::LinkInfo => "iblinkinfo",
+        }
+    }
+
+    fn detect(text: &str) -> Result<Self, Error> {
+        let mut known = text::lines(text).filter_map(|line| Some((line.number, Self::of(line)?)));
+        let Some((first_line, format)) = known.next() else {
+            return Err(Error::at(
+                text::last_line(text),
+                "the file ends before any node; expected the output of ibnetdiscover or \
+                 iblinkinfo, or an ibsim net file",
+            ));
+        };
+        match known.find(|&(_, other)| other != format) {
+            None => Ok(format),
+            Some((line, other)) => Err(Error::at(
+                line,
+                format!(
+                    "this is output of {}, but line {first_line} is output of {}; keep one of them",
+                    other.name(),
+                    format.name()
+                ),
+            )),
+        }
+    }
+}
+
+impl Topology {
+    /// Reads the output of `ibnetdiscover` or `iblinkinfo`, or an ibsim net file. A cable with no
+    /// rate in the file is 4X at `default_speed`.
+    pub fn parse(bytes: &[u8], default_speed: LinkSpeed) -> Result<Self, Error> {
+        if bytes.len() > MAX_FILE_BYTES {
+            let mebibytes = MAX_FILE_BYTES >> 20;
+            return Err(Error::new(format!("a topology file has at most {mebibytes} MiB")));
+        }
+        let text = text::from_bytes(bytes);
+        let draft = match Format::detect(&text)? {
+            Format::Net => net::read(&text)?,
+            Format::PortList => port_list::read(&text)?,
+            Format::LinkInfo => link_info::read(&text)?,
+        };
+        draft.finish(default_speed)
+    }
+}

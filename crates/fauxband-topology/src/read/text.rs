@@ -1,0 +1,146 @@
+//! From the bytes of a saved terminal session to the lines that the tool printed.
+
+use super::cursor::Cursor;
+use crate::Error;
+use std::borrow::Cow;
+
+const ESCAPE: char = '\x1b';
+const BACKSPACE: char = '\x08';
+const BELL: char = '\x07';
+const BYTE_ORDER_MARK: char = '\u{feff}';
+const NO_BREAK_SPACE: char = '\u{a0}';
+
+/// Trimmed, and never empty.
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    pub number: usize,
+    pub text: &'a str,
+    /// The file stops in this line, with no line break, so there may have been more of it.
+    pub is_open: bool,
+}
+
+impl<'a> Line<'a> {
+    pub fn cursor(self) -> Cursor<'a> {
+        Cursor::new(self, self.text)
+    }
+
+    pub fn error(self, cause: impl AsRef<str>) -> Error {
+        Error::at(self.number, cause)
+    }
+
+    pub fn cut_off(self) -> Error {
+        self.error("the file is cut off in the middle of this line")
+    }
+}
+
+pub fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
+    // What a carriage return overwrote, such as a pager's prompt, becomes a line of noise.
+    let pieces = (1..)
+        .zip(text.split_inclusive('\n'))
+        .flat_map(|(number, line)| line.split_inclusive('\r').map(move |piece| (number, piece)));
+    pieces
+        .map(|(number, piece)| Line {
+            number,
+            text: piece.trim(),
+            is_open: !piece.ends_with(['\n', '\r']),
+        })
+        .filter(|line| !line.text.is_empty())
+}
+
+pub fn last_line(text: &str) -> usize {
+    text.lines().count().max(1)
+}
+
+/// Every line keeps its number.
+pub fn from_bytes(bytes: &[u8]) -> Cow<'_, str> {
+    let mut text = decode(bytes);
+    if !text.trim_end().contains('\n') && text.contains('\r') {
+        text = text.replace('\r', "\n").into();
+    }
+    let codes = [ESCAPE, BACKSPACE, BELL, '\0', BYTE_ORDER_MARK, NO_BREAK_SPACE];
+    if codes.iter().any(|&code| text.contains(code)) {
+        text = without_terminal_codes(&text).into();
+    }
+    if WARNINGS.iter().any(|warning| text.contains(warning)) {
+        text = without_warnings(&text).into();
+    }
+    text
+}
+
+fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units = bytes.as_chunks().0.iter().map(|&pair| unit(pair));
+        char::decode_utf16(units).map(|unit| unit.unwrap_or('?')).collect()
+    };
+    match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
+        _ => str::from_utf8(bytes).map_or_else(|_| utf8_or_latin1(bytes).into(), Cow::from),
+    }
+}
+
+fn utf8_or_latin1(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|&byte| char::from(byte)));
+    }
+    text
+}
+
+fn without_terminal_codes(text: &str) -> String {
+    let mut clean = String::with_capacity(text.len());
+    let mut characters = text.chars().peekable();
+    while let Some(character) = characters.next() {
+        match character {
+            // The sequences of ECMA-48. None of them runs past the end of a line.
+            ESCAPE => {
+                let mut skip = |low, high| characters.next_if(|next| (low..=high).contains(next));
+                while skip(' ', '/').is_some() {}
+                match skip('0', '~') {
+                    Some('[') => {
+                        while skip(' ', '?').is_some() {}
+                        skip('@', '~');
+                    }
+                    // A window's title.
+                    Some(']') => while skip(' ', char::MAX).is_some() {},
+                    _ => {}
+                }
+            }
+            BACKSPACE if !clean.ends_with('\n') => drop(clean.pop()),
+            BACKSPACE | BELL | '\0' | BYTE_ORDER_MARK => {}
+            NO_BREAK_SPACE => clean.push(' '),
+            _ => clean.push(character),
+        }
+    }
+    clean
+}
+
+/// How libibmad's and libibnetdisc's warnings begin.
+const WARNINGS: [&str; 3] = ["ibwarn: [", "src/query_smp.c:", "src/ibnetdisc.c:"];
+
+/// Standard error is not buffered, so a warning can land in the middle of a line of output, whose
+/// rest is then on the next line.
+fn without_warnings(text: &str) -> String {
+    let mut clean = String::with_capacity(text.len());
+    let mut owed_breaks = 0;
+    for line in text.split_inclusive('\n') {
+        match WARNINGS.iter().filter_map(|warning| line.find(warning)).min() {
+            None => {
+                clean.push_str(line);
+                clean.extend(std::iter::repeat_n('\n', std::mem::take(&mut owed_breaks)));
+            }
+            Some(start) => {
+                // A slash is the end of the source file's directory, which is part of the warning.
+                let output = if line[..start].ends_with('/') { "" } else { &line[..start] };
+                clean.push_str(output);
+                if clean.is_empty() || clean.ends_with('\n') {
+                    clean.push('\n');
+                } else {
+                    owed_breaks += 1;
+                }
+            }
+        }
+    }
+    clean
+}
