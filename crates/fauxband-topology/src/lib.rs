@@ -8,6 +8,8 @@ mod limits;
 mod model;
 mod names;
 mod read;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use error::Error;

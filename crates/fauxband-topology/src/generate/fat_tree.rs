@@ -32,7 +32,8 @@ impl FatTree {
         if let Some(levels) = levels.filter(|levels| !(2..=3).contains(levels)) {
             return Err(Error::new(format!("a fat tree has 2 or 3 levels, not {levels}")));
         }
-        let is_radix = |radix: &u32| radix % 2 == 0 && (4..=MAX_PORTS.into()).contains(radix);
+        let is_radix =
+            |radix: &u32| radix.is_multiple_of(2) && (4..=MAX_PORTS.into()).contains(radix);
         if let Some(radix) = radix.filter(|radix| !is_radix(radix)) {
             return Err(Error::new(format!(
                 "a fat tree's radix is an even number from 4 to {MAX_PORTS}, not {radix}"
@@ -80,7 +81,9 @@ impl FatTree {
         let leaves = hosts.div_ceil(half).max(hosts.min(2));
         // The fewest switches, but two, among which those below can share out their upward ports.
         let fewest_above = |below: u32, downward_ports: u32| {
-            (2..=half).find(|above| half % above == 0 && below * (half / above) <= downward_ports)
+            (2..=half).find(|above| {
+                half.is_multiple_of(*above) && below * (half / above) <= downward_ports
+            })
         };
         let pods = if levels == 2 { 1 } else { leaves.div_ceil(half).max(hosts.min(2)) };
         let leaves_per_pod = leaves.div_ceil(pods);

@@ -8,7 +8,7 @@
 //! 0x0000000000000100 "  edge"  1  4[  ] ==(  Down/ Polling)==>  [  ] "" ( )
 //! ```
 
-use super::cursor::Cursor;
+use super::cursor::{self, Cursor};
 use super::draft::{Draft, NO_GUID};
 use super::rate::{Rate, unknown_speed};
 use super::rows::{self, Row, Side};
@@ -84,6 +84,8 @@ fn heading(line: Line<'_>) -> Result<Option<Heading<'_>>, Error> {
     let guid = if kind == NodeKind::Switch { cursor.guid()? } else { NO_GUID };
     let description = (cursor.rest().strip_suffix(':'))
         .ok_or_else(|| cursor.expected("a description that ends in ':'"))?;
+    // Every row below repeats it, so a huge one is refused before it costs anything.
+    cursor::description(line.number, description)?;
     Ok(Some(Heading { line: line.number, kind, guid, description }))
 }
 

@@ -42,13 +42,14 @@ pub fn is_header(line: Line<'_>) -> bool {
     cursor.one_of(&KINDS).is_some() && cursor.decimal().is_some() && cursor.take("\"")
 }
 
-/// Also one that is damaged or cut short.
+/// Also one that is damaged or cut short, but not the prompt of a machine called `switch-1`.
 pub fn looks_like_header(line: Line<'_>) -> bool {
     let mut cursor = line.cursor();
-    cursor.one_of(&KINDS).is_some() && (line.is_open || line.text.contains('"')) && {
-        cursor.take("-");
-        cursor.decimal().is_some() || cursor.take("\"") || cursor.is_at_end()
+    if cursor.one_of(&KINDS).is_none() {
+        return false;
     }
+    cursor.take_while(|character| character.is_ascii_digit() || "-. ".contains(character));
+    cursor.take("\"") || (line.is_open && cursor.is_at_end())
 }
 
 pub fn header(line: Line<'_>) -> Result<Header<'_>, Error> {

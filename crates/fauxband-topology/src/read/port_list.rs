@@ -23,12 +23,18 @@ pub fn is_row(line: Line<'_>) -> bool {
         && cursor.is_at_hex()
 }
 
+/// Also one that is damaged or cut short, but not the prompt of a machine called `sw1`.
+fn looks_like_row(line: Line<'_>) -> bool {
+    let mut cursor = line.cursor();
+    if cursor.one_of(&KINDS).is_none() {
+        return false;
+    }
+    cursor.decimal();
+    cursor.decimal().is_some() || (line.is_open && cursor.is_at_end())
+}
+
 pub fn read(text: &str) -> Result<Draft, Error> {
-    let is_damaged_row = |line: Line<'_>| {
-        let mut cursor = line.cursor();
-        cursor.one_of(&KINDS).is_some() && (line.is_open || cursor.decimal().is_some())
-    };
-    let lines = text::lines(text).filter(|&line| is_row(line) || is_damaged_row(line));
+    let lines = text::lines(text).filter(|&line| looks_like_row(line));
     rows::assemble(Draft::new(text), lines.map(row).collect::<Result<_, _>>()?)
 }
 

@@ -138,6 +138,7 @@ fn is_next_port(previous: &Row<'_>, row: &Row<'_>) -> bool {
 
 fn node(rows: &[Row<'_>], members: &[usize]) -> Result<Node, Error> {
     let first = &rows[members[0]];
+    let description = description(first.line, first.near.description)?;
     let members = || members.iter().map(|&index| &rows[index]);
     let shares_guid = members().skip(1).any(|row| row.near.guid == first.near.guid);
     let kind = first.kind.unwrap_or(if shares_guid { NodeKind::Switch } else { NodeKind::Adapter });
@@ -163,7 +164,7 @@ fn node(rows: &[Row<'_>], members: &[usize]) -> Result<Node, Error> {
         system_guid: NO_GUID,
         vendor_id: 0,
         device_id: 0,
-        description: description(first.line, first.near.description)?,
+        description,
         port_count,
         enhanced_port_0: is_switch,
         addresses: if is_switch {

@@ -12,7 +12,7 @@ pub struct Layout<'a> {
     pub links: Vec<Vec<Link>>,
     /// No two are alike.
     pub names: Vec<String>,
-    /// 0 for an adapter, 1 for a switch with hosts, and one more for each hop away from those.
+    /// 0 for an adapter, 1 for a leaf switch, and one more for each hop away from the leaves.
     pub heights: Vec<u32>,
 }
 
@@ -81,12 +81,22 @@ fn names(nodes: &[Node]) -> Vec<String> {
 fn heights(topology: &Topology, links: &[Vec<Link>]) -> Vec<u32> {
     let nodes = &topology.nodes;
     let is_switch = |id: usize| nodes[id].kind == NodeKind::Switch;
-    let mut heights = vec![0; nodes.len()];
+    let neighbours = |id: usize| links[id].iter().map(|link| link.far.node as usize);
     // Switches of every level have an aggregation node, so it does not make one a leaf.
-    let is_host = |&id: &usize| !is_switch(id) && !is_aggregation_node(&nodes[id].description);
-    let mut queue: VecDeque<usize> = (0..nodes.len()).filter(is_host).collect();
+    let is_host = |id: usize| !is_switch(id) && !is_aggregation_node(&nodes[id].description);
+    let has_hosts: Vec<bool> = (0..nodes.len()).map(|id| neighbours(id).any(is_host)).collect();
+    // A leaf whose hosts are all off is the farthest from any host, but it is not the top.
+    let is_idle_leaf = |id: usize| {
+        let mut switches = neighbours(id).filter(|&far| is_switch(far));
+        switches.next().is_some_and(|only| !has_hosts[only] && switches.all(|far| far == only))
+    };
+    let is_leaf = |&id: &usize| is_switch(id) && (has_hosts[id] || is_idle_leaf(id));
+
+    let mut heights = vec![0; nodes.len()];
+    let mut queue: VecDeque<usize> = (0..nodes.len()).filter(is_leaf).collect();
+    queue.iter().for_each(|&leaf| heights[leaf] = 1);
     while let Some(id) = queue.pop_front() {
-        for far in links[id].iter().map(|link| link.far.node as usize) {
+        for far in neighbours(id) {
             if is_switch(far) && heights[far] == 0 {
                 heights[far] = heights[id] + 1;
                 queue.push_back(far);
