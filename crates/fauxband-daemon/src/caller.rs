@@ -171,9 +171,9 @@ impl fauxband_kernel::Process for Caller<'_> {
         Ok(if let Answer::File(file) = self.ask(Question::FileOf(fd))? { file } else { None })
     }
 
-    fn new_file(&mut self, _: FileKind) -> Outcome<FileId> {
+    fn new_file(&mut self, kind: FileKind) -> Outcome<FileId> {
         let out_of_descriptors = |_| Refusal::new(Errno::ENFILE, Cause::OutOfDescriptors);
-        let (file, descriptor) = self.files.create(self.id).map_err(out_of_descriptors)?;
+        let (file, descriptor) = self.files.create(self.id, kind).map_err(out_of_descriptors)?;
         self.descriptors.push(descriptor);
         Ok(file)
     }

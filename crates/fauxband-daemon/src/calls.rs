@@ -106,7 +106,8 @@ impl Daemon {
 
     pub(crate) fn run_call(&mut self, id: ProcessId, mut pending: PendingCall) {
         let PendingCall { file, call, .. } = pending;
-        let mut closed = Returned::Count(0);
+        let (mut closed, is_umad) = (Returned::Count(0), self.files.umad(file).is_some());
+        self.take_all_mads(file);
         if let Call::Closed = call {
             self.release_if_closed(file, Some(id));
             if !self.files.is_open(file) && !self.release(file, id) {
@@ -117,7 +118,19 @@ impl Daemon {
             self.on_behalf_of(id, file, &mut pending.inquiry, |kernel, on| {
                 let count = |count| move |()| Ok(Returned::Count(count));
                 match call {
-                    Call::Ioctl(argument) => kernel.ioctl(file, on, argument).map(count(0)),
+                    Call::Ioctl { request, argument } if is_umad => kernel
+                        .umad_ioctl(file, on.process, request, argument)
+                        .map_err(|stop| Failure::of("a change of MAD agents", stop))
+                        .map(count(0)),
+                    Call::Write(from) if is_umad => kernel
+                        .umad_write_from(file, on.process, from)
+                        .map_err(|stop| Failure::of("a MAD", stop))
+                        .map(count(from.length)),
+                    Call::Read(into) if is_umad => {
+                        let read = kernel.umad_file(file).map(|umad| umad.read(on.process, into));
+                        Ok(read.unwrap_or(Err(Errno::EBADF)).map(Returned::Count))
+                    }
+                    Call::Ioctl { argument, .. } => kernel.ioctl(file, on, argument).map(count(0)),
                     Call::Write(from) => kernel.write(file, on, from).map(count(from.length)),
                     Call::Read(into) => {
                         Ok(kernel.read(file, on.process, into).map(Returned::Count))
@@ -134,28 +147,38 @@ impl Daemon {
                 none if none.is_empty() => Ok(Returned::Later),
                 questions => return self.ask(id, pending, questions),
             },
-            Err(Failure { stop: Stop::Refused(refusal), command }) => {
-                let (name, errno) = (self.name_of(id), refusal.errno);
-                let severity = if refusal.routine { Severity::Routine } else { Severity::Failure };
-                self.record(
-                    format!("{name}: {command} was refused with {errno}: {}", refusal.cause),
-                    severity,
-                );
-                Err(errno)
-            }
+            Err(failure) => Err(self.record_refusal(id, failure)),
         };
-        if let Some(descriptor) = &pending.descriptor {
+        if let (Call::Read(_), Some(umad)) = (call, self.files.umad(file)) {
+            // The reader has taken the token.
+            umad.tokens = 0;
+            self.give_mads(file);
+        } else if let Some(descriptor) = &pending.descriptor {
             self.files.level(file, descriptor, self.kernel.unread_events(file) > 0);
         }
         drop(pending);
         self.tidy(id);
         // Events that the call itself raised can be read when it returns.
         self.take_notices();
+        self.settle_subnet();
         self.wait(Waiting::Reply(
             id,
             returned,
             if returned.is_ok() { descriptors } else { Vec::new() },
         ));
+    }
+
+    pub(crate) fn record_refusal(&mut self, id: ProcessId, failure: Failure) -> Errno {
+        let Failure { stop: Stop::Refused(refusal), command } = failure else {
+            return Errno::EAGAIN;
+        };
+        let (name, errno) = (self.name_of(id), refusal.errno);
+        let severity = if refusal.routine { Severity::Routine } else { Severity::Failure };
+        self.record(
+            format!("{name}: {command} was refused with {errno}: {}", refusal.cause),
+            severity,
+        );
+        errno
     }
 
     fn ask(&mut self, id: ProcessId, pending: PendingCall, questions: Vec<Question>) {
@@ -167,8 +190,9 @@ impl Daemon {
     }
 
     pub(crate) fn release_if_closed(&mut self, file: FileId, closer: Option<ProcessId>) {
+        self.take_all_mads(file);
         let Some(opener) = self.files.remove_if_closed(file) else { return };
-        self.kernel.release_event_file(file);
+        self.kernel.release_at_once(file);
         self.wait(Waiting::Release(file, closer.unwrap_or(opener)));
     }
 

@@ -22,6 +22,7 @@ pub struct Connection {
     /// The least severe lines of the log that it wants, and how many it has missed by not reading.
     pub follows: Option<Severity>,
     pub missed_lines: u64,
+    pub last_refusal: Option<String>,
 }
 
 impl Connection {
@@ -68,6 +69,7 @@ impl Daemon {
             process: None,
             follows: None,
             missed_lines: 0,
+            last_refusal: None,
         });
         let data = Watched::Connection(id).data();
         match epoll::add(&self.epoll, &self.connections[id].socket, data, EventFlags::IN) {

@@ -1,8 +1,9 @@
 //! The sockets that stand for devices' open files. The program has one end, so `dup`, `fork`,
-//! `close` and `poll` mean what they always do. The bytes in it only make it readable.
+//! `close` and `poll` mean what they always do. The bytes in it only make it readable,
+//! except in that of a umad file, which carries the MADs themselves.
 
 use crate::Watched;
-use fauxband_protocol::FileId;
+use fauxband_protocol::{FileId, FileKind};
 use fauxband_wire::memory::ProcessId;
 use rustix::event::epoll::{self, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -15,10 +16,12 @@ use std::rc::Rc;
 /// A byte goes out with each event, as an edge for `epoll`, until so many are waiting.
 const MAX_TOKENS: usize = 64;
 
-struct File {
-    socket: OwnedFd,
-    opener: ProcessId,
-    tokens: usize,
+pub struct File {
+    pub socket: OwnedFd,
+    pub opener: ProcessId,
+    pub kind: FileKind,
+    pub tokens: usize,
+    waits_for_room: bool,
 }
 
 pub struct Files {
@@ -36,14 +39,35 @@ impl Files {
     }
 
     /// Returns the program's end.
-    pub fn create(&mut self, opener: ProcessId) -> Result<(FileId, OwnedFd), Errno> {
-        let (socket, theirs) =
-            socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-        let id = identity(&theirs)?;
+    pub fn create(
+        &mut self,
+        opener: ProcessId,
+        kind: FileKind,
+    ) -> Result<(FileId, OwnedFd), Errno> {
         // A hang-up is reported without being asked for.
-        epoll::add(&self.epoll, &socket, Watched::File(id).data(), EventFlags::empty())?;
-        self.open.insert(id, File { socket, opener, tokens: 0 });
+        let (socket_type, interest) = match kind {
+            FileKind::Umad(_) => (SocketType::SEQPACKET, EventFlags::IN),
+            _ => (SocketType::STREAM, EventFlags::empty()),
+        };
+        let (socket, theirs) =
+            socketpair(AddressFamily::UNIX, socket_type, SocketFlags::CLOEXEC, None)?;
+        let id = identity(&theirs)?;
+        epoll::add(&self.epoll, &socket, Watched::File(id).data(), interest)?;
+        self.open.insert(id, File { socket, opener, kind, tokens: 0, waits_for_room: false });
         Ok((id, theirs))
+    }
+
+    pub fn umad(&mut self, id: FileId) -> Option<&mut File> {
+        self.open.get_mut(&id).filter(|file| matches!(file.kind, FileKind::Umad(_)))
+    }
+
+    /// Says whether a umad file's socket is to be served when it has room again.
+    pub fn wait_for_room(&mut self, id: FileId, waits: bool) {
+        if let Some(file) = self.open.get_mut(&id).filter(|file| file.waits_for_room != waits) {
+            let flags = if waits { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
+            _ = epoll::modify(&self.epoll, &file.socket, Watched::File(id).data(), flags);
+            file.waits_for_room = waits;
+        }
     }
 
     pub fn is_open(&self, id: FileId) -> bool {

@@ -6,19 +6,24 @@ mod caller;
 mod calls;
 mod connection;
 mod files;
+mod links;
 mod log;
+mod management;
 mod nodes;
 mod processes;
 mod requests;
+mod trees;
 
 use arena::Arena;
 use connection::{Connection, ConnectionId};
 use fauxband_engine::control::Control;
 use fauxband_engine::tables::{Dimensions, Tables};
 use fauxband_engine::{Notice, adapters};
-use fauxband_fabric::Topology;
+use fauxband_fabric::Subnet;
 use fauxband_kernel::Kernel;
 use fauxband_protocol::{FileId, SOCKET_FILE, Severity};
+use fauxband_topology::Topology;
+use fauxband_transport::adapter::Model;
 use fauxband_wire::memory::ProcessId;
 use files::Files;
 use log::Log;
@@ -44,7 +49,9 @@ pub struct Settings {
     pub name: String,
     /// It exists, and is the daemon's to remove.
     pub directory: PathBuf,
-    pub topology: Topology,
+    /// Of every adapter. With `None`, each gets the one that is most like it.
+    pub model: Option<&'static Model>,
+    pub has_manager: bool,
     /// The fabric ends when this does: a pipe from the command that it was made for.
     pub lifeline: Option<OwnedFd>,
     /// A process from which all of the fabric's processes descend.
@@ -107,28 +114,47 @@ pub struct Daemon {
     /// When something last began to wait.
     waiting_since: Instant,
     log: Log,
+    trees: trees::Trees,
+    /// The subnet's time counts from here.
+    started: Instant,
+    last_mad: Instant,
+}
+
+/// The adapters, their drivers and the subnet between them, with their part of the region.
+fn build_hardware(
+    settings: &Settings,
+    topology: Topology,
+) -> io::Result<(Kernel, Tables, OwnedFd)> {
+    let (ports, switches) = Subnet::size(&topology);
+    let adapters = topology.nodes.len() as u32 - switches;
+    let (tables, region_file) = Tables::create(Dimensions { adapters, ports, switches })?;
+    let subnet = Subnet::new(topology, tables.links, |node, speed| {
+        settings
+            .model
+            .unwrap_or_else(|| adapters::nearest_model(node.vendor_id, node.device_id, speed))
+    });
+    let models = subnet.adapters().iter().filter_map(|&node| subnet.model_of(node));
+    let drivers = models.map(adapters::driver).collect();
+    let mut kernel = Kernel::new(subnet, drivers);
+    if settings.has_manager {
+        kernel.start_manager().map_err(|stop| io::Error::other(format!("{stop:?}")))?;
+    }
+    kernel.settle();
+    Ok((kernel, tables, region_file))
 }
 
 impl Daemon {
     /// Clients can connect once this returns. Call it, and `run`, on the main thread.
-    pub fn start(settings: Settings) -> io::Result<Self> {
-        let topology = &settings.topology;
-        let (tables, region_file) = Tables::create(Dimensions {
-            adapters: topology.adapters.len() as u32,
-            ports: topology.port_count(),
-            switches: topology.switch_count(),
-        })?;
-        topology.install(tables.links);
+    pub fn start(settings: Settings, topology: Topology) -> io::Result<Self> {
+        let (kernel, tables, region_file) = build_hardware(&settings, topology)?;
         let arena = Arena::new(tables.clone());
         let memory_files = MemoryFiles::default();
         let control = Control::new(tables, Box::new(DaemonHost::new(memory_files.clone())));
         let time_of_day = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         control.set_time_of_day(fauxband_shm::now(), time_of_day.as_nanos() as u64);
-        let mut drivers = Vec::new();
-        for (id, adapter) in (0..).zip(&topology.adapters) {
-            control.install_adapter(id, adapter.guid, adapter.first_port, adapter.lids.len() as u8);
-            let unknown = || io::Error::other(format!("there is no adapter {:?}", adapter.model));
-            drivers.push(adapters::driver(&adapter.model).ok_or_else(unknown)?);
+        for (id, &node) in (0..).zip(kernel.subnet.adapters()) {
+            let ports = kernel.subnet.ports_of(node);
+            control.install_adapter(id, ports.start, ports.len() as u8);
         }
 
         let endings: SigSet =
@@ -152,7 +178,10 @@ impl Daemon {
             log: Log::new(&settings.directory),
             files: Files::new(epoll.clone()),
             spare_descriptor: Some(doorbell.try_clone()?),
-            kernel: Kernel::new(drivers),
+            trees: trees::Trees::default(),
+            started: Instant::now(),
+            last_mad: Instant::now() - management::EAGERNESS,
+            kernel,
             connections: SlotMap::with_key(),
             processes: HashMap::new(),
             waiting: Vec::new(),
@@ -192,16 +221,23 @@ impl Daemon {
                 Ok(_) | Err(rustix::io::Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
             }
+            self.advance_subnet();
             for event in &events {
                 match Watched::of(event.data) {
                     Watched::End => return Ok(()),
                     Watched::Listener => self.accept(),
                     Watched::Doorbell => _ = rustix::io::read(&self.doorbell, &mut [0; 8]),
                     Watched::Connection(id) => self.serve_connection(id),
-                    Watched::File(file) => self.release_if_closed(file, None),
+                    Watched::File(file) => {
+                        self.serve_umad_socket(file, event.flags);
+                        if { event.flags }.contains(EventFlags::HUP) {
+                            self.release_if_closed(file, None);
+                        }
+                    }
                 }
             }
             self.take_notices();
+            self.settle_subnet();
             self.resume_waiting();
             if surveyed.elapsed() >= SURVEY_PERIOD {
                 self.bury_the_dead();
@@ -212,6 +248,10 @@ impl Daemon {
 
     /// How long to sleep if nothing happens. Most waits are for a copy that ends in microseconds.
     fn patience(&self) -> Option<Duration> {
+        self.patience_with_processes().into_iter().chain(self.patience_with_subnet()).min()
+    }
+
+    fn patience_with_processes(&self) -> Option<Duration> {
         if self.waiting.is_empty() {
             return (!self.processes.is_empty()).then_some(SURVEY_PERIOD);
         }
@@ -231,6 +271,10 @@ impl Daemon {
                 Notice::Fault { qpn, owner, consequence, fault, .. } => {
                     let text = format!("{} QP {qpn}: {consequence}: {fault}", self.name_of(owner));
                     self.record(text, Severity::Failure);
+                    None
+                }
+                Notice::BadKey(bad) => {
+                    self.kernel.subnet.report_bad_key(bad);
                     None
                 }
                 Notice::Lost(count) => {

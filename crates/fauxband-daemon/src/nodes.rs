@@ -1,71 +1,66 @@
-//! The nodes as users see them: by name, in their trees of files, and in the status.
+//! The nodes as users see them: by name, and in the status.
 
 use crate::Daemon;
-use fauxband_kernel::sysfs::{Entry, Tree, device_name};
 use fauxband_protocol::*;
+use fauxband_topology::Topology;
+use fauxband_transport::context::AdapterId;
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
-use std::path::Path;
+use std::fs;
 
-fn write_tree(root: &Path, tree: Tree) -> io::Result<()> {
-    let mut directories = HashSet::new();
-    for (path, entry) in tree.0 {
-        let path = root.join(path.trim_start_matches('/'));
-        if let Some(parent) =
-            path.parent().filter(|parent| directories.insert(parent.to_path_buf()))
-        {
-            fs::create_dir_all(parent)?;
-        }
-        let create = |mode| File::options().write(true).create_new(true).mode(mode).open(&path);
-        match entry {
-            Entry::File(text) => create(0o444)?.write_all(text.as_bytes())?,
-            Entry::Device => _ = create(0o666)?,
-            Entry::Link(target) => symlink(target, &path)?,
-        }
-    }
-    Ok(())
-}
+/// libibumad has no room for a longer one.
+const LONGEST_DEVICE_NAME: usize = 19;
 
 impl Daemon {
-    pub(crate) fn find_host(&self, name: &str) -> Option<usize> {
-        self.settings.topology.hosts.iter().position(|host| host.name.eq_ignore_ascii_case(name))
+    pub(crate) fn topology(&self) -> &Topology {
+        self.kernel.subnet.topology()
     }
 
-    /// Builds a node's tree when it is first needed. It appears whole, or not at all.
-    pub(crate) fn prepare_node(&mut self, name: Option<&str>) -> Reply {
-        let hosts = &self.settings.topology.hosts;
-        let Some(host) = name.map_or(Some(0), |name| self.find_host(name)).map(|host| &hosts[host])
-        else {
-            return Reply::NoSuchNode(hosts.iter().map(|host| host.name.clone()).collect());
-        };
-        let nodes = self.settings.directory.join(NODES_DIRECTORY);
-        let (root, unfinished) = (nodes.join(&host.name), nodes.join(".unfinished"));
-        if !root.exists() {
-            let mut tree = Tree::default();
-            for (number, &adapter) in host.adapters.iter().enumerate() {
-                let hardware = self.control.hardware(adapter);
-                tree.add_adapter(&host.name, number, self.kernel.driver(adapter), &hardware);
+    /// A host's adapters, with their devices' names: those that their descriptions end in, if all
+    /// do, and otherwise numbered in order.
+    pub(crate) fn devices_of(&self, host: usize) -> Vec<(AdapterId, String)> {
+        let (subnet, nodes) = (&self.kernel.subnet, &self.topology().hosts[host].adapters);
+        let (mut described, mut numbered) = (Vec::new(), Vec::new());
+        for &node in nodes {
+            let Some((adapter, model)) = subnet.adapter_of(node).zip(subnet.model_of(node)) else {
+                continue;
+            };
+            let description = &self.topology().nodes[node as usize].description;
+            let name = description.split_whitespace().next_back().unwrap_or_default();
+            let number =
+                name.strip_prefix(model.device_prefix).and_then(|it| it.parse::<u32>().ok());
+            if number.is_some() && name.len() <= LONGEST_DEVICE_NAME {
+                described.push((adapter, name.to_owned()));
             }
-            if let Err(error) =
-                write_tree(&unfinished, tree).and_then(|()| fs::rename(&unfinished, &root))
-            {
-                _ = fs::remove_dir_all(&unfinished);
-                return Reply::Failed(format!("cannot write {}: {error}", root.display()));
-            }
+            numbered.push((adapter, format!("{}{}", model.device_prefix, numbered.len())));
         }
-        Reply::Node(host.name.clone())
+        let distinct: HashSet<&String> = described.iter().map(|(_, name)| name).collect();
+        if distinct.len() == nodes.len() { described } else { numbered }
+    }
+
+    pub(crate) fn no_such_node(&self, name: &str) -> Reply {
+        let fix = match &self.topology().hosts[..] {
+            [first, _, _, _, .., last] if first.name == "node1" => {
+                format!("choose from node1 to {}, or start the fabric with more --nodes", last.name)
+            }
+            [first, _, _, _, _, ..] => {
+                format!("choose one such as {} from `fauxband status`", first.name)
+            }
+            few => {
+                let names: Vec<&str> = few.iter().map(|host| host.name.as_str()).collect();
+                format!("choose from {}, or start the fabric with more --nodes", names.join(", "))
+            }
+        };
+        Reply::Failed { reason: format!("there is no node {name:?}"), fix }
     }
 
     /// libibverbs passes over a device in silence if it has no provider for it.
     pub(crate) fn check_providers(&mut self, pid: u32, node: &str, libraries: &[String]) {
-        let Some(host) = self.find_host(node).map(|host| &self.settings.topology.hosts[host])
+        let Some(host) = self.topology().find_host(node).map(|host| &self.topology().hosts[host])
         else {
             return;
         };
-        let mut providers =
-            host.adapters.iter().map(|&adapter| self.kernel.driver(adapter).model().provider);
+        let models = host.adapters.iter().filter_map(|&node| self.kernel.subnet.model_of(node));
+        let mut providers = models.map(|model| model.provider);
         if let Some(missing) =
             providers.find(|provider| !libraries.iter().any(|name| name.starts_with(provider)))
         {
@@ -79,22 +74,24 @@ impl Daemon {
     }
 
     pub(crate) fn status(&self) -> Status {
-        let topology = &self.settings.topology;
-        let adapter_status = |(number, &id): (usize, &u32)| {
-            let adapter = &topology.adapters[id as usize];
-            let ports = (1..).zip(&adapter.lids);
+        let (topology, subnet) = (self.topology(), &self.kernel.subnet);
+        let port_status = |port| PortStatus {
+            port: subnet.place(port).number,
+            lid: subnet.port_info(port).lid,
+            state: subnet.state(port).name().to_lowercase(),
+        };
+        let adapter_status = |(id, device): (AdapterId, String)| {
+            let node = subnet.adapters()[id as usize];
             AdapterStatus {
-                device: device_name(self.kernel.driver(id).model(), number),
-                model: adapter.model.clone(),
-                guid: adapter.guid.to_string(),
-                ports: ports
-                    .map(|(port, &lid)| PortStatus { port, lid, state: "active".into() })
-                    .collect(),
+                device,
+                model: self.kernel.driver(id).model().name.into(),
+                guid: topology.nodes[node as usize].guid.to_string(),
+                ports: subnet.ports_of(node).map(port_status).collect(),
             }
         };
-        let nodes = topology.hosts.iter().map(|host| NodeStatus {
+        let nodes = topology.hosts.iter().enumerate().map(|(index, host)| NodeStatus {
             name: host.name.clone(),
-            adapters: host.adapters.iter().enumerate().map(adapter_status).collect(),
+            adapters: self.devices_of(index).into_iter().map(adapter_status).collect(),
         });
         let processes = self.processes.values().map(|process| {
             let command = fs::read(format!("/proc/{}/comm", process.pid)).unwrap_or_default();
@@ -111,6 +108,10 @@ impl Daemon {
             fabric: self.settings.name.clone(),
             directory: self.settings.directory.to_string_lossy().into(),
             daemon_pid: std::process::id(),
+            sm: if self.kernel.has_manager() { "embedded" } else { "none" }.into(),
+            switches: subnet.links.switches.len(),
+            links: topology.cables.len(),
+            links_down: self.down_cables().len(),
             nodes: nodes.collect(),
             processes,
             objects: ObjectCounts { shared_bytes: self.arena.bytes_in_use, ..self.kernel.counts() },

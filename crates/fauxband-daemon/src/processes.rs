@@ -87,7 +87,8 @@ impl Daemon {
     ) -> Result<(Reply, Vec<OwnedFd>), (Errno, String)> {
         let pid = self.connections[id].pid;
         let refused = |errno, why: String| (errno, format!("pid {pid} cannot join: {why}"));
-        let host = self.find_host(node).filter(|_| self.connections[id].process.is_none());
+        let host =
+            self.topology().find_host(node).filter(|_| self.connections[id].process.is_none());
         let host =
             host.ok_or_else(|| refused(Errno::ENODEV, format!("there is no node {node:?}")))?;
         let descriptors = [&self.region_file, &self.doorbell].map(OwnedFd::try_clone);
@@ -110,7 +111,7 @@ impl Daemon {
     pub(crate) fn name_of(&self, process: ProcessId) -> String {
         match self.processes.get(&process) {
             Some(Process { host, pid, .. }) => {
-                format!("{} pid {pid}", self.settings.topology.hosts[*host].name)
+                format!("{} pid {pid}", self.topology().hosts[*host].name)
             }
             None => "a process that has ended".into(),
         }

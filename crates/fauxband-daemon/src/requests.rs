@@ -4,7 +4,7 @@ use crate::Daemon;
 use crate::caller::Inquiry;
 use crate::calls::PendingCall;
 use crate::connection::ConnectionId;
-use fauxband_protocol::{Reply, Request, Severity};
+use fauxband_protocol::{FileKind, Reply, Request, Severity};
 use fauxband_transport::adapter::Cause;
 use fauxband_wire::Errno;
 use fauxband_wire::memory::ProcessId;
@@ -21,6 +21,8 @@ impl Daemon {
         let answer = match (request, self.connections[id].process) {
             (Request::Status, _) => plain(Reply::Status(self.status())),
             (Request::PrepareNode(name), _) => plain(self.prepare_node(name.as_deref())),
+            (Request::SetLink { place, up }, _) => plain(self.set_link(&place, up)),
+            (Request::DownCables, _) => plain(Reply::DownCables(self.down_cables())),
             (Request::Follow(least), _) => {
                 self.connections[id].follows = Some(least);
                 plain(Reply::Done)
@@ -36,7 +38,7 @@ impl Daemon {
                 plain(Reply::Done)
             }
             (Request::MemoryFile(process), _) => self.lend_memory_file(process),
-            (Request::Open(number), Some(process)) => self.open_device(process, number),
+            (Request::Open(kind), Some(process)) => self.open_device(process, kind),
             (request, process) => {
                 if process
                     .and_then(|process| self.continue_call(process, request, descriptor))
@@ -48,7 +50,10 @@ impl Daemon {
             }
         };
         let (reply, descriptors) = answer.unwrap_or_else(|(errno, reason)| {
-            self.record(reason, Severity::Failure);
+            // An open that blocks is tried again and again, and says why only once.
+            if self.connections[id].last_refusal.replace(reason.clone()).as_ref() != Some(&reason) {
+                self.record(reason, Severity::Failure);
+            }
             (Reply::Refused(errno), Vec::new())
         });
         self.reply(id, &reply, descriptors);
@@ -97,21 +102,42 @@ impl Daemon {
     fn open_device(
         &mut self,
         id: ProcessId,
-        number: u8,
+        kind: FileKind,
     ) -> Result<(Reply, Vec<OwnedFd>), (Errno, String)> {
-        let name = self.name_of(id);
-        let refused = |errno, why: String| {
-            (errno, format!("{name}: opening uverbs{number} was refused with {errno}: {why}"))
+        let (name, (prefix, number, _)) = (self.name_of(id), kind.device().unwrap_or_default());
+        let refused = |errno, why: &dyn std::fmt::Display| {
+            (errno, format!("{name}: opening {prefix}{number} was refused with {errno}: {why}"))
         };
-        let host = &self.settings.topology.hosts[self.processes[&id].host];
-        let adapter = host.adapters.get(usize::from(number));
-        let &adapter =
-            adapter.ok_or_else(|| refused(Errno::ENOENT, "there is no such device".into()))?;
-        let (file, descriptor) = self
-            .files
-            .create(id)
-            .map_err(|_| refused(Errno::ENFILE, Cause::OutOfDescriptors.to_string()))?;
-        self.kernel.open(file, adapter);
+        let subnet = &self.kernel.subnet;
+        let mut nodes = subnet.topology().hosts[self.processes[&id].host].adapters.iter();
+        let adapter_or_port = match kind {
+            FileKind::Uverbs(_) => nodes.nth(number.into()).and_then(|&it| subnet.adapter_of(it)),
+            FileKind::Umad(_) | FileKind::Issm(_) => {
+                nodes.flat_map(|&node| subnet.ports_of(node)).nth(number.into())
+            }
+            FileKind::AsyncEvents | FileKind::CompletionChannel => None,
+        };
+        let at =
+            adapter_or_port.ok_or_else(|| refused(Errno::ENOENT, &"there is no such device"))?;
+        if let FileKind::Issm(_) = kind {
+            self.kernel.check_issm(at).map_err(|refusal| refused(refusal.errno, &refusal.cause))?;
+        }
+        let created = self.files.create(id, kind);
+        let (file, descriptor) =
+            created.map_err(|_| refused(Errno::ENFILE, &Cause::OutOfDescriptors))?;
+        match kind {
+            FileKind::Umad(_) => self.kernel.open_umad(file, at),
+            FileKind::Issm(_) => {
+                self.kernel.open_issm(file, at);
+                self.settle_subnet();
+                if self.kernel.has_manager() {
+                    let text = "this subnet manager can only stand by, because the embedded one is \
+                                master; start the fabric with --sm none";
+                    self.record(format!("{name}: {text}"), Severity::Setup);
+                }
+            }
+            _ => self.kernel.open(file, at),
+        }
         Ok((Reply::Descriptor, vec![descriptor]))
     }
 }

@@ -1,6 +1,7 @@
 //! The one place that lists the adapters.
 
 use fauxband_transport::adapter::{Driver, Model};
+use fauxband_wire::ib::LinkSpeed;
 
 pub const DEFAULT_MODEL: &str = "connectx6";
 
@@ -8,10 +9,28 @@ pub fn models() -> impl Iterator<Item = &'static Model> {
     fauxband_mlx5::MODELS.iter()
 }
 
-/// A driver, with its firmware, for one adapter of the named model.
-pub fn driver(model: &str) -> Option<Box<dyn Driver>> {
-    let model = fauxband_mlx5::MODELS.iter().find(|known| known.name == model)?;
-    Some(Box::new(fauxband_mlx5::Mlx5Driver::new(model)))
+pub fn model(name: &str) -> Option<&'static Model> {
+    models().find(|model| model.name == name)
+}
+
+/// The model that is most like an adapter of these IDs: by its generation if the vendor is the
+/// same, and otherwise by the speed of its link.
+pub fn nearest_model(vendor_id: u32, device_id: u16, speed: Option<LinkSpeed>) -> &'static Model {
+    const GENERATIONS: u16 = 0x20;
+    let distance = |model: &&Model| {
+        let by_id = model.pci_device.abs_diff(device_id);
+        match speed {
+            _ if model.vendor_oui == vendor_id && by_id < GENERATIONS => by_id,
+            Some(speed) => GENERATIONS + (model.speed as u16).abs_diff(speed as u16),
+            None => GENERATIONS + u16::from(model.name != DEFAULT_MODEL),
+        }
+    };
+    models().min_by_key(distance).unwrap_or(&fauxband_mlx5::MODELS[0])
+}
+
+/// A driver, with its firmware, for one adapter.
+pub fn driver(model: &'static Model) -> Box<dyn Driver> {
+    Box::new(fauxband_mlx5::Mlx5Driver::new(model))
 }
 
 /// Calls a function of the `QueueFormat` that a context's tag names.

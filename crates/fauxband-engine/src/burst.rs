@@ -10,13 +10,14 @@ use crate::memory::{self, SEGMENT, in_order};
 use arrayvec::ArrayVec;
 use fauxband_shm::{Direction, MAX_EXTENTS, extent_of};
 use fauxband_transport::Busy;
-use fauxband_transport::context::QpContext;
+use fauxband_transport::context::{QpContext, Slot};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::{Denial, KeyContext, Keys};
 use fauxband_transport::packet::{
     Atomic, Buffers, Dma, DmaError, Operation, Payload, Reply, Request,
 };
 use fauxband_transport::responder::{Delivery, Environment, Failure, Responder};
+use fauxband_transport::traffic::Traffic;
 use fauxband_transport::work::{Received, SgeList};
 use fauxband_wire::ib::{Key, Mtu};
 use fauxband_wire::memory::{Extent, ProcessId};
@@ -85,9 +86,17 @@ impl Burst {
 
     /// Returns the ACK of the last write that was delivered, and whether that was the last of all.
     #[inline(never)]
-    pub fn deliver(&mut self, pass: &Pass<'_>, from: &QpContext) -> Option<(Reply, bool)> {
-        let mut at = pass.reach(from, &from.attributes.path, self.requests.first()?).ok()?;
-        pass.check_way_back(&at, from).ok()?;
+    pub fn deliver(
+        &mut self,
+        pass: &Pass<'_>,
+        slot: Slot,
+        from: &QpContext,
+    ) -> Option<(Reply, bool)> {
+        let (path, mut landed) = (&from.attributes.path, self.requests.len());
+        let longest = self.requests.iter().max_by_key(|request| request.length)?;
+        let departure = pass.depart(slot, from, path, longest).ok()?;
+        let mut at = pass.reach(&departure, path, longest).ok()?;
+        pass.check_way_back(&at, from, 0).ok()?;
         let mut notes = Notes::new(pass, &mut self.targets);
         let (mut responder, mut ack) = notes.rehearse(&at, &self.requests)?;
         let copied =
@@ -99,13 +108,18 @@ impl Burst {
                 let has_landed = |source: &&Extent| {
                     moved.checked_sub(source.length).inspect(|&left| moved = left).is_some()
                 };
-                let landed = self.sources.iter().take_while(has_landed).count();
+                landed = self.sources.iter().take_while(has_landed).count();
                 (responder, ack) =
                     Notes::new(pass, &mut self.targets).rehearse(&at, &self.requests[..landed])?;
             }
             Err(_) => return None,
         }
         at.half.responder = responder;
+        let writes = self.requests[..landed].iter();
+        let writes = writes.map(|request| Traffic::of_request(request, path.global));
+        pass.count_outward(&departure, writes.sum());
+        let one_ack = Traffic::of_reply(&ack, at.half.context.attributes.path.global);
+        pass.count_homeward(&at, 0, std::iter::repeat_n(one_ack, landed).sum());
         Some((ack, copied.is_ok()))
     }
 }

@@ -2,119 +2,232 @@
 
 use crate::receive::{ReceiveHalf, Receiver};
 use crate::{Notice, Pass};
-use fauxband_link::Port;
+use fauxband_link::{BadKey, Heading, Owner, Port, PortId, Trails, Violation};
 use fauxband_shm::Guard;
-use fauxband_transport::adapter::capacity;
 use fauxband_transport::context::{Path, QpContext, Slot};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::Denial;
 use fauxband_transport::packet::{Arrival, Payload, Request};
 use fauxband_transport::requester::Transmitted;
 use fauxband_transport::responder::{Delivery, Undelivered};
-use fauxband_wire::ib::Grh;
+use fauxband_transport::traffic::Traffic;
+use fauxband_wire::ib::{Grh, Pkey};
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind, QpState, Service};
+
+/// A packet as it leaves its port.
+#[derive(Clone, Copy)]
+pub struct Departure {
+    pub trails: &'static Trails,
+    pub port: PortId,
+    pub heading: Heading,
+}
 
 /// A QP that a packet has reached, with its responder locked.
 pub struct Destination {
     pub slot: Slot,
     pub half: Guard<'static, ReceiveHalf>,
     pub arrival: Arrival,
-    port: &'static Port,
-    source: &'static Port,
+    port: PortId,
+    pkey: Pkey,
+    source: PortId,
+    trails: &'static Trails,
 }
 
 impl Pass<'_> {
+    #[inline(always)]
+    pub(crate) fn depart(
+        &self,
+        slot: Slot,
+        from: &QpContext,
+        path: &Path,
+        request: &Request,
+    ) -> Result<Departure, Fault> {
+        let (links, dlid) = (&self.tables.links, path.dlid);
+        let port = self.tables.port(from.adapter, from.attributes.port);
+        let port = port.ok_or(Fault::NoRoute(dlid))?;
+        let heading = Heading {
+            dlid,
+            service_level: path.service_level,
+            pkey: Some(links.port(port).pkey(from.attributes.pkey_index).unwrap_or_default()),
+            payload: request.largest_payload(),
+        };
+        Ok(Departure { trails: &links.trails[slot as usize], port, heading })
+    }
+
     /// A fault is why the packet was lost on the way.
     #[inline(always)]
     pub(crate) fn reach(
         &self,
-        from: &QpContext,
+        from: &Departure,
+        path: &Path,
+        request: &Request,
+    ) -> Result<Destination, Denial> {
+        let links = &self.tables.links;
+        match links.follow(&from.trails.outward, self.engine.me, from.port, &from.heading) {
+            Ok(port) => self.arrive(from, port, path, request),
+            Err(loss) => Err(links.explain(loss, path.dlid).into()),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn arrive(
+        &self,
+        from: &Departure,
+        at: PortId,
         path: &Path,
         request: &Request,
     ) -> Result<Destination, Denial> {
         let (tables, lid, qpn) = (self.tables, path.dlid, request.destination);
-        let source = tables.port(from.adapter, from.attributes.port).ok_or(Fault::NoRoute(lid))?;
-        let (adapter, port) = tables.links.route(source, lid).ok_or(Fault::NoRoute(lid))?;
+        let (source, port) = (tables.links.port(from.port), tables.links.port(at));
+        let missing = Fault::NoSuchQp { lid, qpn };
+        let Owner::Adapter(adapter) = port.owner() else { return Err(missing.into()) };
         let grh =
             if path.global { Some(global_header(source, port, path, request)?) } else { None };
-        let (slot, shared) = tables.find_qp(adapter, qpn).ok_or(Fault::NoSuchQp { lid, qpn })?;
+        let (slot, shared) = tables.find_qp(adapter, qpn).ok_or(missing)?;
 
         let mut half = self.lock(&shared.receive.0)?;
         let qp = &half.context;
         let state = shared.state().filter(|_| qp.qpn == qpn && qp.adapter == adapter);
-        let state = state.ok_or(Fault::NoSuchQp { lid, qpn })?;
+        let state = state.ok_or(missing)?;
         if tables.thread_of(shared.owner()).is_none() {
             return Err(Fault::PeerGone { lid, qpn }.into());
         } else if !state.receives() {
             return Err(Fault::PeerState { lid, qpn, state }.into());
+        } else if qp.attributes.port != port.number() {
+            return Err(missing.into());
         } else if qp.service != request.service {
             return Err(Fault::PeerService { lid, qpn, service: qp.service }.into());
         }
-        let got = source.pkey(from.attributes.pkey_index).unwrap_or_default();
-        let expected = port.pkey(qp.attributes.pkey_index).unwrap_or_default();
-        if !expected.admits(got) {
-            port.count_bad_pkey();
-            return Err(Fault::Pkey { got, expected }.into());
+        let arrival = Arrival {
+            slid: source.lid(path.source_path_bits),
+            service_level: path.service_level,
+            path_bits: port.path_bits(lid),
+            grh,
+        };
+        let got = from.heading.pkey.unwrap_or_default();
+        let pkey = port.pkey(qp.attributes.pkey_index).unwrap_or_default();
+        if !pkey.admits(got) {
+            self.count_bad_key(Violation::Pkey, got.0.into(), (at, &arrival, request));
+            return Err(Fault::Pkey { got, expected: pkey }.into());
         }
         if state == QpState::Rtr && qp.service != Service::Ud && !half.queue.established {
             self.notify(Notice::Event(ObjectKind::Qp, slot, AsyncEvent::CommunicationEstablished));
             half.queue.established = true;
         }
-        let arrival =
-            Arrival { slid: source.lid(), service_level: path.service_level, path_bits: 0, grh };
-        Ok(Destination { slot, half, arrival, port, source })
+        let (source, trails) = (from.port, from.trails);
+        Ok(Destination { slot, half, arrival, port: at, pkey, source, trails })
+    }
+
+    #[cold]
+    pub(crate) fn count_bad_key(&self, kind: Violation, key: u32, arrived: Arrived<'_>) {
+        let (port, &Arrival { slid, service_level, path_bits, .. }, request) = arrived;
+        let own = self.tables.links.port(port);
+        if own.count_violation(kind) {
+            let source = (slid, request.source);
+            let destination = (own.lid(path_bits), request.destination);
+            let bad = BadKey { port, kind, key, service_level, source, destination };
+            self.notify(Notice::BadKey(bad));
+        }
+    }
+
+    #[inline(always)]
+    fn way_back(at: &Destination, payload: u32) -> Heading {
+        let Path { dlid, service_level, .. } = at.half.context.attributes.path;
+        Heading { dlid, service_level, pkey: Some(at.pkey), payload }
     }
 
     /// Replies go where the responder is connected to, which need not be where a request is from.
     #[inline(always)]
-    pub(crate) fn check_way_back(&self, at: &Destination, from: &QpContext) -> Result<(), Fault> {
-        let attributes = &at.half.context.attributes;
+    pub(crate) fn check_way_back(
+        &self,
+        at: &Destination,
+        from: &QpContext,
+        payload: u32,
+    ) -> Result<(), Fault> {
+        let (links, attributes) = (&self.tables.links, &at.half.context.attributes);
         let (lid, qpn) = (attributes.path.dlid, attributes.destination);
-        let reached = self.tables.links.route(at.port, lid);
-        if qpn != from.qpn || !reached.is_some_and(|(_, port)| std::ptr::eq(port, at.source)) {
-            return Err(Fault::AnswerAstray { lid, qpn });
+        let heading = Self::way_back(at, payload);
+        match links.follow(&at.trails.homeward, self.engine.me, at.port, &heading) {
+            Ok(port) if port == at.source && qpn == from.qpn => {}
+            Err(loss) if links.port(at.source).has_lid(lid) => {
+                return Err(links.explain(loss, lid));
+            }
+            _ => return Err(Fault::AnswerAstray { lid, qpn }),
         }
         if attributes.path.global {
-            check_gid(at.source, &attributes.path)?;
+            check_gid(links.port(at.source), &attributes.path)?;
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_outward(&self, from: &Departure, traffic: Traffic) {
+        self.tables.links.charge(&from.trails.outward, from.port, &from.heading, traffic);
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_homeward(&self, at: &Destination, payload: u32, traffic: Traffic) {
+        let heading = Self::way_back(at, payload);
+        self.tables.links.charge(&at.trails.homeward, at.port, &heading, traffic);
     }
 
     /// A fault is why the packet or its reply was lost.
     #[inline]
     pub(crate) fn deliver(
         &self,
-        from: &QpContext,
+        (slot, from): (Slot, &QpContext),
         path: &Path,
         request: &Request,
         payload: Payload<'_>,
     ) -> Result<Transmitted, Fault> {
-        let mut at = match self.reach(from, path, request) {
-            Ok(destination) => destination,
-            Err(Denial::Busy) => return Ok(Transmitted::Busy),
-            Err(Denial::Fault(fault)) => return Err(fault),
+        let departure = self.depart(slot, from, path, request)?;
+        let outcome = match self.reach(&departure, path, request) {
+            Ok(mut at) => self.respond(&mut at, from, request, payload),
+            Err(Denial::Busy) => Ok(Transmitted::Busy),
+            Err(Denial::Fault(fault)) => Err(fault),
         };
+        if !matches!(outcome, Ok(Transmitted::Busy | Transmitted::BadPayload)) {
+            self.count_outward(&departure, Traffic::of_request(request, path.global));
+        }
+        outcome
+    }
+
+    #[inline(always)]
+    pub(crate) fn respond(
+        &self,
+        at: &mut Destination,
+        from: &QpContext,
+        request: &Request,
+        payload: Payload<'_>,
+    ) -> Result<Transmitted, Fault> {
         let ReceiveHalf { queue, responder, context: qp } = &mut *at.half;
-        let mut receiver = Receiver { pass: self, slot: at.slot, qp, queue, port: Some(at.port) };
-        let delivery = Delivery { qp, arrival: &at.arrival, request, payload };
-        match responder.receive(&delivery, &mut receiver) {
+        let (arrival, global) = (&at.arrival, qp.attributes.path.global);
+        let arrived = Some((at.port, arrival, request));
+        let mut receiver = Receiver { pass: self, slot: at.slot, qp, queue, arrived };
+        match responder.receive(&Delivery { qp, arrival, request, payload }, &mut receiver) {
             Ok(None) => Ok(Transmitted::Sent),
             Ok(Some(reply)) => {
-                self.check_way_back(&at, from).map(|()| Transmitted::Answered(reply))
+                let way_back = self.check_way_back(at, from, reply.largest_payload());
+                self.count_homeward(at, reply.largest_payload(), Traffic::of_reply(&reply, global));
+                way_back.map(|()| Transmitted::Answered(reply))
             }
             Err(Undelivered::Busy) => Ok(Transmitted::Busy),
             Err(Undelivered::BadPayload) => Ok(Transmitted::BadPayload),
             Err(Undelivered::Gone) => {
-                Err(Fault::PeerGone { lid: path.dlid, qpn: request.destination })
+                let lid = self.tables.links.port(at.port).lid(at.arrival.path_bits);
+                Err(Fault::PeerGone { lid, qpn: request.destination })
             }
         }
     }
 }
 
+/// A packet, and the port at which it came in.
+pub type Arrived<'a> = (PortId, &'a Arrival, &'a Request);
+
 #[cold]
 fn check_gid(port: &Port, path: &Path) -> Result<(), Fault> {
-    let has_it = (0..capacity::GIDS).any(|index| port.gid(index) == Some(path.dgid));
-    if has_it && path.dgid.is_assigned() {
+    let is_for_group = path.dlid.multicast_index().is_some();
+    if is_for_group || port.gid_index(path.dgid).is_some() {
         return Ok(());
     }
     Err(Fault::NoSuchGid { lid: path.dlid, gid: path.dgid })

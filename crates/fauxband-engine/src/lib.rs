@@ -13,6 +13,7 @@ mod completion;
 pub mod control;
 mod delivery;
 mod memory;
+mod multicast;
 mod outbox;
 mod read_ahead;
 mod receive;

@@ -1,6 +1,7 @@
 //! The ring by which a process's data path tells the daemon of events and faults.
 
 use crate::Pass;
+use fauxband_link::BadKey;
 use fauxband_transport::context::{AdapterId, QpContext, Slot};
 use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_wire::ib::Qpn;
@@ -28,6 +29,8 @@ pub enum Notice {
         consequence: Consequence,
         fault: Fault,
     },
+    /// For the port's agent to send a trap about.
+    BadKey(BadKey),
     /// So many notices found no room.
     Lost(u32),
 }
@@ -97,7 +100,7 @@ impl Pass<'_> {
         let engine = self.engine;
         let outbox = &engine.slot().outbox;
         let _writer = engine.outbox_writer.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_fault = matches!(notice, Notice::Fault { .. });
+        let is_fault = matches!(notice, Notice::Fault { .. } | Notice::BadKey(_));
         let room = if is_fault { RECORDS / 2 } else { RECORDS };
         if outbox.unread() >= room && !is_fault && engine.me != ProcessId::DAEMON {
             engine.host.wake_daemon();

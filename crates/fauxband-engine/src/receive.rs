@@ -5,11 +5,12 @@
 //! or undo.
 
 use crate::adapters::in_format;
+use crate::delivery::Arrived;
 use crate::memory::reaches_memory_by_pass;
 use crate::outbox::Logged;
 use crate::read_ahead::ReadAhead;
 use crate::{Notice, Pass};
-use fauxband_link::Port;
+use fauxband_link::Violation;
 use fauxband_transport::Busy;
 use fauxband_transport::context::{QpContext, Slot, SrqContext};
 use fauxband_transport::fault::{Consequence, Fault};
@@ -82,7 +83,7 @@ pub struct Receiver<'a> {
     pub slot: Slot,
     pub qp: &'a QpContext,
     pub queue: &'a mut ReceiveQueue,
-    pub port: Option<&'a Port>,
+    pub arrived: Option<Arrived<'a>>,
 }
 
 reaches_memory_by_pass!(Receiver<'_>);
@@ -230,8 +231,8 @@ impl Environment for Receiver<'_> {
 
     #[cold]
     fn dropped(&mut self, fault: Fault) {
-        if let (Fault::Qkey { .. }, Some(port)) = (fault, self.port) {
-            port.count_bad_qkey();
+        if let (Fault::Qkey { got, .. }, Some(arrived)) = (fault, self.arrived) {
+            self.pass.count_bad_key(Violation::Qkey, got, arrived);
         }
         if self.queue.logged.is_news(&fault) {
             self.pass.log(self.slot, self.qp, Consequence::ArrivalDropped, fault);

@@ -4,6 +4,7 @@ use crate::Pass;
 use crate::adapters::in_format;
 use crate::burst::Burst;
 use crate::memory::reaches_memory_by_pass;
+use crate::multicast::Progress;
 use crate::outbox::Logged;
 use crate::receive::{ReceiveHalf, Receiver};
 use crate::tables::QpSlot;
@@ -24,6 +25,7 @@ pub struct SendHalf {
     /// The doorbell's count when it was last served.
     pub seen: u16,
     pub logged: Logged,
+    pub multicast: Progress,
     pub context: QpContext,
 }
 
@@ -33,6 +35,7 @@ struct Sender<'a> {
     shared: &'a QpSlot,
     qp: &'a QpContext,
     logged: &'a mut Logged,
+    multicast: &'a mut Progress,
     posted: u16,
     /// Whether more is posted after the request last fetched.
     more_follows: bool,
@@ -51,7 +54,7 @@ impl Pass<'_> {
             let mut half = self.lock(&shared.receive.0)?;
             let ReceiveHalf { queue, context: qp, .. } = &mut *half;
             if shared.state() == Some(QpState::Error) {
-                Receiver { pass: self, slot, qp, queue, port: None }.flush()?;
+                Receiver { pass: self, slot, qp, queue, arrived: None }.flush()?;
             }
         }
         sent
@@ -67,7 +70,7 @@ impl Pass<'_> {
     #[inline]
     fn serve_sends(&self, slot: Slot, shared: &QpSlot) -> Result<Wait, Busy> {
         let mut half = self.lock(&shared.send.0)?;
-        let SendHalf { requester, seen, logged, context: qp } = &mut *half;
+        let SendHalf { requester, seen, logged, multicast, context: qp } = &mut *half;
         if !sends(shared.state()) {
             return Ok(Wait::Forever);
         }
@@ -91,6 +94,7 @@ impl Pass<'_> {
             shared,
             qp,
             logged,
+            multicast,
             posted,
             more_follows: false,
             may_burst: !requester.is_waiting(),
@@ -102,7 +106,7 @@ impl Pass<'_> {
                 return outcome;
             };
             let delivered =
-                (sender.state() == QpState::Rts).then(|| burst.deliver(self, qp)).flatten();
+                (sender.state() == QpState::Rts).then(|| burst.deliver(self, slot, qp)).flatten();
             if let Some((ack, _)) = delivered {
                 requester.receive(qp, ack, &mut scratch, &mut sender)?;
             }
@@ -148,7 +152,12 @@ impl Environment for Sender<'_> {
                 return Transmitted::Busy;
             }
         }
-        self.pass.deliver(self.qp, path, request, payload).unwrap_or_else(|fault| {
+        let from = (self.slot, self.qp);
+        let delivered = match path.dlid.multicast_index() {
+            None => self.pass.deliver(from, path, request, payload),
+            Some(_) => self.pass.deliver_to_group(from, path, (request, payload), self.multicast),
+        };
+        delivered.unwrap_or_else(|fault| {
             if self.logged.is_news(&fault) {
                 self.pass.log(self.slot, self.qp, Consequence::SentPacketLost, fault);
             }

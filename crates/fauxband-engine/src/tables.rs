@@ -1,10 +1,11 @@
 //! The layout of the shared region: plain data, with indices in place of pointers.
 
 use crate::completion::Cq;
+use crate::multicast::Attachments;
 use crate::outbox::Outbox;
 use crate::receive::{ReceiveHalf, Srq};
 use crate::send::SendHalf;
-use fauxband_link::{Links, Port};
+use fauxband_link::{Links, PortId};
 use fauxband_shm::{Bytes, Gate, Heartbeat, Locked, Published, Region, page_size};
 use fauxband_transport::adapter::capacity;
 use fauxband_transport::context::{AdapterId, Slot};
@@ -106,9 +107,10 @@ impl ProcessSlot {
 pub struct AdapterSlot {
     pub(crate) first_port: AtomicU32,
     pub(crate) port_count: AtomicU8,
-    pub(crate) guid: AtomicU64,
+
     /// Atomics on one adapter exclude each other, by address.
     pub(crate) atomic_locks: [Padded<AtomicU64>; ATOMIC_STRIPES],
+    pub(crate) attachments: Attachments,
     /// By QP number, one more than the QP's slot.
     pub(crate) qp_slots: [AtomicU32; capacity::QP_NUMBERS as usize],
 }
@@ -164,7 +166,7 @@ pub struct SrqSlot {
 pub struct Tables {
     region: Region,
     pub(crate) header: &'static Header,
-    pub links: Links<'static>,
+    pub links: Links,
     pub(crate) adapters: &'static [AdapterSlot],
     pub(crate) processes: &'static [ProcessSlot],
     pub(crate) qps: &'static [QpSlot],
@@ -184,12 +186,11 @@ struct Pages {
 }
 
 /// Where each table starts, in the order of [`Tables`]' fields, and where the last ends.
-fn offsets(dimensions: Dimensions) -> [usize; 12] {
+fn offsets(dimensions: Dimensions) -> [usize; 11] {
     let page = page_size() as usize;
     let sizes = [
         size_of::<Header>(),
-        size_of::<Port>() * dimensions.ports as usize,
-        size_of::<fauxband_link::Switch>() * dimensions.switches as usize,
+        Links::size(dimensions.ports, dimensions.switches),
         size_of::<AdapterSlot>() * dimensions.adapters as usize,
         size_of::<ProcessSlot>() * ProcessId::SLOTS,
         size_of::<QpSlot>() * capacity::QPS as usize,
@@ -199,7 +200,7 @@ fn offsets(dimensions: Dimensions) -> [usize; 12] {
         page * (CLOCK_PAGES + ProcessId::SLOTS),
         ARENA_BYTES,
     ];
-    let mut offsets = [0; 12];
+    let mut offsets = [0; 11];
     for (index, size) in sizes.into_iter().enumerate() {
         offsets[index + 1] = (offsets[index] + size).next_multiple_of(page);
     }
@@ -232,26 +233,23 @@ impl Tables {
         let words_per_page = page_size() as usize / size_of::<u64>();
         let page_words = words_per_page * (CLOCK_PAGES + ProcessId::SLOTS);
         let is_whole_region =
-            region.bytes(0, at[11]).is_some() && region.bytes(at[11], 1).is_none();
+            region.bytes(0, at[10]).is_some() && region.bytes(at[10], 1).is_none();
         is_whole_region.then_some(Self {
             region,
             header,
-            links: Links {
-                ports: region.table(at[1], ports as usize)?,
-                switches: region.table(at[2], switches as usize)?,
-            },
-            adapters: region.table(at[3], adapters as usize)?,
-            processes: region.table(at[4], ProcessId::SLOTS)?,
-            qps: region.table(at[5], capacity::QPS as usize)?,
-            cqs: region.table(at[6], capacity::CQS as usize)?,
-            srqs: region.table(at[7], capacity::SRQS as usize)?,
-            keys: region.table(at[8], capacity::KEYS as usize)?,
+            links: Links::at(region, at[1], ports, switches)?,
+            adapters: region.table(at[2], adapters as usize)?,
+            processes: region.table(at[3], ProcessId::SLOTS)?,
+            qps: region.table(at[4], capacity::QPS as usize)?,
+            cqs: region.table(at[5], capacity::CQS as usize)?,
+            srqs: region.table(at[6], capacity::SRQS as usize)?,
+            keys: region.table(at[7], capacity::KEYS as usize)?,
             pages: Pages {
-                offset: at[9],
+                offset: at[8],
                 words_per_page,
-                values: region.table(at[9], page_words)?,
+                values: region.table(at[8], page_words)?,
             },
-            arena: at[10]..at[11],
+            arena: at[9]..at[10],
         })
     }
 
@@ -310,11 +308,11 @@ impl Tables {
     }
 
     #[inline]
-    pub(crate) fn port(&self, adapter: AdapterId, number: u8) -> Option<&'static Port> {
+    pub(crate) fn port(&self, adapter: AdapterId, number: u8) -> Option<PortId> {
         let adapter = self.adapters.get(adapter as usize)?;
         let offset =
             number.checked_sub(1).filter(|&offset| offset < adapter.port_count.load(Relaxed))?;
-        self.links.ports.get((adapter.first_port.load(Relaxed) + u32::from(offset)) as usize)
+        Some(adapter.first_port.load(Relaxed) + u32::from(offset))
     }
 
     #[inline]

@@ -5,7 +5,7 @@
 
 use crate::{Process, copy_out};
 use fauxband_protocol::{Effect, FileId, FileKind};
-use fauxband_transport::context::Slot;
+use fauxband_transport::context::{AdapterId, Slot};
 use fauxband_wire::Errno;
 use fauxband_wire::memory::Extent;
 use fauxband_wire::uverbs::write::{AsyncEventDesc, DestroyCqResp};
@@ -25,9 +25,19 @@ pub struct Source {
 
 struct EventFile {
     kind: FileKind,
-    /// `None` is a completion event.
-    unread: VecDeque<(SourceId, Option<AsyncEvent>)>,
+    adapter: AdapterId,
+    unread: VecDeque<Unread>,
 }
+
+#[derive(Clone, Copy)]
+enum Unread {
+    /// `None` is a completion event.
+    OfObject(SourceId, Option<AsyncEvent>),
+    OfPort(u8, AsyncEvent),
+}
+
+/// Ports' events need no acknowledgement, and many programs never read them.
+const MAX_UNREAD_FOR_PORTS: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Events {
@@ -36,8 +46,8 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn open(&mut self, file: FileId, kind: FileKind) {
-        self.files.insert(file, EventFile { kind, unread: VecDeque::new() });
+    pub fn open(&mut self, file: FileId, kind: FileKind, adapter: AdapterId) {
+        self.files.insert(file, EventFile { kind, adapter, unread: VecDeque::new() });
     }
 
     pub fn close(&mut self, file: FileId) {
@@ -66,7 +76,8 @@ impl Events {
         for file_id in [source.async_file, source.channel].into_iter().flatten() {
             let Some(file) = self.files.get_mut(&file_id) else { continue };
             let before = file.unread.len();
-            file.unread.retain(|(from, _)| *from != id);
+            file.unread
+                .retain(|unread| !matches!(unread, Unread::OfObject(from, _) if *from == id));
             if file.unread.len() != before {
                 process.effect(Effect::Withdrawn(file_id));
             }
@@ -77,8 +88,26 @@ impl Events {
     pub fn raise(&mut self, id: SourceId, event: Option<AsyncEvent>) -> Option<FileId> {
         let source = self.sources.get(&id)?;
         let file = if event.is_some() { source.async_file? } else { source.channel? };
-        self.files.get_mut(&file)?.unread.push_back((id, event));
+        self.files.get_mut(&file)?.unread.push_back(Unread::OfObject(id, event));
         Some(file)
+    }
+
+    /// Returns the files that have one more event to read.
+    pub fn raise_on_port(
+        &mut self,
+        adapter: AdapterId,
+        port: u8,
+        event: AsyncEvent,
+    ) -> Vec<FileId> {
+        let listening = self.files.iter_mut().filter(|(_, file)| {
+            (file.kind, file.adapter) == (FileKind::AsyncEvents, adapter)
+                && file.unread.len() < MAX_UNREAD_FOR_PORTS
+        });
+        let tell = |(&id, file): (&FileId, &mut EventFile)| {
+            file.unread.push_back(Unread::OfPort(port, event));
+            id
+        };
+        listening.map(tell).collect()
     }
 
     pub fn read(
@@ -88,9 +117,13 @@ impl Events {
         into: Extent,
     ) -> Result<u64, Errno> {
         let file = self.files.get_mut(&file).ok_or(Errno::EINVAL)?;
-        let &(id, event) = file.unread.front().ok_or(Errno::EAGAIN)?;
-        let source = self.sources.get_mut(&id).ok_or(Errno::EIO)?;
-        let element = source.user_handle;
+        let (element, event, source) = match *file.unread.front().ok_or(Errno::EAGAIN)? {
+            Unread::OfPort(port, event) => (port.into(), Some(event), None),
+            Unread::OfObject(id, event) => {
+                let source = self.sources.get_mut(&id).ok_or(Errno::EIO)?;
+                (source.user_handle, event, Some(&mut source.reported))
+            }
+        };
         let description =
             event.map(|event| AsyncEventDesc { element, event_type: event as u32, reserved: 0 });
         let bytes = description.as_ref().map_or(element.as_bytes(), IntoBytes::as_bytes);
@@ -98,12 +131,12 @@ impl Events {
             return Err(Errno::EINVAL);
         }
         file.unread.pop_front();
-        match event {
-            Some(_) => source.reported.async_events_reported += 1,
-            None => {
-                source.reported.comp_events_reported =
-                    source.reported.comp_events_reported.wrapping_add(1)
-            }
+        if let Some(reported) = source {
+            let count = match event {
+                Some(_) => &mut reported.async_events_reported,
+                None => &mut reported.comp_events_reported,
+            };
+            *count = count.wrapping_add(1);
         }
         copy_out(process, into.address, bytes).map_err(|_| Errno::EFAULT)?;
         Ok(bytes.len() as u64)

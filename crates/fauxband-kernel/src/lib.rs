@@ -2,22 +2,29 @@
 //! process and the adapter's hardware are handed in with each call.
 
 mod events;
+mod mad;
+mod management;
 mod objects;
 pub mod sysfs;
+mod umad;
 mod uverbs;
 
 #[cfg(test)]
 mod tests;
 
+pub use management::Settled;
+pub use umad::UmadFile;
 pub use uverbs::Failure;
 
 use events::Events;
+use fauxband_fabric::Subnet;
 use fauxband_protocol::{Effect, FileId, FileKind, ObjectCounts};
 use fauxband_transport::adapter::{Caller, Cause, Driver, Hardware, Outcome, Refusal};
 use fauxband_transport::context::{AdapterId, Slot};
 use fauxband_wire::Errno;
 use fauxband_wire::memory::{DevicePage, Extent};
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind};
+use management::Management;
 use std::collections::HashMap;
 use uverbs::{Command, UverbsFile};
 
@@ -60,8 +67,10 @@ pub struct Surroundings<'a> {
     pub hardware: &'a mut dyn Hardware,
 }
 
-/// The RDMA cores of all nodes.
+/// The RDMA cores of all nodes, and the subnet that joins them.
 pub struct Kernel {
+    pub subnet: Subnet,
+    management: Management,
     /// By adapter.
     drivers: Vec<Box<dyn Driver>>,
     files: HashMap<FileId, UverbsFile>,
@@ -69,8 +78,9 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    pub fn new(drivers: Vec<Box<dyn Driver>>) -> Self {
-        Self { drivers, files: HashMap::new(), events: Events::default() }
+    pub fn new(subnet: Subnet, drivers: Vec<Box<dyn Driver>>) -> Self {
+        let (management, files, events) = Default::default();
+        Self { subnet, management, drivers, files, events }
     }
 
     pub fn driver(&self, adapter: AdapterId) -> &dyn Driver {
@@ -93,7 +103,9 @@ impl Kernel {
     ) -> Result<Command<'a>, Failure> {
         let missing = Refusal::new(Errno::EBADF, Cause::Malformed("the file is not a uverbs one"));
         let file = self.files.get_mut(&file).ok_or(Failure::of("a command", missing.into()))?;
-        Ok(Command::new(&mut *self.drivers[file.adapter as usize], file, &mut self.events, on))
+        let driver = &mut *self.drivers[file.adapter as usize];
+        let ports = self.subnet.adapter_ports(file.adapter);
+        Ok(Command::new(driver, ports, file, &mut self.events, on))
     }
 
     pub fn ioctl(
@@ -131,8 +143,10 @@ impl Kernel {
         Ok(())
     }
 
-    pub fn release_event_file(&mut self, file: FileId) {
+    /// For any file but a uverbs one.
+    pub fn release_at_once(&mut self, file: FileId) {
         self.events.close(file);
+        self.release_management_file(file);
     }
 
     /// Takes one event out of an event file. Returns its length, or `EAGAIN`.
@@ -166,7 +180,7 @@ impl Kernel {
     pub fn counts(&self) -> ObjectCounts {
         let count = |kind| self.files.values().map(|file| file.objects.count(kind)).sum();
         ObjectCounts {
-            descriptors: self.files.len() + self.events.file_count(),
+            descriptors: self.files.len() + self.events.file_count() + self.management.file_count(),
             contexts: self.files.values().filter(|file| file.context.is_some()).count(),
             pds: count(ObjectKind::Pd),
             mrs: count(ObjectKind::Mr),

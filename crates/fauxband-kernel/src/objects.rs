@@ -2,7 +2,8 @@
 
 use fauxband_transport::adapter::{Cause, Outcome, Refusal, Registration};
 use fauxband_wire::Errno;
-use fauxband_wire::verbs::ObjectKind;
+use fauxband_wire::ib::{Gid, Lid};
+use fauxband_wire::verbs::{ObjectKind, Service};
 use std::collections::BTreeMap;
 
 /// A kind and a handle. The handle of a QP, CQ or SRQ is its slot in the shared region, by which
@@ -16,6 +17,9 @@ pub struct Object {
     pub uses: Vec<Name>,
     pub users: u32,
     pub registration: Option<Registration>,
+    /// These two are of a QP.
+    pub service: Option<Service>,
+    pub groups: Vec<(Gid, Lid)>,
 }
 
 #[derive(Default)]

@@ -1,9 +1,15 @@
 //! What a node has in `/sys` and `/dev` (`Documentation/ABI/stable/sysfs-class-infiniband`).
 
-use fauxband_protocol::{PCI_DOMAIN, PCI_ROOT};
-use fauxband_transport::adapter::{Driver, Hardware, Model};
-use fauxband_wire::ib::Guid;
-use fauxband_wire::uverbs::{ABI_VERSION, DEVICE_MAJOR, FIRST_DEVICE_MINOR};
+use crate::Kernel;
+use fauxband_protocol::{COUNTER_FILES, FileKind, PCI_DOMAIN, PCI_ROOT};
+use fauxband_transport::adapter::{Bypass, Driver, Model, Outcome, Ports, Verdict};
+use fauxband_transport::context::AdapterId;
+use fauxband_wire::bits::Field;
+use fauxband_wire::ib::{LinkSpeed, LinkWidth, PortState, physical_state};
+use fauxband_wire::mad::performance::*;
+use fauxband_wire::mad::{Mad, class, method};
+use fauxband_wire::uverbs::{ABI_VERSION, DEVICE_MAJOR};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -16,10 +22,68 @@ pub enum Entry {
 
 /// Absolute paths, and what is at them.
 #[derive(Default)]
-pub struct Tree(pub Vec<(String, Entry)>);
+pub struct Tree(pub BTreeMap<String, Entry>);
 
-pub fn device_name(model: &Model, number: usize) -> String {
-    format!("{}{number}", model.device_prefix)
+impl Kernel {
+    /// Of a host with these adapters, each with its device's name.
+    pub fn tree(&mut self, adapters: &[(AdapterId, String)]) -> Outcome<Tree> {
+        let (mut tree, mut ports_so_far) = (Tree::default(), 0);
+        tree.file("/sys/class/infiniband_verbs", "abi_version", ABI_VERSION);
+        tree.file("/sys/class/infiniband_mad", "abi_version", fauxband_wire::umad::ABI_VERSION);
+        for (number, (adapter, name)) in (0..).zip(adapters) {
+            let (driver, ports) =
+                (&*self.drivers[*adapter as usize], &mut self.subnet.adapter_ports(*adapter));
+            let pci = format!("{PCI_ROOT}/{PCI_DOMAIN}:{:02x}:00.0", number + 1);
+            tree.add_pci_function(&pci, driver.model());
+            tree.add_adapter(&pci, name, driver, ports)?;
+            let uverbs = tree.add_device_file(&pci, name, FileKind::Uverbs(number));
+            tree.file(&uverbs, "abi_version", driver.model().driver_abi);
+            for port in 1..=ports.count() {
+                for kind in [FileKind::Umad(ports_so_far), FileKind::Issm(ports_so_far)] {
+                    let directory = tree.add_device_file(&pci, name, kind);
+                    tree.file(&directory, "port", port);
+                }
+                ports_so_far += 1;
+            }
+        }
+        Ok(tree)
+    }
+}
+
+/// In the order of [`COUNTER_FILES`]. Like Linux, it asks the driver with MADs.
+fn counters(driver: &dyn Driver, ports: &mut dyn Ports, port: u8) -> [u64; COUNTER_FILES.len()] {
+    let mut get = |attribute| {
+        let request = Mad::request(class::PERFORMANCE, method::GET, attribute, 0);
+        match driver.process_mad(ports, port, &request, None, Bypass::default()) {
+            Verdict::Reply(reply) => reply.gmp().data,
+            _ => request.gmp().data,
+        }
+    };
+    let short = PortCounters::decode(&get(PORT_COUNTERS));
+    let long = PortCountersExtended::decode(&get(PORT_COUNTERS_EXTENDED));
+    [
+        short.symbol_errors.into(),
+        short.link_recoveries.into(),
+        short.link_downs.into(),
+        short.receive_errors.into(),
+        short.remote_physical_errors.into(),
+        short.relay_errors.into(),
+        short.transmit_discards.into(),
+        short.transmit_constraint_errors.into(),
+        short.receive_constraint_errors.into(),
+        short.link_integrity_errors.into(),
+        short.buffer_overruns.into(),
+        short.vl15_dropped.into(),
+        short.transmit_wait.into(),
+        long.transmitted_words,
+        long.received_words,
+        long.transmitted_packets,
+        long.received_packets,
+        long.transmitted_unicast,
+        long.received_unicast,
+        long.transmitted_multicast,
+        long.received_multicast,
+    ]
 }
 
 /// As sysfs writes GUIDs and GIDs: groups of four digits.
@@ -30,7 +94,7 @@ fn grouped(bytes: &[u8]) -> String {
 
 impl Tree {
     fn file(&mut self, directory: &str, name: &str, value: impl Display) {
-        self.0.push((format!("{directory}/{name}"), Entry::File(format!("{value}\n"))));
+        self.0.insert(format!("{directory}/{name}"), Entry::File(format!("{value}\n")));
     }
 
     /// Relative, as in sysfs, so that it holds wherever the tree is.
@@ -41,55 +105,48 @@ impl Tree {
         let shared = shared.min(target.split('/').count() - 1);
         let up = "../".repeat(directory.split('/').count() - shared);
         let down = target.split('/').skip(shared).collect::<Vec<&str>>().join("/");
-        self.0.push((format!("{directory}/{name}"), Entry::Link(up + &down)));
+        self.0.insert(format!("{directory}/{name}"), Entry::Link(up + &down));
     }
 
-    /// Adds the `number`th adapter of the node called `host`.
-    pub fn add_adapter(
+    fn add_adapter(
         &mut self,
-        host: &str,
-        number: usize,
+        pci: &str,
+        name: &str,
         driver: &dyn Driver,
-        hardware: &dyn Hardware,
-    ) {
-        let model = driver.model();
-        let name = device_name(model, number);
-        let pci = format!("{PCI_ROOT}/{PCI_DOMAIN}:{:02x}:00.0", number + 1);
-        self.add_pci_function(&pci, model);
-
+        ports: &mut dyn Ports,
+    ) -> Outcome<()> {
+        let (model, node) = (driver.model(), driver.query_node(ports)?);
         let device = format!("{pci}/infiniband/{name}");
-        let Guid(guid) = hardware.node_guid();
         let [major, minor, patch] = model.firmware;
-        self.link("/sys/class/infiniband", &name, &device);
-        self.link(&device, "device", &pci);
+        self.link("/sys/class/infiniband", name, &device);
+        self.link(&device, "device", pci);
         self.file(&device, "node_type", "1: CA");
-        self.file(&device, "node_guid", grouped(&guid.to_be_bytes()));
-        self.file(&device, "sys_image_guid", grouped(&guid.to_be_bytes()));
-        self.file(&device, "node_desc", format_args!("{host} {name}"));
+        self.file(&device, "node_guid", grouped(&node.guid.0.to_be_bytes()));
+        self.file(&device, "sys_image_guid", grouped(&node.system_guid.0.to_be_bytes()));
+        self.file(&device, "node_desc", node.description);
         self.file(&device, "fw_ver", format_args!("{major}.{minor}.{patch:04}"));
         self.file(&device, "hca_type", format_args!("MT{}", model.pci_device));
         self.file(&device, "hw_rev", 0);
         self.file(&device, "board_id", model.board_id);
         self.file(&device, "uevent", format_args!("NAME={name}"));
-        for port in 1..=hardware.port_count() {
-            self.add_port(&format!("{device}/ports/{port}"), port, driver, hardware);
-        }
+        (1..=ports.count()).try_for_each(|port| {
+            self.add_port(&format!("{device}/ports/{port}"), port, driver, ports)
+        })
+    }
 
-        let uverbs_name = format!("uverbs{number}");
-        let uverbs = format!("{pci}/infiniband_verbs/{uverbs_name}");
-        if number == 0 {
-            self.file("/sys/class/infiniband_verbs", "abi_version", ABI_VERSION);
-        }
-        self.link("/sys/class/infiniband_verbs", &uverbs_name, &uverbs);
-        self.link(&uverbs, "device", &pci);
-        self.file(&uverbs, "ibdev", &name);
-        self.file(&uverbs, "abi_version", model.driver_abi);
-        self.file(
-            &uverbs,
-            "dev",
-            format_args!("{DEVICE_MAJOR}:{}", FIRST_DEVICE_MINOR as usize + number),
-        );
-        self.0.push((format!("/dev/infiniband/{uverbs_name}"), Entry::Device));
+    /// Returns its directory in sysfs.
+    fn add_device_file(&mut self, pci: &str, adapter: &str, kind: FileKind) -> String {
+        let (prefix, number, minor) = kind.device().unwrap_or_default();
+        let class =
+            if let FileKind::Uverbs(_) = kind { "infiniband_verbs" } else { "infiniband_mad" };
+        let name = format!("{prefix}{number}");
+        let directory = format!("{pci}/{class}/{name}");
+        self.link(&format!("/sys/class/{class}"), &name, &directory);
+        self.link(&directory, "device", pci);
+        self.file(&directory, "ibdev", adapter);
+        self.file(&directory, "dev", format_args!("{DEVICE_MAJOR}:{minor}"));
+        self.0.insert(format!("/dev/infiniband/{name}"), Entry::Device);
+        directory
     }
 
     fn add_pci_function(&mut self, pci: &str, model: &Model) {
@@ -115,32 +172,40 @@ impl Tree {
         directory: &str,
         port: u8,
         driver: &dyn Driver,
-        hardware: &dyn Hardware,
-    ) {
-        const LANES: u32 = 4;
-        let Some(facts) = driver.query_port(hardware, port) else { return };
-        let (speed, lane_rate) = (driver.model().speed.name(), driver.model().speed.tenths() / 10);
+        ports: &mut dyn Ports,
+    ) -> Outcome<()> {
+        let facts = driver.query_port(ports, port)?.attributes;
+        let state = PortState::from_code(facts.state).unwrap_or(PortState::Down).name();
+        let physical = match facts.phys_state {
+            physical_state::LINK_UP => "LinkUp",
+            physical_state::DISABLED => "Disabled",
+            _ => "Polling",
+        };
+        let speed = LinkSpeed::from_bit(facts.active_speed).unwrap_or(LinkSpeed::Sdr);
+        let lanes = LinkWidth::from_bit(facts.active_width).map_or(1, LinkWidth::lanes);
+        let rate = f64::from(lanes * speed.tenths()) / 10.0;
         self.file(directory, "lid", format_args!("{:#x}", facts.lid));
         self.file(directory, "lid_mask_count", facts.lmc);
         self.file(directory, "sm_lid", format_args!("{:#x}", facts.sm_lid));
         self.file(directory, "sm_sl", facts.sm_sl);
-        self.file(directory, "state", "4: ACTIVE");
-        self.file(directory, "phys_state", "5: LinkUp");
-        self.file(
-            directory,
-            "rate",
-            format_args!("{} Gb/sec ({LANES}X {speed})", LANES * lane_rate),
-        );
+        self.file(directory, "state", format_args!("{}: {state}", facts.state));
+        self.file(directory, "phys_state", format_args!("{}: {physical}", facts.phys_state));
+        self.file(directory, "rate", format_args!("{rate} Gb/sec ({lanes}X {})", speed.name()));
         self.file(directory, "cap_mask", format_args!("{:#010x}", facts.port_cap_flags));
         self.file(directory, "link_layer", "InfiniBand");
-        for (index, gid) in (0..).map_while(|index| Some((index, hardware.gid(port, index)?))) {
+        for index in 0..facts.gid_tbl_len as u8 {
+            let gid = driver.query_gid(ports, port, index)?;
             self.file(directory, &format!("gids/{index}"), grouped(&gid.0));
             if gid.is_assigned() {
                 self.file(directory, &format!("gid_attrs/types/{index}"), "IB/RoCE v1");
             }
         }
-        for (index, pkey) in (0..).map_while(|index| Some((index, hardware.pkey(port, index)?))) {
-            self.file(directory, &format!("pkeys/{index}"), pkey);
+        for index in 0..facts.pkey_tbl_len {
+            self.file(directory, &format!("pkeys/{index}"), driver.query_pkey(ports, port, index)?);
         }
+        for (name, count) in COUNTER_FILES.into_iter().zip(counters(driver, ports, port)) {
+            self.file(directory, &format!("counters/{name}"), count);
+        }
+        Ok(())
     }
 }

@@ -17,11 +17,13 @@ const fn connectx(
         provider: "libmlx5",
         driver_id: 1,
         driver_abi: 1,
+        vendor_oui: 0x02c9,
         pci_vendor: 0x15b3,
         pci_device,
         firmware,
         board_id,
         speed,
+        port_capabilities: 0xa259_e848,
     }
 }
 
@@ -30,9 +32,6 @@ pub const MODELS: &[Model] = &[
     connectx("connectx6", 4123, [20, 37, 1700], "MT_0000000223", LinkSpeed::Hdr),
     connectx("connectx7", 4129, [28, 39, 1002], "MT_0000000838", LinkSpeed::Ndr),
 ];
-
-pub const VENDOR_OUI: u32 = 0x02c9;
-pub const PORT_CAPABILITIES: u32 = 0xa259_e848;
 
 pub const MAX_QUEUE_ENTRIES: u32 = 1 << 15;
 pub const MAX_CQ_ENTRIES: u32 = 1 << 22;

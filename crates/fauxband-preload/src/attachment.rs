@@ -23,6 +23,7 @@ pub struct Attachment {
     pub settings: &'static Settings,
     pub queues: Queues,
     pub region_file: PrivateFd,
+    pub shortcuts: crate::umad::Shortcuts,
     /// One command at a time, with its questions and effects.
     channel: Mutex<Channel<PrivateFd>>,
 }
@@ -95,6 +96,7 @@ fn attach() -> Result<&'static Attachment, Errno> {
         settings,
         queues: Queues::new(Engine::new(tables, process, Box::new(host))),
         region_file: PrivateFd::new(region_file)?,
+        shortcuts: Default::default(),
         channel: Mutex::new(channel),
     }));
     engine_thread::start(attachment)?;

@@ -8,11 +8,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 /// Linux's usual limit on any process's descriptors. Pages that are not used cost nothing.
 const LIMIT: usize = 1 << 20;
 const KIND_SHIFT: u32 = 48;
-const ASYNC_EVENTS: u64 = 1;
-const COMPLETION_CHANNEL: u64 = 2;
-const FIRST_UVERBS: u64 = 3;
 
-/// The kind above the inode, or 0.
+/// The kind, the device's number and the inode, or 0.
 static TABLE: [AtomicU64; LIMIT] = [const { AtomicU64::new(0) }; LIMIT];
 /// One past the highest descriptor ever entered.
 static USED: AtomicUsize = AtomicUsize::new(0);
@@ -28,11 +25,13 @@ pub struct DeviceFile {
 pub fn entered(fd: i32) -> Option<DeviceFile> {
     let index = usize::try_from(fd).ok().filter(|&index| index < USED.load(Relaxed))?;
     let entry = TABLE[index].load(Relaxed);
-    let kind = match entry >> KIND_SHIFT {
-        0 => return None,
-        ASYNC_EVENTS => FileKind::AsyncEvents,
-        COMPLETION_CHANNEL => FileKind::CompletionChannel,
-        uverbs => FileKind::Uverbs((uverbs - FIRST_UVERBS) as u8),
+    let kind = match ((entry >> KIND_SHIFT) as u16).to_be_bytes() {
+        [0, _] => return None,
+        [1, _] => FileKind::AsyncEvents,
+        [2, _] => FileKind::CompletionChannel,
+        [3, number] => FileKind::Uverbs(number),
+        [4, number] => FileKind::Umad(number),
+        [_, number] => FileKind::Issm(number),
     };
     Some(DeviceFile { id: FileId(entry & ((1 << KIND_SHIFT) - 1)), kind })
 }
@@ -53,11 +52,13 @@ pub fn set(fd: i32, file: Option<DeviceFile>) {
     let Some(cell) = usize::try_from(fd).ok().and_then(|index| TABLE.get(index)) else { return };
     let entry = file.map_or(0, |DeviceFile { id, kind }| {
         let code = match kind {
-            FileKind::AsyncEvents => ASYNC_EVENTS,
-            FileKind::CompletionChannel => COMPLETION_CHANNEL,
-            FileKind::Uverbs(number) => FIRST_UVERBS + u64::from(number),
+            FileKind::AsyncEvents => [1, 0],
+            FileKind::CompletionChannel => [2, 0],
+            FileKind::Uverbs(number) => [3, number],
+            FileKind::Umad(number) => [4, number],
+            FileKind::Issm(number) => [5, number],
         };
-        code << KIND_SHIFT | id.0
+        u64::from(u16::from_be_bytes(code)) << KIND_SHIFT | id.0
     });
     cell.store(entry, Relaxed);
     USED.fetch_max(fd as usize + 1, Relaxed);

@@ -12,12 +12,27 @@ use fauxband_wire::verbs::AsyncEvent;
 use rustix::fs::OFlags;
 use rustix::io::FdFlags;
 use rustix::mm::{MapFlags, ProtFlags};
+use rustix::thread::{NanosleepRelativeResult, Timespec};
 use std::ffi::c_void;
 
-pub fn open(number: u8, flags: i32) -> Result<i32, Errno> {
+/// An issm file has one opener at a time. The next one waits, unless a signal comes.
+pub fn open(kind: FileKind, flags: i32) -> Result<i32, Errno> {
+    const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+    loop {
+        match try_to_open(kind, flags) {
+            Err(Errno::EAGAIN) if flags & libc::O_NONBLOCK == 0 => {}
+            outcome => return outcome,
+        }
+        if let NanosleepRelativeResult::Interrupted(_) = rustix::thread::nanosleep(&PAUSE) {
+            return Err(Errno(libc::EINTR));
+        }
+    }
+}
+
+fn try_to_open(kind: FileKind, flags: i32) -> Result<i32, Errno> {
     inside(|| {
         let mut channel = attachment::obtain()?.channel();
-        channel.send(&Request::Open(number), &[]).map_err(|_| Errno::ENODEV)?;
+        channel.send(&Request::Open(kind), &[]).map_err(|_| Errno::ENODEV)?;
         let descriptor = match channel.receive().map_err(|_| Errno::ENODEV)? {
             (Reply::Refused(errno), _) => return Err(errno),
             (_, mut descriptors) => descriptors.pop().ok_or(Errno::EMFILE)?,
@@ -28,7 +43,7 @@ pub fn open(number: u8, flags: i32) -> Result<i32, Errno> {
         if flags & libc::O_NONBLOCK != 0 {
             rustix::fs::fcntl_setfl(&descriptor, OFlags::NONBLOCK).map_err(errno_of)?;
         }
-        hand_over(descriptor, FileKind::Uverbs(number))
+        hand_over(descriptor, kind)
     })
 }
 
@@ -123,7 +138,10 @@ pub unsafe fn map(
 /// Returns once the file's objects are gone, if that was its last descriptor. A process that has
 /// never used the file has no memory at stake, and does not wait.
 pub fn closed(file: DeviceFile) {
-    if let (FileKind::Uverbs(_), Some(attachment)) = (file.kind, attachment::current()) {
-        _ = inside(|| attachment.call(-1, file.id, Call::Closed));
+    if let Some(attachment) = attachment::current().filter(|_| file.kind.device().is_some()) {
+        _ = inside(|| {
+            attachment.shortcuts.forget(file.id);
+            attachment.call(-1, file.id, Call::Closed)
+        });
     }
 }

@@ -149,6 +149,7 @@ impl Attachment {
             Effect::Deregistered(key) => watch::remove(key),
             Effect::Unshare { address, offset } => rings::unshare(self, address, offset),
             Effect::Withdrawn(file) => withdrawn.push(file),
+            Effect::Agents(file, shortcut) => self.shortcuts.update(file, shortcut),
         }
         Ok(())
     }

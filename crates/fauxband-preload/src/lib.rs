@@ -20,6 +20,7 @@ mod providers;
 mod queues;
 mod rings;
 mod settings;
+mod umad;
 mod valgrind;
 mod watch;
 mod wrappers;

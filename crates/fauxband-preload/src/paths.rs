@@ -3,7 +3,7 @@
 use crate::next::Path;
 use crate::settings::{self, Settings};
 use crate::{KeptErrno, inside, providers};
-use fauxband_protocol::{Channel, REDIRECTED, Request};
+use fauxband_protocol::{COUNTER_FILES, Channel, FileKind, REDIRECTED, Request};
 use fauxband_wire::Errno;
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -33,6 +33,23 @@ pub unsafe fn with<T>(path: Path, call: impl FnOnce(Path) -> T + Copy) -> T {
     }
 }
 
+/// As [`with`], for a call that opens the file. A counter is known by its name alone, so that it
+/// is current also when it is opened from its directory.
+///
+/// # Safety
+/// `path` is null or a C string.
+#[inline]
+pub unsafe fn opening<T>(path: Path, call: impl FnOnce(Path) -> T + Copy) -> T {
+    // SAFETY: by the caller.
+    let bytes = if path.is_null() { &[] } else { unsafe { CStr::from_ptr(path) }.to_bytes() };
+    let name = bytes.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    if COUNTER_FILES.iter().any(|counter| counter.as_bytes() == name) {
+        settings::get().map(ask_for_tree);
+    }
+    // SAFETY: by the caller.
+    unsafe { with(path, call) }
+}
+
 /// Kept apart so that other paths do not pay for its buffer.
 #[inline(never)]
 fn in_tree<T>(settings: &Settings, path: &[u8], call: impl FnOnce(Path) -> T + Copy) -> T {
@@ -53,26 +70,31 @@ fn prepare_tree(settings: &Settings) {
     if !PREPARED.load(Relaxed)
         && rustix::fs::access(settings.root(), rustix::fs::Access::EXISTS).is_err()
     {
-        let _errno = KeptErrno::new();
-        _ = inside(|| {
-            let mut channel = Channel::connect(settings.directory()).map_err(|_| Errno::ENODEV)?;
-            channel.ask(&Request::PrepareNode(Some(settings.node()))).map_err(crate::errno_of)
-        });
+        ask_for_tree(settings);
     }
     PREPARED.store(true, Relaxed);
 }
 
-/// The N of `/dev/infiniband/uverbsN`.
+#[cold]
+fn ask_for_tree(settings: &Settings) {
+    let _errno = KeptErrno::new();
+    _ = inside(|| {
+        let mut channel = Channel::connect(settings.directory()).map_err(|_| Errno::ENODEV)?;
+        channel.ask(&Request::PrepareNode(Some(settings.node()))).map_err(crate::errno_of)
+    });
+}
+
+/// The file of `/dev/infiniband` that a path is of.
 ///
 /// # Safety
 /// `path` is null or a C string.
 #[inline]
-pub unsafe fn uverbs_number(path: Path) -> Option<u8> {
+pub unsafe fn device_named(path: Path) -> Option<FileKind> {
     // SAFETY: by the caller.
     let (_, path) = unsafe { redirected(path) }?;
     let name = path.strip_prefix(b"/dev/infiniband/")?;
     let name = &name[name.iter().take_while(|&&byte| byte == b'/').count()..];
-    std::str::from_utf8(name.strip_prefix(b"uverbs")?).ok()?.parse().ok()
+    FileKind::named(std::str::from_utf8(name).ok()?)
 }
 
 /// Turns a resolved path in the tree back into the one that it stands for.

@@ -2,9 +2,11 @@
 
 mod channel;
 mod messages;
+mod shortcut;
 
 pub use channel::{Channel, ConnectError, Frames, greeting};
 pub use messages::*;
+pub use shortcut::{LONG_MESSAGE_TOKEN, Shortcut};
 
 /// The directory of the fabric that a process belongs to.
 pub const DIRECTORY_VARIABLE: &str = "FAUXBAND_DIR";
@@ -18,6 +20,8 @@ pub const MEMORY_VARIABLE: &str = "FAUXBAND_MEMORY";
 /// Names within a fabric's directory.
 pub const SOCKET_FILE: &str = "socket";
 pub const LIBRARY_FILE: &str = "libfauxband.so";
+/// The fabric's topology, encoded by `postcard`.
+pub const TOPOLOGY_FILE: &str = "topology";
 /// Holds a directory for each node, with that node's part of `/sys` and `/dev`.
 pub const NODES_DIRECTORY: &str = "nodes";
 
@@ -27,3 +31,29 @@ pub const REDIRECTED: [&str; 4] =
 /// In a PCI domain that no machine has.
 pub const PCI_ROOT: &str = "/sys/devices/pcifab0:00";
 pub const PCI_DOMAIN: &str = "fab0";
+
+/// What is in a port's `counters`. Traffic moves them unknown to the daemon, so a node's tree is
+/// refreshed whenever a file of such a name is opened.
+pub const COUNTER_FILES: [&str; 21] = [
+    "symbol_error",
+    "link_error_recovery",
+    "link_downed",
+    "port_rcv_errors",
+    "port_rcv_remote_physical_errors",
+    "port_rcv_switch_relay_errors",
+    "port_xmit_discards",
+    "port_xmit_constraint_errors",
+    "port_rcv_constraint_errors",
+    "local_link_integrity_errors",
+    "excessive_buffer_overrun_errors",
+    "VL15_dropped",
+    "port_xmit_wait",
+    "port_xmit_data",
+    "port_rcv_data",
+    "port_xmit_packets",
+    "port_rcv_packets",
+    "unicast_xmit_packets",
+    "unicast_rcv_packets",
+    "multicast_xmit_packets",
+    "multicast_rcv_packets",
+];

@@ -1,5 +1,6 @@
 //! The messages. Each request has one reply, unless it says otherwise.
 
+use crate::Shortcut;
 use fauxband_wire::Errno;
 use fauxband_wire::ib::{Key, Lid};
 use fauxband_wire::memory::{DevicePage, Extent, ProcessId, Unpinnable};
@@ -12,17 +13,50 @@ pub struct FileId(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileKind {
-    /// With its number on its node.
+    /// These three with their numbers on their node.
     Uverbs(u8),
+    Umad(u8),
+    Issm(u8),
     AsyncEvents,
     CompletionChannel,
+}
+
+impl FileKind {
+    /// From its name in `/dev/infiniband`.
+    pub fn named(name: &str) -> Option<Self> {
+        let (kind, number) = name.split_at(name.find(|letter: char| letter.is_ascii_digit())?);
+        let number = number.parse().ok()?;
+        match kind {
+            "uverbs" => Some(Self::Uverbs(number)),
+            "umad" => Some(Self::Umad(number)),
+            "issm" => Some(Self::Issm(number)),
+            _ => None,
+        }
+    }
+
+    /// The start of its name, its number, and its device's minor number.
+    pub fn device(self) -> Option<(&'static str, u8, u32)> {
+        let (name, number, first_minor) = match self {
+            Self::Uverbs(number) => ("uverbs", number, fauxband_wire::uverbs::FIRST_DEVICE_MINOR),
+            Self::Umad(number) => ("umad", number, 0),
+            Self::Issm(number) => ("issm", number, fauxband_wire::umad::FIRST_ISSM_MINOR),
+            Self::AsyncEvents | Self::CompletionChannel => return None,
+        };
+        Some((name, number, first_minor + u32::from(number)))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     Status,
-    /// Makes sure that a node's tree exists. `None` is the first node.
+    /// Makes sure that a node's tree exists and is current. `None` is the first node.
     PrepareNode(Option<String>),
+    /// Plugs in or pulls the cables at `NODE[:PORT]`.
+    SetLink {
+        place: String,
+        up: bool,
+    },
+    DownCables,
     /// Asks for a `Log` reply for each line from now on that is at least this severe.
     Follow(Severity),
     /// Asks for a `Done`, which comes after the lines of all that has happened so far.
@@ -39,8 +73,8 @@ pub enum Request {
         libraries: Vec<String>,
     },
     MemoryFile(ProcessId),
-    /// Opens `/dev/infiniband/uverbsN`.
-    Open(u8),
+    /// Opens a file of `/dev/infiniband`.
+    Open(FileKind),
     /// Takes the place of a call whose questions have not been answered.
     Call(FileId, Call),
     /// In the order of the questions. The call then goes on.
@@ -52,7 +86,10 @@ pub enum Request {
 /// A system call on a device's file. The daemon reaches its arguments as the kernel would.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Call {
-    Ioctl(u64),
+    Ioctl {
+        request: u32,
+        argument: u64,
+    },
     Write(Extent),
     /// Comes with the descriptor, so that the daemon can make it show what is left to read.
     Read(Extent),
@@ -113,6 +150,8 @@ pub enum Effect {
     },
     /// Unread events were taken out of this file. Reading nothing from it makes it show that.
     Withdrawn(FileId),
+    /// The agents of this umad file have changed.
+    Agents(FileId, Shortcut),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,10 +168,12 @@ pub enum Reply {
     Refused(Errno),
     Status(Status),
     Node(String),
-    /// With the names that there are.
-    NoSuchNode(Vec<String>),
-    /// Why a node's tree could not be made.
-    Failed(String),
+    Failed {
+        reason: String,
+        fix: String,
+    },
+    /// Indices into the topology's cables, in order.
+    DownCables(Vec<u32>),
     Log(LogLine),
     /// Comes with the region's file and the daemon's doorbell. If there is an `ancestor` of all
     /// the fabric's processes, Yama can be told to let them reach each other.
@@ -169,6 +210,11 @@ pub struct Status {
     pub fabric: String,
     pub directory: String,
     pub daemon_pid: u32,
+    /// `embedded` or `none`.
+    pub sm: String,
+    pub switches: usize,
+    pub links: usize,
+    pub links_down: usize,
     pub nodes: Vec<NodeStatus>,
     pub processes: Vec<ProcessStatus>,
     pub objects: ObjectCounts,

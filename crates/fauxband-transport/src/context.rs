@@ -84,6 +84,8 @@ pub struct QpContext {
     pub receive_cq: Slot,
     pub srq: Slot,
     pub has_srq: bool,
+    /// It does not receive what it sends to a multicast group itself.
+    pub blocks_own_multicast: bool,
     pub send_ring: Ring,
     pub receive_ring: Ring,
     pub doorbell: Location,

@@ -1,6 +1,6 @@
 //! Why the data path failed a work request or dropped a packet.
 
-use fauxband_wire::ib::{Gid, Key, Lid, Pkey, Psn, Qpn};
+use fauxband_wire::ib::{Gid, Guid, Key, Lid, Pkey, Psn, Qpn};
 use fauxband_wire::memory::Extent;
 use fauxband_wire::verbs::{Access, QpState, Service, Status};
 use serde::{Deserialize, Serialize};
@@ -83,6 +83,33 @@ pub enum Fault {
     Pkey { got: Pkey, expected: Pkey },
     #[error("the responder is connected to QP {qpn} at LID {lid}, so its answers go there")]
     AnswerAstray { lid: Lid, qpn: Qpn },
+    #[error("on the way to LID {lid}, port {port} of {node} {why}")]
+    Discarded { lid: Lid, node: Guid, port: u8, why: Discard },
+    #[error("a multicast packet needs a GRH and QP number 0xffffff")]
+    BadMulticast,
+}
+
+/// Why a port let a packet go no further.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Discard {
+    #[error("is down")]
+    Down,
+    #[error("is not active; it waits for a subnet manager")]
+    NotActive,
+    #[error("has no route for it")]
+    NoRoute,
+    #[error("is part of a routing loop")]
+    Loop,
+    #[error("does not have that LID")]
+    OtherLid,
+    #[error("does not let P_Key {0} in")]
+    InboundPartition(Pkey),
+    #[error("does not let P_Key {0} out")]
+    OutboundPartition(Pkey),
+    #[error("maps service level {0} to VL 15, which drops it")]
+    ServiceLevel(u8),
+    #[error("has an MTU of only {0}")]
+    Mtu(u32),
 }
 
 /// What came of a fault.

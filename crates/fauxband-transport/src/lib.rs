@@ -10,6 +10,7 @@ pub mod keys;
 pub mod packet;
 pub mod requester;
 pub mod responder;
+pub mod traffic;
 pub mod transitions;
 pub mod work;
 

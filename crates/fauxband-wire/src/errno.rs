@@ -41,10 +41,12 @@ errnos! {
     EMFILE = 24,
     ENOTTY = 25,
     ENOSPC = 28,
+    EPIPE = 32,
     EDEADLK = 35,
     ENODATA = 61,
     EPROTONOSUPPORT = 93,
     EOPNOTSUPP = 95,
+    ETIMEDOUT = 110,
 }
 
 impl fmt::Debug for Errno {

@@ -46,9 +46,24 @@ const MASK_24: u32 = 0xff_ffff;
 impl Lid {
     /// One past the last unicast LID.
     pub const UNICAST_END: u16 = 0xc000;
+    /// Stands for whichever port is at the other end of the cable.
+    pub const PERMISSIVE: Self = Self(0xffff);
+
+    pub fn is_unicast(self) -> bool {
+        (1..Self::UNICAST_END).contains(&self.0)
+    }
+
+    /// Its place among the multicast LIDs, if it is one.
+    pub fn multicast_index(self) -> Option<u16> {
+        self.0.checked_sub(Self::UNICAST_END).filter(|_| self != Self::PERMISSIVE)
+    }
 }
 
 impl Qpn {
+    pub const SUBNET_MANAGEMENT: Self = Self(0);
+    pub const GENERAL_SERVICES: Self = Self(1);
+    pub const MULTICAST: Self = Self(MASK_24);
+
     pub fn new(number: u32) -> Self {
         Self(number & MASK_24)
     }
@@ -82,12 +97,19 @@ impl Pkey {
     pub const DEFAULT: Self = Self(0xffff);
     const FULL_MEMBER: u16 = 0x8000;
 
-    /// Same valid partition, and not two limited members (10.9.3).
-    pub fn admits(self, other: Self) -> bool {
+    pub fn is_full_member(self) -> bool {
+        self.0 & Self::FULL_MEMBER != 0
+    }
+
+    /// Partition 0 is no partition.
+    pub fn shares_partition(self, other: Self) -> bool {
         let partition = self.0 & !Self::FULL_MEMBER;
-        partition != 0
-            && partition == other.0 & !Self::FULL_MEMBER
-            && (self.0 | other.0) & Self::FULL_MEMBER != 0
+        partition != 0 && partition == other.0 & !Self::FULL_MEMBER
+    }
+
+    /// Same partition, and not two limited members (10.9.3).
+    pub fn admits(self, other: Self) -> bool {
+        self.shares_partition(other) && (self.is_full_member() || other.is_full_member())
     }
 }
 
@@ -113,6 +135,9 @@ impl Key {
     Default,
     PartialEq,
     Eq,
+    PartialOrd,
+    Ord,
+    Hash,
     Serialize,
     Deserialize,
     FromBytes,
@@ -129,9 +154,21 @@ impl Gid {
         Self((u128::from(prefix) << 64 | u128::from(guid.0)).to_be_bytes())
     }
 
+    pub fn prefix(self) -> u64 {
+        (u128::from_be_bytes(self.0) >> 64) as u64
+    }
+
+    pub fn guid(self) -> Guid {
+        Guid(u128::from_be_bytes(self.0) as u64)
+    }
+
+    pub fn is_multicast(self) -> bool {
+        self.0[0] == 0xff
+    }
+
     /// An empty entry of a GID table has a prefix but no GUID.
     pub fn is_assigned(self) -> bool {
-        u128::from_be_bytes(self.0) as u64 != 0
+        self.guid() != Guid(0)
     }
 }
 
@@ -174,6 +211,35 @@ impl Mtu {
     pub fn packets(self, length: u32) -> u32 {
         (length.saturating_sub(1) >> (8 + self as u8)) + 1
     }
+}
+
+/// A port's logical state. The discriminant is that of PortInfo and `enum ibv_port_state`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PortState {
+    Down = 1,
+    Init,
+    Armed,
+    Active,
+}
+
+impl PortState {
+    pub fn from_code(code: u8) -> Option<Self> {
+        [Self::Down, Self::Init, Self::Armed, Self::Active]
+            .into_iter()
+            .find(|&state| state as u8 == code)
+    }
+
+    pub fn name(self) -> &'static str {
+        ["DOWN", "INIT", "ARMED", "ACTIVE"][self as usize - 1]
+    }
+}
+
+/// PortInfo's PortPhysicalState.
+pub mod physical_state {
+    pub const SLEEP: u8 = 1;
+    pub const POLLING: u8 = 2;
+    pub const DISABLED: u8 = 3;
+    pub const LINK_UP: u8 = 5;
 }
 
 /// The signalling rate of one lane.

@@ -1,10 +1,13 @@
 //! Values and layouts that every other crate shares. No behaviour lives here.
 
+pub mod bits;
 pub mod errno;
 pub mod ib;
 pub mod layout;
 pub mod libibverbs;
+pub mod mad;
 pub mod memory;
+pub mod umad;
 pub mod uverbs;
 pub mod verbs;
 

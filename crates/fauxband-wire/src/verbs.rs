@@ -100,8 +100,14 @@ pub enum AsyncEvent {
     QpAccessError = 3,
     CommunicationEstablished = 4,
     DeviceFatal = 8,
+    PortActive = 9,
+    PortError = 10,
+    LidChange = 11,
+    PkeyChange = 12,
     SrqLimitReached = 15,
     LastWqeReached = 16,
+    ClientReregister = 17,
+    GidChange = 18,
 }
 
 /// The kinds of object that a context holds, in the order in which they can be destroyed.

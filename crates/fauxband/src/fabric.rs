@@ -2,10 +2,10 @@
 
 use crate::problem::{Problem, Result};
 use crate::runtime_directory::{self, LONGEST_NAME};
-use crate::{Place, Shape, Which};
-use fauxband_engine::adapters::DEFAULT_MODEL;
-use fauxband_fabric::Topology;
+use crate::shape::{self, Layout, Shape, SubnetManager};
+use crate::{Place, Which, environment};
 use fauxband_protocol::*;
+use fauxband_topology::Topology;
 use rustix::fs::{FlockOperation, flock};
 use rustix::process::{Pid, Signal, kill_process};
 use std::fs::{self, DirBuilder, File};
@@ -18,7 +18,7 @@ use std::time::Duration;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 const DEFAULT_NAME: &str = "default";
-const DEFAULT_NODES: u32 = 2;
+
 /// No name that a user can give has a dot.
 const PRIVATE_PREFIX: &str = "private.";
 const PATIENCE_FOR_END: Duration = Duration::from_secs(30);
@@ -75,7 +75,15 @@ fn has_daemon(directory: &Path) -> bool {
 
 /// Whether it is safe to remove: the variable that names it could hold anything.
 fn is_fabric_directory(directory: &Path) -> bool {
-    let ours = [SOCKET_FILE, LIBRARY_FILE, NODES_DIRECTORY, "log", "log.old"];
+    let ours = [
+        SOCKET_FILE,
+        LIBRARY_FILE,
+        TOPOLOGY_FILE,
+        NODES_DIRECTORY,
+        environment::OPENSM_DIRECTORY,
+        "log",
+        "log.old",
+    ];
     fs::read_dir(directory).is_ok_and(|mut entries| {
         entries.all(|entry| {
             entry.is_ok_and(|entry| ours.iter().any(|name| entry.file_name() == *name))
@@ -124,10 +132,10 @@ impl Fabric {
     }
 
     pub fn up(which: &Which, shape: &Shape) -> Result<Self> {
-        let directory = named_directory(which)?;
+        let (directory, topology) = (named_directory(which)?, shape.layout.build()?);
         let starting = lock_siblings(&directory);
         if !directory.exists() {
-            return Self::start(directory, shape, false);
+            return Self::start(directory, shape, &topology, false);
         }
         drop(starting);
         let name = name_of(&directory);
@@ -139,7 +147,7 @@ impl Fabric {
 
     /// A fabric that ends when the result is dropped, or this process does.
     pub fn private(shape: &Shape) -> Result<Self> {
-        let parent = runtime_directory::find()?;
+        let (parent, topology) = (runtime_directory::find()?, shape.layout.build()?);
         let named = |number: u32| parent.join(format!("{PRIVATE_PREFIX}{number}"));
         let _starting = lock_siblings(&named(0));
         // Those whose daemons were killed have nobody else to remove them.
@@ -154,21 +162,20 @@ impl Fabric {
             }
         }
         let number = (std::process::id()..).find(|&number| !named(number).exists()).unwrap_or(0);
-        Self::start(named(number), shape, true)
+        Self::start(named(number), shape, &topology, true)
     }
 
-    fn start(directory: PathBuf, shape: &Shape, private: bool) -> Result<Self> {
-        let (nodes, adapter) = (
-            shape.nodes.unwrap_or(DEFAULT_NODES),
-            shape.adapter.as_deref().unwrap_or(DEFAULT_MODEL),
-        );
-        Topology::star(nodes, adapter)
-            .map_err(|error| Problem::new(error, "give --nodes a number in that range"))?;
+    fn start(
+        directory: PathBuf,
+        shape: &Shape,
+        topology: &Topology,
+        private: bool,
+    ) -> Result<Self> {
         let mut daemon =
             Command::new(std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into()));
-        daemon
-            .args(["daemon", "--nodes", &nodes.to_string(), "--adapter", adapter])
-            .arg(&directory);
+        daemon.arg("daemon").arg(&directory);
+        daemon.args(shape.layout.adapter.iter().flat_map(|model| ["--adapter", model]));
+        daemon.args((shape.sm == Some(SubnetManager::None)).then_some("--no-manager"));
         daemon.args(private.then_some("--private")).env_remove("LD_PRELOAD");
         daemon.stdin(if private { Stdio::piped() } else { Stdio::null() });
         daemon.stdout(Stdio::piped()).stderr(Stdio::null());
@@ -177,6 +184,8 @@ impl Fabric {
             DirBuilder::new().mode(0o700).create(&directory)?;
             // Each fabric has its own copy, so that an upgrade changes nothing under a running one.
             fs::write(directory.join(LIBRARY_FILE), LIBRARY)?;
+            shape::store(topology, &directory)?;
+            fs::create_dir(directory.join(environment::OPENSM_DIRECTORY))?;
             let mut daemon = daemon.spawn()?;
             let mut complaint = String::new();
             daemon
@@ -211,7 +220,10 @@ impl Fabric {
     }
 
     fn ask(&mut self, request: &Request) -> Result<Reply> {
-        self.channel.ask(request).map_err(|_| self.lost())
+        match self.channel.ask(request).map_err(|_| self.lost())? {
+            Reply::Failed { reason, fix } => Err(Problem::new(reason, fix)),
+            reply => Ok(reply),
+        }
     }
 
     pub fn lost(&self) -> Problem {
@@ -233,33 +245,37 @@ impl Fabric {
     pub fn prepare_node(&mut self, place: &Place) -> Result<String> {
         match self.ask(&Request::PrepareNode(place.on.clone()))? {
             Reply::Node(name) => Ok(name),
-            Reply::NoSuchNode(names) => {
-                let known = match &names[..] {
-                    [first, _, _, _, .., last] => format!("{first} to {last}"),
-                    few => few.join(", "),
-                };
-                let reason =
-                    format!("there is no node {:?}", place.on.as_deref().unwrap_or_default());
-                Err(Problem::new(
-                    reason,
-                    format!("choose from {known}, or start the fabric with more --nodes"),
-                ))
-            }
-            Reply::Failed(reason) => Err(Problem::new(reason, "make room there")),
+            _ => Err(self.lost()),
+        }
+    }
+
+    pub fn set_link(&mut self, place: String, up: bool) -> Result<()> {
+        self.ask(&Request::SetLink { place, up }).map(drop)
+    }
+
+    pub fn topology(&self) -> Result<Topology> {
+        shape::load(&self.directory).map_err(|_| self.lost())
+    }
+
+    pub fn down_cables(&mut self) -> Result<Vec<u32>> {
+        match self.ask(&Request::DownCables)? {
+            Reply::DownCables(cables) => Ok(cables),
             _ => Err(self.lost()),
         }
     }
 
     /// Refuses to pass off a running fabric as one of another shape.
-    pub fn check_shape(&mut self, shape: &Shape) -> Result<()> {
-        if shape.nodes.is_none() && shape.adapter.is_none() {
+    pub fn check_shape(&mut self, Shape { layout, sm }: &Shape) -> Result<()> {
+        if let (Layout { nodes: None, topology: None, adapter: None }, None) = (layout, sm) {
             return Ok(());
         }
         let status = self.status()?;
         let mut models =
             status.nodes.iter().flat_map(|node| &node.adapters).map(|adapter| &adapter.model);
-        let fits = shape.nodes.is_none_or(|nodes| nodes as usize == status.nodes.len())
-            && shape.adapter.as_ref().is_none_or(|wanted| models.all(|model| model == wanted));
+        let fits = layout.nodes.is_none_or(|nodes| nodes as usize == status.nodes.len())
+            && layout.adapter.as_ref().is_none_or(|wanted| models.all(|model| model == wanted))
+            && sm.is_none_or(|sm| (sm == SubnetManager::None) == (status.sm == "none"))
+            && (layout.topology.is_none() || layout.build()? == self.topology()?);
         let reason = format!(
             "{}, which is not what was asked for",
             crate::status::summary(&status).trim_end()
@@ -267,7 +283,10 @@ impl Fabric {
         if fits {
             Ok(())
         } else {
-            Err(Problem::new(reason, "leave out --nodes and --adapter, or end it first"))
+            Err(Problem::new(
+                reason,
+                "leave out --nodes, --topology, --adapter and --sm, or end it first",
+            ))
         }
     }
 }

@@ -9,14 +9,15 @@ mod program;
 mod run;
 mod runtime_directory;
 mod serve;
+mod shape;
 mod signals;
 mod status;
+mod topology;
 
-use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
 use fabric::Fabric;
-use fauxband_engine::adapters;
 use problem::Result;
+use shape::Shape;
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
@@ -61,6 +62,18 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Pull a cable, or plug it in again.
+    Link {
+        #[command(flatten)]
+        which: Which,
+        state: LinkState,
+        /// A host or a switch, by name or GUID. Without a port, all of its cables.
+        #[arg(value_name = "NODE[:PORT]")]
+        place: String,
+    },
+    /// Look at a topology.
+    #[command(subcommand)]
+    Topology(topology::Command),
     /// Check that this machine can run RDMA programs, and how fast.
     Doctor,
     #[command(hide = true)]
@@ -78,23 +91,15 @@ struct Which {
 
 #[derive(Args)]
 struct Place {
-    /// The node to be on [default: the first].
+    /// The node to be on, by name or GUID [default: the first].
     #[arg(long, value_name = "NODE")]
     on: Option<String>,
 }
 
-#[derive(Args, Default)]
-struct Shape {
-    /// How many nodes, called node1 to nodeN [default: 2].
-    #[arg(long, value_name = "N")]
-    nodes: Option<u32>,
-    /// The adapter of each node [default: connectx6].
-    #[arg(long, value_name = "MODEL", value_parser = model_names())]
-    adapter: Option<String>,
-}
-
-fn model_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(adapters::models().map(|model| model.name))
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum LinkState {
+    Down,
+    Up,
 }
 
 /// A reader that has gone away is no error.
@@ -112,6 +117,10 @@ fn carry_out(command: Command) -> Result<ExitCode> {
             print(&status::summary(&Fabric::up(&which, &shape)?.status()?))
         }
         Command::Down { which } => fabric::down(&which)?,
+        Command::Link { which, state, place } => {
+            Fabric::require(&which)?.set_link(place, state == LinkState::Up)?
+        }
+        Command::Topology(command) => print(&topology::show(&command)?),
         Command::Env { which, place } => {
             let mut fabric = Fabric::require(&which)?;
             let node = fabric.prepare_node(&place)?;

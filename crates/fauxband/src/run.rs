@@ -3,8 +3,9 @@
 use crate::explain::Follower;
 use crate::fabric::Fabric;
 use crate::problem::{CANNOT_RUN, Problem, Result, say};
+use crate::shape::Shape;
 use crate::signals::{self, Relay};
-use crate::{Place, Shape, Which, doctor, environment, program};
+use crate::{Place, Which, doctor, environment, program};
 use fauxband_protocol::Severity;
 use std::ffi::OsString;
 use std::io;

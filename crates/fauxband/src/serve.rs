@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use fauxband_daemon::{Daemon, Settings};
-use fauxband_fabric::Topology;
+use fauxband_engine::adapters;
 use rustix::fd::AsFd;
 use rustix::process::{Resource, Rlimit, getppid, getrlimit, setrlimit, setsid};
 use std::fs::File;
@@ -14,9 +14,9 @@ use std::process::ExitCode;
 #[derive(clap::Args)]
 pub struct Options {
     #[arg(long)]
-    nodes: u32,
+    adapter: Option<String>,
     #[arg(long)]
-    adapter: String,
+    no_manager: bool,
     /// End when standard input does.
     #[arg(long)]
     private: bool,
@@ -46,15 +46,18 @@ fn start(options: Options) -> io::Result<Daemon> {
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
 
     let name = options.directory.file_name().unwrap_or_default().to_string_lossy().into();
-    let daemon = Daemon::start(Settings {
+    let topology = crate::shape::load(&options.directory)?;
+    let settings = Settings {
         name,
-        topology: Topology::star(options.nodes, &options.adapter).map_err(io::Error::other)?,
+        model: options.adapter.as_deref().and_then(adapters::model),
+        has_manager: !options.no_manager,
         lifeline: options.private.then(|| io::stdin().as_fd().try_clone_to_owned()).transpose()?,
         ancestor: getppid()
             .filter(|_| options.private)
             .map(|pid| pid.as_raw_nonzero().get() as u32),
         directory: options.directory,
-    })?;
+    };
+    let daemon = Daemon::start(settings, topology)?;
     rustix::stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
     Ok(daemon)
 }

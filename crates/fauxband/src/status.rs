@@ -5,14 +5,11 @@ use fauxband_protocol::{ObjectCounts, Status};
 use std::fmt::Write;
 
 pub fn summary(status: &Status) -> String {
-    let model = status
-        .nodes
-        .iter()
-        .flat_map(|node| &node.adapters)
-        .next()
-        .map_or("", |adapter| &adapter.model);
+    let mut models = status.nodes.iter().flat_map(|node| &node.adapters).map(|it| &it.model);
+    let model = models.next().filter(|&first| models.all(|model| model == first));
+    let model = model.map_or(String::new(), |model| format!("{model} "));
     let nodes = if status.nodes.len() == 1 { "node" } else { "nodes" };
-    format!("fabric {} is up with {} {model} {nodes}\n", status.fabric, status.nodes.len())
+    format!("fabric {} is up with {} {model}{nodes}\n", status.fabric, status.nodes.len())
 }
 
 pub fn as_json(status: &Status) -> String {
@@ -22,10 +19,16 @@ pub fn as_json(status: &Status) -> String {
 pub fn as_text(status: &Status) -> String {
     let mut text = summary(status);
     _ = writeln!(text, "daemon: pid {}, version {}", status.daemon_pid, status.version);
-    _ = writeln!(text, "directory: {}\n", printable(&status.directory));
+    _ = writeln!(text, "directory: {}", printable(&status.directory));
+    let Status { sm, switches, links, links_down, .. } = status;
     _ = writeln!(
         text,
-        "{:<8} {:<7} {:<18} {:>4} {:>5}  STATE",
+        "subnet manager: {sm}; switches: {switches}; links: {links}, {links_down} down\n"
+    );
+    let width = status.nodes.iter().map(|node| node.name.chars().count()).fold(8, usize::max);
+    _ = writeln!(
+        text,
+        "{:<width$} {:<7} {:<18} {:>4} {:>5}  STATE",
         "NODE", "DEVICE", "GUID", "PORT", "LID"
     );
     for node in &status.nodes {
@@ -34,19 +37,19 @@ pub fn as_text(status: &Status) -> String {
                 let (name, device, guid) = (&node.name, &adapter.device, &adapter.guid);
                 _ = writeln!(
                     text,
-                    "{name:<8} {device:<7} {guid} {:>4} {:>5}  {}",
+                    "{name:<width$} {device:<7} {guid} {:>4} {:>5}  {}",
                     port.port, port.lid.0, port.state
                 );
             }
         }
     }
     if !status.processes.is_empty() {
-        _ = writeln!(text, "\n{:<8} {:>7}  COMMAND", "NODE", "PID");
+        _ = writeln!(text, "\n{:<width$} {:>7}  COMMAND", "NODE", "PID");
     }
     for process in &status.processes {
         _ = writeln!(
             text,
-            "{:<8} {:>7}  {}",
+            "{:<width$} {:>7}  {}",
             process.node,
             process.pid,
             printable(&process.command)

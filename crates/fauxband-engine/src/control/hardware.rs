@@ -7,14 +7,14 @@ use crate::completion::Cq;
 use crate::receive::{ReceiveHalf, Srq};
 use crate::send::SendHalf;
 use crate::tables::{AdapterSlot, FIRST_KEY_INDEX, QpSlot};
-use fauxband_link::Port;
+
 use fauxband_transport::adapter::*;
 use fauxband_transport::context::{
     AdapterId, CqContext, Location, QpContext, Ring, Slot, SrqContext,
 };
 use fauxband_transport::keys::{Denial, KeyContext, KeyKind};
 use fauxband_wire::Errno;
-use fauxband_wire::ib::{Gid, Guid, Key, Pkey};
+use fauxband_wire::ib::{Gid, Key};
 use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::verbs::{ObjectKind, QpState};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -43,10 +43,6 @@ impl AdapterHardware<'_> {
 
     fn slot(&self) -> &'static AdapterSlot {
         &self.control.tables().adapters[self.adapter as usize]
-    }
-
-    fn link_port(&self, port: u8) -> Option<&'static Port> {
-        self.control.tables().port(self.adapter, port)
     }
 
     fn qp(&self, slot: Slot) -> &'static QpSlot {
@@ -78,26 +74,6 @@ impl AdapterHardware<'_> {
 }
 
 impl Hardware for AdapterHardware<'_> {
-    fn node_guid(&self) -> Guid {
-        Guid(self.slot().guid.load(Relaxed))
-    }
-
-    fn port_count(&self) -> u8 {
-        self.slot().port_count.load(Relaxed)
-    }
-
-    fn port(&self, port: u8) -> Option<PortFacts> {
-        self.link_port(port).map(Port::facts)
-    }
-
-    fn gid(&self, port: u8, index: u8) -> Option<Gid> {
-        self.link_port(port)?.gid(index)
-    }
-
-    fn pkey(&self, port: u8, index: u16) -> Option<Pkey> {
-        self.link_port(port)?.pkey(index)
-    }
-
     fn clear_doorbell(&mut self, record: Location, length: usize) -> Outcome<()> {
         self.pass().publish(record, &vec![0; length]).map_err(unreachable_at(record))
     }
@@ -196,6 +172,7 @@ impl Hardware for AdapterHardware<'_> {
         let (slot, (mut send, mut receive)) = taken.ok_or(Refusal::exhausted(ObjectKind::Qp))?;
         *send = SendHalf { context, ..SendHalf::default() };
         *receive = ReceiveHalf { context, ..ReceiveHalf::default() };
+        self.control.tables().links.use_trails(slot);
         self.qp(slot).owner.store(owner.0, Relaxed);
         self.qp(slot).set_state(Some(QpState::Reset));
         number.store(slot + 1, SeqCst);
@@ -247,6 +224,7 @@ impl Hardware for AdapterHardware<'_> {
         let qp = self.qp(slot);
         let context = qp.send.0.peek().context;
         self.slot().qp_slots[context.qpn.0 as usize].store(0, SeqCst);
+        self.slot().attachments.remove(context.qpn, None);
         qp.set_state(None);
         self.control.revoke(qp.owner());
         if qp.send.0.holder().is_some() || qp.receive.0.holder().is_some() {
@@ -255,5 +233,14 @@ impl Hardware for AdapterHardware<'_> {
             self.control.unsettled.0.extend(cqs.into_iter().chain(srq));
         }
         self.control.qps.freed.push_back(slot);
+    }
+
+    fn attach(&mut self, qp: Slot, group: Gid) -> Outcome<bool> {
+        let added = self.slot().attachments.add(self.qp(qp).send.0.peek().context.qpn, group);
+        Ok(added.ok_or(Refusal::new(Errno::ENOMEM, Cause::TooManyAttachments))?)
+    }
+
+    fn detach(&mut self, qp: Slot, group: Gid) -> bool {
+        self.slot().attachments.remove(self.qp(qp).send.0.peek().context.qpn, Some(group))
     }
 }

@@ -11,7 +11,7 @@ use crate::{Engine, Host, Notice};
 use fauxband_link::PortId;
 use fauxband_transport::adapter::capacity;
 use fauxband_transport::context::{AdapterId, Slot};
-use fauxband_wire::ib::Guid;
+
 use fauxband_wire::memory::{DevicePage, ProcessId};
 use fauxband_wire::uverbs::write::ClockInfo;
 use std::collections::{HashSet, VecDeque};
@@ -121,9 +121,9 @@ impl Control {
         &self.engine.tables
     }
 
-    pub fn install_adapter(&self, adapter: AdapterId, guid: Guid, first_port: PortId, ports: u8) {
+    pub fn install_adapter(&self, adapter: AdapterId, first_port: PortId, ports: u8) {
         let slot = &self.tables().adapters[adapter as usize];
-        slot.guid.store(guid.0, Relaxed);
+
         slot.first_port.store(first_port, Relaxed);
         slot.port_count.store(ports, Relaxed);
     }

@@ -45,6 +45,7 @@ impl Control {
         slot.heartbeat.stop();
         slot.gates.iter().take(slot.gates_used.load(SeqCst) as usize).for_each(|gate| gate.reset());
 
+        tables.links.free_ledgers_of(dead);
         let pass = Pass::new(&self.engine);
         for qp in &tables.qps[..self.qps.fresh as usize] {
             drop(inherit(&qp.send.0, dead));

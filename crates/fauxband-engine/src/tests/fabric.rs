@@ -5,12 +5,12 @@ use super::host::{Program, TestHost};
 use crate::Engine;
 use crate::control::Control;
 use crate::tables::{Dimensions, Tables};
-use fauxband_link::Owner;
+use fauxband_link::{Owner, PortSettings};
 use fauxband_shm::Bytes;
 use fauxband_transport::adapter::{Hardware, QpSnapshot};
 use fauxband_transport::context::*;
 use fauxband_transport::keys::{KeyContext, KeyKind};
-use fauxband_wire::ib::{Guid, Key, Lid, Psn, Qpn};
+use fauxband_wire::ib::{Guid, Key, Lid, Mtu, PortState, Psn, Qpn};
 use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::verbs::{Access, QpState, Service};
 use std::sync::Arc;
@@ -120,8 +120,17 @@ impl Fabric {
         let (tables, _) =
             Tables::create(Dimensions { adapters: 1, ports: 1, switches: 0 }).unwrap();
         let control = Control::new(tables.clone(), Box::new(Arc::<TestHost>::default()));
-        tables.links.ports[0].configure(Owner::Adapter(0), Guid(1), LID, LID);
-        control.install_adapter(0, Guid(1), 0, 1);
+        tables.links.port(0).install(Owner::Adapter(0), Guid(1), 1, Guid(1));
+        tables.links.port(0).configure(PortSettings {
+            state: PortState::Active,
+            lid: LID,
+            lmc: 0,
+            prefix: 0,
+            mtu: Mtu::Bytes4096,
+            enforces_inbound: false,
+            enforces_outbound: false,
+        });
+        control.install_adapter(0, 0, 1);
         Self { control, tables, shares_rings: true, arena_used: 0, last_qpn: 0 }
     }
 

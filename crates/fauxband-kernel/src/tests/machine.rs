@@ -5,11 +5,12 @@ use crate::{Failure, Kernel, Process, Surroundings};
 use fauxband_engine::control::Control;
 use fauxband_engine::tables::{Dimensions, Tables};
 use fauxband_engine::{Host, adapters};
-use fauxband_link::Owner;
+use fauxband_fabric::Subnet;
 use fauxband_protocol::{Effect, FileId, FileKind, ObjectCounts};
+use fauxband_topology::Topology;
 use fauxband_transport::adapter::{Caller, Outcome, QueuePages};
 use fauxband_transport::context::Location;
-use fauxband_wire::ib::{Guid, Lid};
+use fauxband_wire::ib::LinkSpeed;
 use fauxband_wire::memory::{Extent, ProcessId};
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
@@ -48,8 +49,28 @@ pub struct Program {
     pub writes_left: u32,
 }
 
+/// With no subnet manager yet.
+pub fn kernel_of(topology: Topology) -> Kernel {
+    let (ports, switches) = Subnet::size(&topology);
+    let model = adapters::model(adapters::DEFAULT_MODEL).unwrap();
+    let links = fauxband_link::Links::alone(ports, switches).unwrap();
+    let subnet = Subnet::new(topology, links, |_, _| model);
+    let drivers = subnet.adapters().iter().map(|_| adapters::driver(model)).collect();
+    Kernel::new(subnet, drivers)
+}
+
 impl Program {
-    fn bytes(&mut self, address: u64, length: usize) -> Option<&mut [u8]> {
+    pub fn new(location: Location) -> Self {
+        Self {
+            memory: vec![0; MEMORY],
+            pages: QueuePages { location, hold: Rc::new(()) },
+            last_file: DEVICE,
+            effects: Vec::new(),
+            writes_left: u32::MAX,
+        }
+    }
+
+    pub fn bytes(&mut self, address: u64, length: usize) -> Option<&mut [u8]> {
         self.memory.get_mut(address as usize..)?.get_mut(..length)
     }
 }
@@ -107,22 +128,14 @@ impl Machine {
     pub fn new() -> Self {
         let (tables, _) =
             Tables::create(Dimensions { adapters: 1, ports: 1, switches: 0 }).unwrap();
-        tables.links.ports[0].configure(Owner::Adapter(0), Guid(1), Lid(1), Lid(1));
+
         let address = tables.arena().start as u64;
         let mut control = Control::new(tables, Box::new(IdleHost));
-        control.install_adapter(0, Guid(1), 0, 1);
+        control.install_adapter(0, 0, 1);
         let owner = control.admit(std::process::id(), false).unwrap();
-        let program = Program {
-            memory: vec![0; MEMORY],
-            pages: QueuePages {
-                location: Location { address, owner, shared: true },
-                hold: Rc::new(()),
-            },
-            last_file: DEVICE,
-            effects: Vec::new(),
-            writes_left: u32::MAX,
-        };
-        let mut kernel = Kernel::new(vec![adapters::driver(adapters::DEFAULT_MODEL).unwrap()]);
+        let program = Program::new(Location { address, owner, shared: true });
+        let mut kernel = kernel_of(Topology::star(1, LinkSpeed::Hdr).unwrap());
+        kernel.start_manager().unwrap();
         kernel.open(DEVICE, 0);
         Self { kernel, program, control }
     }
@@ -147,7 +160,7 @@ impl Machine {
         };
         let installed = program.effects.iter().any(|effect| matches!(effect, Effect::Install(..)));
         if self.kernel.counts().descriptors > descriptors && !installed {
-            self.kernel.release_event_file(program.last_file);
+            self.kernel.release_at_once(program.last_file);
         }
         outcome
     }
@@ -161,7 +174,6 @@ impl Machine {
         let on =
             Surroundings { process: &mut self.program, hardware: &mut self.control.hardware(0) };
         self.kernel.release(DEVICE, on).unwrap();
-        (1..=self.program.last_file.0)
-            .for_each(|file| self.kernel.release_event_file(FileId(file)));
+        (1..=self.program.last_file.0).for_each(|file| self.kernel.release_at_once(FileId(file)));
     }
 }

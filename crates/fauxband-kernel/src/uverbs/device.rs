@@ -5,7 +5,7 @@ use crate::objects::Object;
 use fauxband_transport::adapter::*;
 use fauxband_wire::Errno;
 use fauxband_wire::uverbs::ioctl::GidEntry;
-use fauxband_wire::uverbs::write::{CreateAh, ExQueryDeviceResp, QueryPortResp};
+use fauxband_wire::uverbs::write::{CreateAh, ExQueryDeviceResp};
 use fauxband_wire::verbs::ObjectKind;
 
 pub const COMPLETION_VECTORS: u32 = 8;
@@ -20,33 +20,35 @@ impl Command<'_> {
         Ok(())
     }
 
-    pub(super) fn query_device(&mut self) -> ExQueryDeviceResp {
+    pub(super) fn query_device(&mut self) -> Outcome<ExQueryDeviceResp> {
         self.drive(|driver, call| driver.query_device(call))
     }
 
-    pub(super) fn query_port(&self, port: u64) -> Outcome<QueryPortResp> {
-        let found =
-            u8::try_from(port).ok().and_then(|port| self.driver.query_port(self.hardware, port));
-        Ok(found.ok_or(Refusal::bad_value("a port's number", port))?)
+    pub(super) fn query_port(&mut self, port: u64) -> Outcome<PortFacts> {
+        if !(1..=self.ports.count().into()).contains(&port) {
+            return Err(Refusal::bad_value("a port's number", port).into());
+        }
+        self.driver.query_port(&mut self.ports, port as u8)
     }
 
-    pub(super) fn query_gid(&self, port: u64, index: u64) -> Outcome<GidEntry> {
-        at_most("a GID's index", index, self.query_port(port)?.gid_tbl_len - 1)?;
-        let gid = self.hardware.gid(port as u8, index as u8).filter(|gid| gid.is_assigned());
+    pub(super) fn query_gid(&mut self, port: u64, index: u64) -> Outcome<GidEntry> {
+        at_most("a GID's index", index, self.query_port(port)?.attributes.gid_tbl_len - 1)?;
+        let gid = self.driver.query_gid(&mut self.ports, port as u8, index as u8)?;
+        let gid = gid.is_assigned().then_some(gid);
         let gid =
             gid.ok_or(Refusal::new(Errno::ENODATA, Cause::EmptyGid(index as u32)).routine())?;
         Ok(GidEntry { gid, gid_index: index as u32, port_num: port as u32, ..GidEntry::default() })
     }
 
-    pub(super) fn gid_table(&self) -> Vec<GidEntry> {
-        let ports = 1..=u64::from(self.hardware.port_count());
+    pub(super) fn gid_table(&mut self) -> Vec<GidEntry> {
+        let ports = 1..=u64::from(self.ports.count());
         let places =
             ports.flat_map(|port| (0..capacity::GIDS).map(move |index| (port, index.into())));
         places.filter_map(|(port, index)| self.query_gid(port, index).ok()).collect()
     }
 
     /// Checks the port of an address vector, and its source GID if it has one.
-    pub(super) fn check_path(&self, port: u8, source_gid: Option<u8>) -> Outcome<()> {
+    pub(super) fn check_path(&mut self, port: u8, source_gid: Option<u8>) -> Outcome<()> {
         self.query_port(port.into())?;
         match source_gid.map(|index| self.query_gid(port.into(), index.into())) {
             Some(Err(Stop::Refused(refusal))) => Err(Refusal { routine: false, ..refusal }.into()),

@@ -149,8 +149,9 @@ fn old_context(command: &mut Command<'_>, bundle: &mut Bundle) -> Outcome<()> {
 
 fn port(command: &mut Command<'_>, bundle: &mut Bundle) -> Outcome<()> {
     bundle.room(query_port::RESP, size_of::<QueryPortResp>())?;
-    let legacy_resp = command.query_port(bundle.constant(query_port::PORT_NUM)?)?;
-    let response = QueryPortRespEx { legacy_resp, ..Default::default() };
+    let port = command.query_port(bundle.constant(query_port::PORT_NUM)?)?;
+    let (legacy_resp, port_cap_flags2) = (port.attributes, port.capabilities_2);
+    let response = QueryPortRespEx { legacy_resp, port_cap_flags2, ..Default::default() };
     bundle.output(query_port::RESP, response.as_bytes());
     Ok(())
 }

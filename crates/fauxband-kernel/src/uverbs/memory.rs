@@ -59,7 +59,8 @@ impl Command<'_> {
         self.check_and_pin(registration)?;
         let key = self.drive(|driver, call| driver.create_mr(call, registration))?;
         let uses = vec![(ObjectKind::Pd, request.pd_handle)];
-        let object = Object { number: key.0, uses, users: 0, registration: Some(registration) };
+        let object =
+            Object { number: key.0, uses, registration: Some(registration), ..Object::default() };
         self.effects.push(Effect::Registered(key, registration.memory));
         Ok(RegMrResp {
             mr_handle: self.add_numbered(ObjectKind::Mr, object),

@@ -4,12 +4,14 @@ mod attributes;
 mod device;
 mod ioctl;
 mod memory;
+mod multicast;
 mod queues;
 mod write;
 
 use crate::events::Events;
 use crate::objects::{Name, Object, Objects};
 use crate::{Process, Surroundings};
+use fauxband_fabric::AdapterPorts;
 use fauxband_protocol::{Effect, FileId, FileKind};
 use fauxband_transport::adapter::*;
 use fauxband_transport::context::AdapterId;
@@ -27,7 +29,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub(crate) fn of(command: &'static str, stop: Stop) -> Self {
+    pub fn of(command: &'static str, stop: Stop) -> Self {
         Self { command, stop }
     }
 }
@@ -58,6 +60,7 @@ enum Made {
 pub struct Command<'a> {
     name: &'static str,
     driver: &'a mut dyn Driver,
+    ports: AdapterPorts<'a>,
     file: &'a mut UverbsFile,
     events: &'a mut Events,
     process: &'a mut dyn Process,
@@ -73,13 +76,14 @@ pub struct Command<'a> {
 impl<'a> Command<'a> {
     pub fn new(
         driver: &'a mut dyn Driver,
+        ports: AdapterPorts<'a>,
         file: &'a mut UverbsFile,
         events: &'a mut Events,
         Surroundings { process, hardware }: Surroundings<'a>,
     ) -> Self {
         let (data, effects) = Default::default();
         let (name, made, new_file) = ("a command", None, None);
-        Self { name, driver, file, events, process, hardware, data, made, effects, new_file }
+        Self { name, driver, ports, file, events, process, hardware, data, made, effects, new_file }
     }
 
     pub fn run<T>(mut self, body: impl FnOnce(&mut Self) -> Outcome<T>) -> Result<T, Failure> {
@@ -100,8 +104,13 @@ impl<'a> Command<'a> {
     /// The driver, and the call to hand to it.
     fn call(&mut self) -> (&mut dyn Driver, Call<'_>) {
         let context = self.file.context.unwrap_or_default();
-        let call =
-            Call { hardware: self.hardware, caller: self.process, data: &mut self.data, context };
+        let call = Call {
+            hardware: self.hardware,
+            ports: &mut self.ports,
+            caller: self.process,
+            data: &mut self.data,
+            context,
+        };
         (self.driver, call)
     }
 
@@ -129,7 +138,9 @@ impl<'a> Command<'a> {
     /// Returns how many of its events were read.
     fn destroy(&mut self, name: Name) -> Outcome<DestroyCqResp> {
         let (kind, &mut Object { number, users, .. }) = (name.0, self.file.objects.get(name)?);
-        if users > 0 {
+        if let groups @ 1.. = self.file.objects.get(name)?.groups.len() {
+            return Err(Refusal::new(Errno::EBUSY, Cause::StillAttached(groups)).into());
+        } else if users > 0 {
             return Err(Refusal::new(Errno::EBUSY, Cause::InUse { kind, users }).into());
         }
         self.drive(|driver, call| driver.destroy(call, kind, number))?;
@@ -145,6 +156,7 @@ impl<'a> Command<'a> {
     pub fn release(&mut self) -> Outcome<()> {
         self.name = "close";
         while let Some(name) = self.file.objects.first() {
+            self.file.objects.get(name)?.groups.clear();
             self.destroy(name)?;
         }
         if self.file.context.is_some() {
@@ -162,7 +174,7 @@ impl<'a> Command<'a> {
 
     fn open_event_file(&mut self, kind: FileKind) -> Outcome<()> {
         let file = self.process.new_file(kind)?;
-        self.events.open(file, kind);
+        self.events.open(file, kind, self.file.adapter);
         if kind == FileKind::AsyncEvents {
             self.file.async_file.get_or_insert(file);
         }

@@ -132,6 +132,7 @@ impl Command<'_> {
         };
         let created = self.drive(|driver, call| driver.create_qp(call, &mut qp))?;
         let qp_handle = self.add_queue(ObjectKind::Qp, created, uses, listener);
+        self.file.objects.get((ObjectKind::Qp, qp_handle))?.service = Some(service);
         Ok(CreateQpResp { qp_handle, qpn: created.number, _cap: qp.cap, reserved: 0 })
     }
 

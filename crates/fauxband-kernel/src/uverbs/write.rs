@@ -76,7 +76,7 @@ pub fn method(number: u32) -> Outcome<Method> {
             Ok(GetContextResp { async_fd: 0, num_comp_vectors: COMPLETION_VECTORS })
         }),
         id::QUERY_DEVICE => {
-            plain("query_device", |command, _: OnlyResponse| Ok(command.query_device().base))
+            plain("query_device", |command, _: OnlyResponse| Ok(command.query_device()?.base))
         }
         id::EX_QUERY_DEVICE => extended(
             "query_device",
@@ -84,11 +84,11 @@ pub fn method(number: u32) -> Outcome<Method> {
             offset_of!(ExQueryDeviceResp, odp_caps),
             |command, request: ExQueryDevice, response_length| {
                 no_options(request.comp_mask | request.reserved)?;
-                Ok(ExQueryDeviceResp { response_length, ..command.query_device() })
+                Ok(ExQueryDeviceResp { response_length, ..command.query_device()? })
             },
         ),
         id::QUERY_PORT => plain("query_port", |command, request: QueryPort| {
-            command.query_port(request.port_num.into())
+            Ok(command.query_port(request.port_num.into())?.attributes)
         }),
         id::ALLOC_PD => plain("alloc_pd", |command, _: OnlyResponse| command.create_pd()),
         id::DEALLOC_PD => destroy("dealloc_pd", ObjectKind::Pd),
@@ -147,6 +147,8 @@ pub fn method(number: u32) -> Outcome<Method> {
             },
         ),
         id::DESTROY_QP => destroy_and_count("destroy_qp", ObjectKind::Qp),
+        id::ATTACH_MCAST => plain("attach_mcast", |command, to| command.attach_multicast(to)),
+        id::DETACH_MCAST => plain("detach_mcast", |command, from| command.detach_multicast(from)),
         id::CREATE_SRQ => plain("create_srq", |command, request| command.create_srq(request, None)),
         id::MODIFY_SRQ => plain("modify_srq", |command, request| command.modify_srq(request)),
         id::QUERY_SRQ => plain("query_srq", |command, request: HandleAndResponse| {
@@ -159,7 +161,6 @@ pub fn method(number: u32) -> Outcome<Method> {
 
 fn missing(number: u32) -> Refusal {
     match number {
-        id::ATTACH_MCAST | id::DETACH_MCAST => Refusal::not_built("multicast"),
         id::OPEN_XRCD..=id::OPEN_QP => Refusal::not_built("XRC"),
         id::EX_CREATE_FLOW..=id::EX_DESTROY_RWQ_IND_TBL => {
             Refusal::not_built("flow steering or work queues")

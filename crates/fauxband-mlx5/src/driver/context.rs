@@ -75,7 +75,7 @@ impl Context {
             max_send_wqebb: MAX_QUEUE_ENTRIES,
             max_recv_wr: MAX_QUEUE_ENTRIES,
             max_srq_recv_wr: MAX_QUEUE_ENTRIES,
-            num_ports: call.hardware.port_count().into(),
+            num_ports: call.ports.count().into(),
             comp_mask: abi::CONTEXT_HAS_CORE_CLOCK,
             response_length,
             cqe_version: self.cqe_version,

@@ -2,18 +2,24 @@
 
 mod context;
 mod device;
+mod mad;
 mod qp;
+mod queries;
 mod queues;
 
+#[cfg(test)]
+mod tests;
+
 use crate::abi::{alloc_uar, destroy_uar, query_pd};
-use crate::firmware::{Allocate, Command, CreateMkey, Destroy, Firmware, ReplaceMkey, Uid};
+use crate::firmware::{
+    Allocate, ChangeMembership, Command, CreateMkey, Destroy, Firmware, ReplaceMkey, Uid,
+};
 use fauxband_transport::adapter::*;
 use fauxband_transport::keys::{KeyContext, KeyKind};
-use fauxband_wire::ib::Key;
+use fauxband_wire::ib::{Gid, Key, Pkey};
+use fauxband_wire::mad::{Mad, Peer};
 use fauxband_wire::memory::{DevicePage, Extent};
-use fauxband_wire::uverbs::write::{
-    ExQueryDeviceResp, ModifyQp, QueryPortResp, QueryQpResp, QuerySrqResp,
-};
+use fauxband_wire::uverbs::write::{ExQueryDeviceResp, ModifyQp, QueryQpResp, QuerySrqResp};
 use fauxband_wire::verbs::{Access, ObjectKind};
 use std::collections::HashMap;
 
@@ -63,12 +69,43 @@ impl Driver for Mlx5Driver {
         self.model
     }
 
-    fn query_device(&self, call: &mut Call<'_>) -> ExQueryDeviceResp {
-        device::describe(self.model, call)
+    fn query_device(&self, call: &mut Call<'_>) -> Outcome<ExQueryDeviceResp> {
+        Ok(device::describe(self.model, &self.query_node(call.ports)?, call))
     }
 
-    fn query_port(&self, hardware: &dyn Hardware, port: u8) -> Option<QueryPortResp> {
-        Some(device::describe_port(self.model, hardware.port(port)?))
+    fn query_node(&self, ports: &mut dyn Ports) -> Outcome<NodeFacts> {
+        queries::node(self.model, ports)
+    }
+
+    fn query_port(&self, ports: &mut dyn Ports, port: u8) -> Outcome<PortFacts> {
+        queries::port(ports, port)
+    }
+
+    fn query_pkey(&self, ports: &mut dyn Ports, port: u8, index: u16) -> Outcome<Pkey> {
+        queries::pkey(ports, port, index)
+    }
+
+    fn query_gid(&self, ports: &mut dyn Ports, port: u8, index: u8) -> Outcome<Gid> {
+        queries::gid(ports, port, index)
+    }
+
+    fn process_mad(
+        &self,
+        ports: &mut dyn Ports,
+        port: u8,
+        mad: &Mad,
+        sender: Option<&Peer>,
+        bypass: Bypass,
+    ) -> Verdict {
+        mad::process(ports, port, mad, sender, bypass)
+    }
+
+    fn attach_multicast(&mut self, call: &mut Call<'_>, qpn: u32, group: Gid) -> Outcome<()> {
+        self.execute(call, ChangeMembership { qpn, group, attach: true })
+    }
+
+    fn detach_multicast(&mut self, call: &mut Call<'_>, qpn: u32, group: Gid) -> Outcome<()> {
+        self.execute(call, ChangeMembership { qpn, group, attach: false })
     }
 
     fn create_context(&mut self, call: &mut Call<'_>) -> Outcome<u32> {

@@ -16,7 +16,7 @@ use fauxband_wire::uverbs::ioctl::QpCap;
 use fauxband_wire::uverbs::write::{ModifyQp, QpDest, QueryQpResp};
 use fauxband_wire::verbs::{Access, ObjectKind, QpMask, QpState, Service};
 
-/// `IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK`, which holds trivially.
+/// `IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK`.
 const BLOCK_MULTICAST_LOOPBACK: u32 = 1 << 1;
 const MAX_USER_INDEX: u32 = 0xff_ffff;
 const MIGRATED: u8 = 0;
@@ -87,6 +87,7 @@ impl Mlx5Driver {
             send_blocks: own.sq_wqe_count,
             signature: own.flags & abi::QP_SIGNATURE != 0,
             scatter_to_cqe: own.flags & abi::QP_SCATTER_CQE != 0 && request.service != Service::Ud,
+            blocks_own_multicast: request.flags & BLOCK_MULTICAST_LOOPBACK != 0,
         };
         let signature_segments = u32::from(command.signature);
         let created = self.execute(call, command)?;

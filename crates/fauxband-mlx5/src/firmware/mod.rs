@@ -1,5 +1,6 @@
 //! The firmware: one set of typed commands over one table of objects, whoever sends them.
 
+mod management;
 mod memory;
 mod qp;
 mod queues;
@@ -7,6 +8,7 @@ mod queues;
 #[cfg(test)]
 mod tests;
 
+pub use management::*;
 pub use memory::*;
 pub use qp::*;
 pub use queues::*;
@@ -35,12 +37,17 @@ pub trait Command {
 fn status_of(cause: &Cause) -> (u8, Errno) {
     match cause {
         Cause::NoSuchObject { .. } => (0x05, Errno::EINVAL),
-        Cause::Exhausted(_) => (0x08, Errno::ENOMEM),
+        Cause::Exhausted(_) | Cause::TooManyAttachments => (0x08, Errno::ENOMEM),
         Cause::InUse { .. } => (0x09, Errno::EINVAL),
         Cause::WrongState { .. } => (0x10, Errno::EINVAL),
         Cause::CqTooFull { .. } => (0x40, Errno::EINVAL),
         _ => (0x03, Errno::EINVAL),
     }
+}
+
+fn failed(opcode: u16, cause: Cause) -> Stop {
+    let (status, errno) = status_of(&cause);
+    Refusal::new(errno, Cause::Firmware { opcode, status, cause: cause.into() }).into()
 }
 
 /// An object's kind and number. A key, of a region or a window, is an `Mr` by its index.
@@ -76,10 +83,7 @@ impl Firmware {
         let opcode = command.opcode();
         command.run(&mut Session { firmware: self, hardware, uid }).map_err(|stop| match stop {
             Stop::Again => Stop::Again,
-            Stop::Refused(Refusal { cause, .. }) => {
-                let (status, errno) = status_of(&cause);
-                Refusal::new(errno, Cause::Firmware { opcode, status, cause: cause.into() }).into()
-            }
+            Stop::Refused(Refusal { cause, .. }) => failed(opcode, cause),
         })
     }
 

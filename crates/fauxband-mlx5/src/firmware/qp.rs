@@ -4,9 +4,9 @@ use super::{Command, Object, Session};
 use crate::Mlx5Format;
 use crate::queues::{BLOCK, RECEIVE_SIGNATURE, record};
 use arrayvec::ArrayVec;
-use fauxband_transport::adapter::{Created, Outcome, QpSnapshot, QueuePages, capacity};
+use fauxband_transport::adapter::*;
 use fauxband_transport::context::{Location, Path, QpAttributes, QpContext, Ring};
-use fauxband_wire::ib::{Mtu, Psn, Qpn};
+use fauxband_wire::ib::{Gid, Mtu, Psn, Qpn};
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{Access, ObjectKind, QpState, Service};
 
@@ -47,6 +47,7 @@ pub struct CreateQp {
     pub send_blocks: u32,
     pub signature: bool,
     pub scatter_to_cqe: bool,
+    pub blocks_own_multicast: bool,
 }
 
 impl Command for CreateQp {
@@ -81,6 +82,7 @@ impl Command for CreateQp {
             receive_cq: receive_cq_slot,
             srq: srq.map(|srq| session.object(srq)).transpose()?.map_or(0, |srq| srq.slot),
             has_srq: srq.is_some(),
+            blocks_own_multicast: self.blocks_own_multicast,
             receive_ring: Ring {
                 start,
                 entries: self.receive_entries,
@@ -214,6 +216,31 @@ impl Command for ModifyQp {
         let slot = session.object(name)?.slot;
         session.hardware.modify_qp(slot, from, &qp)?;
         session.object(name)?.qp = Some(extras.into());
+        Ok(())
+    }
+}
+
+/// `ATTACH_TO_MCG` or `DETACH_FROM_MCG`.
+pub struct ChangeMembership {
+    pub qpn: u32,
+    pub group: Gid,
+    pub attach: bool,
+}
+
+impl Command for ChangeMembership {
+    type Output = ();
+
+    fn opcode(&self) -> u16 {
+        if self.attach { 0x806 } else { 0x807 }
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<()> {
+        let slot = session.object((ObjectKind::Qp, self.qpn))?.slot;
+        if self.attach {
+            session.hardware.attach(slot, self.group)?;
+        } else if !session.hardware.detach(slot, self.group) {
+            return Err(Refusal::invalid(Cause::NotAttached(self.group)).into());
+        }
         Ok(())
     }
 }

@@ -1,10 +1,10 @@
 //! Who may name an object, and when it can be destroyed.
 
 use super::*;
-use fauxband_transport::adapter::{PortFacts, QpSnapshot};
+use fauxband_transport::adapter::QpSnapshot;
 use fauxband_transport::context::{CqContext, Location, QpContext, Ring, SrqContext};
 use fauxband_transport::keys::KeyContext;
-use fauxband_wire::ib::{Gid, Guid, Pkey};
+use fauxband_wire::ib::Gid;
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{QpState, Service};
 use std::rc::Rc;
@@ -56,14 +56,12 @@ impl Hardware for Counter {
         fn create_qp(QpContext, ProcessId) -> Outcome<Slot> = Ok;
         fn modify_qp(Slot, Option<QpState>, &QpSnapshot) -> Outcome<()> = |_| Ok(());
         fn destroy_qp(Slot) -> () = |_| ();
+        fn attach(Slot, Gid) -> Outcome<bool> = |_| Ok(false);
+        fn detach(Slot, Gid) -> bool = |_| true;
     }
 
     never_asked! {
-        fn node_guid() -> Guid;
-        fn port_count() -> u8;
-        fn port(u8) -> Option<PortFacts>;
-        fn gid(u8, u8) -> Option<Gid>;
-        fn pkey(u8, u16) -> Option<Pkey>;
+
         fn srq_limit(Slot) -> u32;
         fn query_qp(Slot) -> QpSnapshot;
     }
@@ -118,6 +116,7 @@ impl Set {
             receive_stride: 0,
             send_blocks: 0,
             signature: false,
+            blocks_own_multicast: false,
             scatter_to_cqe: false,
         }
     }

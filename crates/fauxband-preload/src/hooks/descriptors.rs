@@ -2,7 +2,7 @@
 
 use super::{hooks, to_c};
 use crate::descriptors::{self, DeviceFile};
-use crate::{KeptErrno, device, fork, is_inside, next, private_fd, settings};
+use crate::{KeptErrno, device, fork, is_inside, next, private_fd, settings, umad};
 use fauxband_protocol::{Call, FileKind};
 use fauxband_wire::Errno;
 use fauxband_wire::memory::Extent;
@@ -12,8 +12,13 @@ use libc::{c_int, c_uint, c_ulong, c_void, iovec};
 /// Blocks as a read of the real file would: in the C library, where `O_NONBLOCK`, signals and
 /// cancellation all have their usual effect.
 fn read_device(fd: c_int, file: DeviceFile, buffer: *mut c_void, size: usize) -> isize {
-    if let FileKind::Uverbs(_) = file.kind {
-        return to_c(Err(Errno::EINVAL));
+    match file.kind {
+        FileKind::Uverbs(_) | FileKind::Issm(_) => return to_c(Err(Errno::EINVAL)),
+        FileKind::Umad(_) => {
+            // SAFETY: these are the arguments of the program's read.
+            return to_c(unsafe { umad::read(fd, file, buffer, size) }.map(|it| it as isize));
+        }
+        FileKind::AsyncEvents | FileKind::CompletionChannel => {}
     }
     loop {
         let mut token = 0_u8;
@@ -32,7 +37,10 @@ fn read_device(fd: c_int, file: DeviceFile, buffer: *mut c_void, size: usize) ->
 
 fn command(fd: c_int, file: DeviceFile, call: Call) -> isize {
     let errno = KeptErrno::new();
-    let outcome = device::command(fd, file, call);
+    let outcome = match (file.kind, call) {
+        (FileKind::Umad(_), Call::Write(from)) => umad::write(fd, file, from),
+        _ => device::command(fd, file, call),
+    };
     drop(errno);
     to_c(outcome.map(|count| count as isize))
 }
@@ -152,17 +160,19 @@ hooks! {
         }
     };
     write: (fd: c_int, buffer: *mut c_void, size: usize) -> isize = |next| match descriptors::find(fd) {
-        Some(file @ DeviceFile { kind: FileKind::Uverbs(_), .. }) => {
+        Some(file @ DeviceFile { kind: FileKind::Uverbs(_) | FileKind::Umad(_), .. }) => {
             command(fd, file, Call::Write(Extent::new(buffer as u64, size as u64)))
         }
         Some(_) => to_c(Err(Errno::EBADF)),
         None => next(fd, buffer, size),
     };
     ioctl: (fd: c_int, request: c_ulong, argument: u64) -> c_int = |next| {
-        match (request as u32 == REQUEST).then(|| descriptors::find(fd)).flatten() {
-            Some(file @ DeviceFile { kind: FileKind::Uverbs(_), .. }) => {
-                command(fd, file, Call::Ioctl(argument)) as c_int
-            }
+        // A request's second byte says whose it is.
+        let is_rdma = request as u32 & 0xff00 == REQUEST & 0xff00;
+        let call = Call::Ioctl { request: request as u32, argument };
+        match is_rdma.then(|| descriptors::find(fd)).flatten().map(|file| (file, file.kind)) {
+            Some((file, FileKind::Uverbs(_))) if request as u32 == REQUEST => command(fd, file, call) as c_int,
+            Some((file, FileKind::Umad(_))) => command(fd, file, call) as c_int,
             _ => next(fd, request, argument),
         }
     };

@@ -3,8 +3,7 @@
 use super::{hooks, to_c};
 use crate::next::Path;
 use crate::{descriptors, device, paths};
-use fauxband_protocol::FileKind;
-use fauxband_wire::uverbs::{DEVICE_MAJOR, FIRST_DEVICE_MINOR};
+use fauxband_wire::uverbs::DEVICE_MAJOR;
 use libc::{DIR, FILE, c_char, c_int, c_uint, c_void, mode_t};
 
 const DEVICE_MODE: mode_t = libc::S_IFCHR | 0o666;
@@ -15,11 +14,11 @@ const DEVICE_MODE: mode_t = libc::S_IFCHR | 0o666;
 unsafe fn open_by(path: Path, flags: c_int, next: impl FnOnce(Path) -> c_int + Copy) -> c_int {
     // SAFETY: by the caller.
     unsafe {
-        match paths::uverbs_number(path) {
-            Some(number) if flags & (libc::O_PATH | libc::O_DIRECTORY) == 0 => {
-                to_c(device::open(number, flags))
+        match paths::device_named(path) {
+            Some(kind) if flags & (libc::O_PATH | libc::O_DIRECTORY) == 0 => {
+                to_c(device::open(kind, flags))
             }
-            _ => paths::with(path, next),
+            _ => paths::opening(path, next),
         }
     }
 }
@@ -31,14 +30,13 @@ unsafe fn open_by(path: Path, flags: c_int, next: impl FnOnce(Path) -> c_int + C
 #[inline]
 unsafe fn device_at(fd: c_int, path: Path) -> Option<u32> {
     // SAFETY: by the caller.
-    let number = if path.is_null() || unsafe { *path } == 0 {
-        let FileKind::Uverbs(number) = descriptors::find(fd)?.kind else { return None };
-        number
+    let kind = if path.is_null() || unsafe { *path } == 0 {
+        descriptors::find(fd)?.kind
     } else {
         // SAFETY: by the caller.
-        unsafe { paths::uverbs_number(path) }?
+        unsafe { paths::device_named(path) }?
     };
-    Some(FIRST_DEVICE_MINOR + u32::from(number))
+    kind.device().map(|(_, _, minor)| minor)
 }
 
 /// # Safety
@@ -73,7 +71,7 @@ hooks! {
         |next| open_by(path, flags, |path| next(from, path, flags, mode));
     __openat_2 | __openat64_2: (from: c_int, path: Path, flags: c_int) -> c_int =
         |next| open_by(path, flags, |path| next(from, path, flags));
-    fopen | fopen64: (path: Path, mode: Path) -> *mut FILE = |next| paths::with(path, |path| next(path, mode));
+    fopen | fopen64: (path: Path, mode: Path) -> *mut FILE = |next| paths::opening(path, |path| next(path, mode));
     opendir: (path: Path) -> *mut DIR = |next| paths::with(path, |path| next(path));
     scandir | scandir64: (path: Path, list: *mut c_void, filter: *mut c_void, order: *mut c_void) -> c_int =
         |next| paths::with(path, |path| next(path, list, filter, order));

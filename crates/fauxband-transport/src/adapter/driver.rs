@@ -1,9 +1,10 @@
 //! What the RDMA core asks of an adapter's driver: Linux's `struct ib_device_ops`.
 
-use super::{Hardware, Outcome};
+use super::{Bypass, Hardware, Outcome, Ports, Verdict};
 use crate::context::{Location, Slot};
-use fauxband_wire::ib::{Key, LinkSpeed};
+use fauxband_wire::ib::{Gid, Guid, Key, LinkSpeed, Pkey};
 use fauxband_wire::layout::read_any_length;
+use fauxband_wire::mad::{Mad, Peer};
 use fauxband_wire::memory::{DevicePage, Extent, ProcessId};
 use fauxband_wire::uverbs::ioctl::QpCap;
 use fauxband_wire::uverbs::write::{
@@ -27,11 +28,29 @@ pub struct Model {
     /// `enum rdma_driver_id`.
     pub driver_id: u32,
     pub driver_abi: u32,
+    pub vendor_oui: u32,
     pub pci_vendor: u16,
     pub pci_device: u16,
     pub firmware: [u16; 3],
     pub board_id: &'static str,
     pub speed: LinkSpeed,
+    /// PortInfo's CapabilityMask.
+    pub port_capabilities: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeFacts {
+    pub guid: Guid,
+    pub system_guid: Guid,
+    pub vendor_id: u32,
+    pub pkeys: u16,
+    pub description: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PortFacts {
+    pub attributes: QueryPortResp,
+    pub capabilities_2: u16,
 }
 
 /// A ring or doorbell record of a program. The device can reach it for as long as this is kept.
@@ -77,6 +96,7 @@ impl DriverData {
 /// A command on its way through a driver.
 pub struct Call<'a> {
     pub hardware: &'a mut dyn Hardware,
+    pub ports: &'a mut dyn Ports,
     pub caller: &'a mut dyn Caller,
     pub data: &'a mut DriverData,
     /// What `create_context` returned.
@@ -155,8 +175,21 @@ pub enum MethodRole {
 /// come back as what was granted.
 pub trait Driver {
     fn model(&self) -> &'static Model;
-    fn query_device(&self, call: &mut Call<'_>) -> ExQueryDeviceResp;
-    fn query_port(&self, hardware: &dyn Hardware, port: u8) -> Option<QueryPortResp>;
+    fn query_device(&self, call: &mut Call<'_>) -> Outcome<ExQueryDeviceResp>;
+    fn query_node(&self, ports: &mut dyn Ports) -> Outcome<NodeFacts>;
+    fn query_port(&self, ports: &mut dyn Ports, port: u8) -> Outcome<PortFacts>;
+    fn query_pkey(&self, ports: &mut dyn Ports, port: u8, index: u16) -> Outcome<Pkey>;
+    fn query_gid(&self, ports: &mut dyn Ports, port: u8, index: u8) -> Outcome<Gid>;
+
+    /// Sees each MAD that arrives before any agent does. `sender` is `None` for the kernel's own.
+    fn process_mad(
+        &self,
+        ports: &mut dyn Ports,
+        port: u8,
+        mad: &Mad,
+        sender: Option<&Peer>,
+        bypass: Bypass,
+    ) -> Verdict;
 
     fn create_context(&mut self, call: &mut Call<'_>) -> Outcome<u32>;
     /// Describes a context again, to a process that has imported it.
@@ -189,6 +222,8 @@ pub trait Driver {
     fn create_qp(&mut self, call: &mut Call<'_>, request: &mut QpRequest) -> Outcome<Created>;
     fn modify_qp(&mut self, call: &mut Call<'_>, qp: u32, request: &ModifyQp) -> Outcome<()>;
     fn query_qp(&mut self, call: &mut Call<'_>, qp: u32) -> Outcome<QueryQpResp>;
+    fn attach_multicast(&mut self, call: &mut Call<'_>, qp: u32, group: Gid) -> Outcome<()>;
+    fn detach_multicast(&mut self, call: &mut Call<'_>, qp: u32, group: Gid) -> Outcome<()>;
 
     fn destroy(&mut self, call: &mut Call<'_>, kind: ObjectKind, number: u32) -> Outcome<()>;
 }

@@ -3,7 +3,7 @@
 use super::Outcome;
 use crate::context::{CqContext, Location, QpAttributes, QpContext, Ring, Slot, SrqContext};
 use crate::keys::KeyContext;
-use fauxband_wire::ib::{Gid, Guid, Key, Lid, Pkey, Psn};
+use fauxband_wire::ib::{Gid, Key, Psn};
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::QpState;
 
@@ -15,18 +15,11 @@ pub mod capacity {
     pub const KEYS: u32 = 1 << 20;
     /// Of each adapter.
     pub const QP_NUMBERS: u32 = 1 << 17;
+    /// Memberships of QPs in multicast groups, on each adapter.
+    pub const ATTACHMENTS: u32 = 4096;
     /// Of each port.
     pub const PKEYS: u16 = 128;
     pub const GIDS: u8 = 8;
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct PortFacts {
-    pub guid: Guid,
-    pub lid: Lid,
-    pub sm_lid: Lid,
-    pub bad_pkeys: u32,
-    pub bad_qkeys: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,12 +35,6 @@ pub struct QpSnapshot {
 /// When something is destroyed, the answer to the program waits until no other process can still
 /// be using it.
 pub trait Hardware {
-    fn node_guid(&self) -> Guid;
-    fn port_count(&self) -> u8;
-    fn port(&self, port: u8) -> Option<PortFacts>;
-    fn gid(&self, port: u8, index: u8) -> Option<Gid>;
-    fn pkey(&self, port: u8, index: u16) -> Option<Pkey>;
-
     fn clear_doorbell(&mut self, record: Location, length: usize) -> Outcome<()>;
 
     fn create_key(&mut self, context: KeyContext) -> Outcome<Key>;
@@ -69,5 +56,10 @@ pub trait Hardware {
     /// Moves a QP that is in `from`, or with `None` in any state, to `to.state`. PSNs count only
     /// on the way to RTR and from RTR to RTS.
     fn modify_qp(&mut self, qp: Slot, from: Option<QpState>, to: &QpSnapshot) -> Outcome<()>;
+    /// Also takes it out of its multicast groups.
     fn destroy_qp(&mut self, qp: Slot);
+
+    /// Both return whether the QP was in the group before.
+    fn attach(&mut self, qp: Slot, group: Gid) -> Outcome<bool>;
+    fn detach(&mut self, qp: Slot, group: Gid) -> bool;
 }

@@ -5,9 +5,11 @@
 mod driver;
 mod format;
 mod hardware;
+mod management;
 mod refusal;
 
 pub use driver::*;
 pub use format::*;
 pub use hardware::*;
+pub use management::*;
 pub use refusal::*;

@@ -1,6 +1,7 @@
 //! A device's answer to a bad command, always with the reason.
 
 use fauxband_wire::Errno;
+use fauxband_wire::ib::{Gid, Lid};
 use fauxband_wire::memory::{Extent, Unpinnable};
 use fauxband_wire::verbs::{ObjectKind, QpMask, QpState, Service};
 
@@ -131,6 +132,32 @@ pub enum Cause {
     AttributesExtra { service: Service, from: QpState, to: QpState, extra: QpMask },
     #[error("the address vector is for port {of_path}, and the QP is on port {of_qp}")]
     PortMismatch { of_path: u8, of_qp: u8 },
+    #[error("GID {gid} with LID {lid} is not a multicast group")]
+    NotMulticast { gid: Gid, lid: Lid },
+    #[error("a {0} QP cannot join a multicast group")]
+    MulticastService(Service),
+    #[error("the QP is not attached to group {0}")]
+    NotAttached(Gid),
+    #[error("the QP is still attached to {0} multicast group(s)")]
+    StillAttached(usize),
+    #[error("the adapter has no room for another attachment to a multicast group")]
+    TooManyAttachments,
+    #[error("port {0} has no subnet management interface")]
+    NoSmi(u8),
+    #[error("the port's agent did not answer: {0}")]
+    NoAnswer(&'static str),
+    #[error("the directed route is invalid: {0}")]
+    BadRoute(&'static str),
+    #[error("another agent on this port has one of these methods of class {0:#04x}")]
+    MethodTaken(u8),
+    #[error("the file has no agent {0}")]
+    NoSuchAgent(u32),
+    #[error("the file has {0} agents already")]
+    TooManyAgents(usize),
+    #[error("a MAD with transaction ID {0:#x} is still under way")]
+    SameTransaction(u64),
+    #[error("a subnet manager has this port already")]
+    SecondManager,
     #[error("{cause} (firmware command {opcode:#x}, status {status:#x})")]
     Firmware { opcode: u16, status: u8, cause: Box<Cause> },
 }

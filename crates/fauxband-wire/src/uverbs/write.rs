@@ -50,6 +50,7 @@ pub mod command {
 pub mod device_cap {
     pub const BAD_PKEY_CNTR: u32 = 1 << 1;
     pub const BAD_QKEY_CNTR: u32 = 1 << 2;
+    pub const PORT_ACTIVE_EVENT: u32 = 1 << 10;
     pub const SYS_IMAGE_GUID: u32 = 1 << 11;
     pub const RC_RNR_NAK_GEN: u32 = 1 << 12;
     pub const MEM_WINDOW: u32 = 1 << 17;
@@ -108,6 +109,8 @@ crate::c_structs! {
         active_mtu: u8, lmc: u8, max_vl_num: u8, sm_sl: u8, subnet_timeout: u8, init_type_reply: u8,
         active_width: u8, active_speed: u8, phys_state: u8, link_layer: u8, flags: u8, reserved: u8,
     }
+
+    struct AttachMcast = ib_uverbs_attach_mcast { gid: Gid, qp_handle: u32, mlid: u16, reserved: u16 }
 
     struct RegMr = ib_uverbs_reg_mr {
         response: u64, start: u64, length: u64, hca_va: u64, pd_handle: u32, access_flags: u32,

@@ -1,0 +1,106 @@
+//! Each node's part of `/sys` and `/dev`: real files, written when they are first needed and
+//! rewritten when what they show changes.
+
+use crate::Daemon;
+use fauxband_kernel::sysfs::{Entry, Tree};
+use fauxband_protocol::{NODES_DIRECTORY, Reply, Severity};
+use fauxband_transport::context::AdapterId;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+/// No node's name starts with a dot.
+const UNFINISHED: &str = ".unfinished";
+
+#[derive(Default)]
+pub struct Trees {
+    /// By host, what is on the disk.
+    written: HashMap<usize, Tree>,
+    /// Of the adapters in those.
+    hosts: HashMap<AdapterId, usize>,
+}
+
+fn place(root: &Path, path: &str) -> PathBuf {
+    root.join(path.trim_start_matches('/'))
+}
+
+fn write_entry(path: &Path, entry: &Entry) -> io::Result<()> {
+    let create = |mode| File::options().write(true).create_new(true).mode(mode).open(path);
+    match entry {
+        Entry::File(text) => create(0o444)?.write_all(text.as_bytes()),
+        Entry::Device => create(0o666).map(drop),
+        Entry::Link(target) => symlink(target, path),
+    }
+}
+
+fn write_tree(root: &Path, tree: &Tree) -> io::Result<()> {
+    let mut directories = HashSet::new();
+    for (path, entry) in &tree.0 {
+        let path = place(root, path);
+        if let Some(parent) = path.parent().filter(|it| directories.insert(it.to_path_buf())) {
+            fs::create_dir_all(parent)?;
+        }
+        write_entry(&path, entry)?;
+    }
+    Ok(())
+}
+
+/// A reader sees each file as it was or as it is, never in between.
+fn update_tree(root: &Path, unfinished: &Path, old: &Tree, new: &Tree) -> io::Result<()> {
+    for (path, entry) in new.0.iter().filter(|(path, entry)| old.0.get(*path) != Some(entry)) {
+        write_entry(unfinished, entry)?;
+        fs::rename(unfinished, place(root, path))?;
+    }
+    for path in old.0.keys().filter(|path| !new.0.contains_key(*path)) {
+        _ = fs::remove_file(place(root, path));
+    }
+    Ok(())
+}
+
+impl Daemon {
+    /// A new tree appears whole, or not at all.
+    fn write_tree_of(&mut self, host: usize) -> Result<(), String> {
+        let devices = self.devices_of(host);
+        let tree = self.kernel.tree(&devices).map_err(|stop| format!("{stop:?}"))?;
+        let nodes = self.settings.directory.join(NODES_DIRECTORY);
+        let (root, unfinished) =
+            (nodes.join(&self.topology().hosts[host].name), nodes.join(UNFINISHED));
+        let written = match self.trees.written.get(&host) {
+            Some(old) => update_tree(&root, &unfinished, old, &tree),
+            None => write_tree(&unfinished, &tree).and_then(|()| fs::rename(&unfinished, &root)),
+        };
+        if let Err(error) = written {
+            _ = fs::remove_dir_all(&unfinished).or_else(|_| fs::remove_file(&unfinished));
+            return Err(format!("cannot write {}: {error}", root.display()));
+        }
+        self.trees.hosts.extend(devices.into_iter().map(|(adapter, _)| (adapter, host)));
+        self.trees.written.insert(host, tree);
+        Ok(())
+    }
+
+    pub(crate) fn prepare_node(&mut self, asked: Option<&str>) -> Reply {
+        let Some(host) = asked.map_or(Some(0), |name| self.topology().find_host(name)) else {
+            return self.no_such_node(asked.unwrap_or_default());
+        };
+        if let Err(reason) = self.write_tree_of(host) {
+            return Reply::Failed { reason, fix: "make room there".into() };
+        }
+        // The variable that names a process's node may have been set by hand, to any of its names.
+        let name = &self.topology().hosts[host].name;
+        if let Some(alias) = asked.filter(|&asked| asked != name && !asked.contains('/')) {
+            _ = symlink(name, self.settings.directory.join(NODES_DIRECTORY).join(alias));
+        }
+        Reply::Node(name.clone())
+    }
+
+    pub(crate) fn refresh_trees_of(&mut self, adapters: &BTreeSet<AdapterId>) {
+        let hosts = adapters.iter().filter_map(|adapter| self.trees.hosts.get(adapter).copied());
+        for host in hosts.collect::<BTreeSet<usize>>() {
+            if let Err(reason) = self.write_tree_of(host) {
+                self.record(format!("a node's sysfs is out of date: {reason}"), Severity::Setup);
+            }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The performance management agent (16.1).
+
+use super::Query;
+use crate::Subnet;
+use fauxband_link::{Counter, PortId};
+use fauxband_wire::bits::Field;
+use fauxband_wire::mad::performance::*;
+use fauxband_wire::mad::{CLASS_PORT_INFO, ClassPortInfo, Status, fill};
+use std::ops::Range;
+
+/// What each counter stood at when it was last cleared, by its bit in CounterSelect. The short and
+/// the long counters are cleared apart.
+#[derive(Default)]
+pub struct Cleared {
+    short: [u64; 16],
+    long: [u64; 8],
+}
+
+type Totals = [u64; Counter::COUNT];
+
+/// Cables here never garble a symbol, and buffers never fill, so some stay at 0.
+fn short_totals(totals: Totals) -> [u64; 16] {
+    use Counter::*;
+    let counters = [
+        None,
+        None,
+        Some(LinkDowns),
+        Some(ReceiveErrors),
+        None,
+        Some(RelayErrors),
+        Some(TransmitDiscards),
+        Some(TransmitConstraintErrors),
+        Some(ReceiveConstraintErrors),
+        None,
+        None,
+        None,
+        Some(TransmittedWords),
+        Some(ReceivedWords),
+        Some(TransmittedPackets),
+        Some(ReceivedPackets),
+    ];
+    counters.map(|counter| counter.map_or(0, |counter| totals[counter as usize]))
+}
+
+fn long_totals(totals: Totals) -> [u64; 8] {
+    use Counter::*;
+    let of = |counter: Counter| totals[counter as usize];
+    [
+        of(TransmittedWords),
+        of(ReceivedWords),
+        of(TransmittedPackets),
+        of(ReceivedPackets),
+        of(TransmittedPackets).saturating_sub(of(TransmittedMulticast)),
+        of(ReceivedPackets).saturating_sub(of(ReceivedMulticast)),
+        of(TransmittedMulticast),
+        of(ReceivedMulticast),
+    ]
+}
+
+fn clear<const N: usize>(cleared: &mut [u64; N], totals: [u64; N], select: u16) {
+    for bit in (0..N).filter(|bit| select >> bit & 1 != 0) {
+        cleared[bit] = totals[bit];
+    }
+}
+
+impl Subnet {
+    /// Since they were cleared, added up over `ports`.
+    fn counts<const N: usize>(
+        &self,
+        ports: Range<PortId>,
+        arrange: fn(Totals) -> [u64; N],
+        cleared: fn(&Cleared) -> [u64; N],
+    ) -> [u64; N] {
+        ports.fold([0; N], |sums, port| {
+            let agents = self.ports[port as usize].agents.as_ref();
+            let cleared = agents.map_or([0; N], |agents| cleared(&agents.cleared));
+            let totals = arrange(self.links.port(port).counters());
+            std::array::from_fn(|at| {
+                sums[at].saturating_add(totals[at].saturating_sub(cleared[at]))
+            })
+        })
+    }
+
+    /// Each stops at its maximum.
+    pub(super) fn short_counters(&self, ports: Range<PortId>) -> PortCounters {
+        let counts = self.counts(ports, short_totals, |cleared| cleared.short);
+        let [_, _, downs, errors, _, relay, discards, out, into, .., xd, rd, xp, rp] = counts;
+        PortCounters {
+            link_downs: downs.try_into().unwrap_or(u8::MAX),
+            receive_errors: errors.try_into().unwrap_or(u16::MAX),
+            relay_errors: relay.try_into().unwrap_or(u16::MAX),
+            transmit_discards: discards.try_into().unwrap_or(u16::MAX),
+            transmit_constraint_errors: out.try_into().unwrap_or(u8::MAX),
+            receive_constraint_errors: into.try_into().unwrap_or(u8::MAX),
+            transmitted_words: xd.try_into().unwrap_or(u32::MAX),
+            received_words: rd.try_into().unwrap_or(u32::MAX),
+            transmitted_packets: xp.try_into().unwrap_or(u32::MAX),
+            received_packets: rp.try_into().unwrap_or(u32::MAX),
+            ..PortCounters::default()
+        }
+    }
+
+    pub(super) fn long_counters(&self, ports: Range<PortId>) -> PortCountersExtended {
+        let counts = self.counts(ports, long_totals, |cleared| cleared.long);
+        PortCountersExtended {
+            transmitted_words: counts[0],
+            received_words: counts[1],
+            transmitted_packets: counts[2],
+            received_packets: counts[3],
+            transmitted_unicast: counts[4],
+            received_unicast: counts[5],
+            transmitted_multicast: counts[6],
+            received_multicast: counts[7],
+            ..PortCountersExtended::default()
+        }
+    }
+
+    pub(super) fn answer_performance(
+        &mut self,
+        query: Query,
+        data: &mut [u8],
+    ) -> Result<(), Status> {
+        let is_long = match query.attribute {
+            CLASS_PORT_INFO if !query.is_set => {
+                let capabilities = CAN_SELECT_ALL_PORTS | HAS_EXTENDED_COUNTERS | HAS_TRANSMIT_WAIT;
+                fill(data, ClassPortInfo::of(1, capabilities));
+                return Ok(());
+            }
+            PORT_COUNTERS => false,
+            PORT_COUNTERS_EXTENDED => true,
+            _ => return Err(Status::NO_SUCH_ATTRIBUTE),
+        };
+        // The two attributes start alike.
+        let PortCounters { port, select, select_2, .. } = PortCounters::decode(data);
+        let ports = match port {
+            ALL_PORTS => self.ports_of(self.place(query.port).node),
+            number => self.named_port(query.port, number.into()).map(|port| port..port + 1)?,
+        };
+        self.links.gather_traffic();
+        for port in ports.clone().filter(|_| query.is_set) {
+            let totals = self.links.port(port).counters();
+            let cleared = &mut self.agents_of(port).cleared;
+            match is_long {
+                true => clear(&mut cleared.long, long_totals(totals), select),
+                false => clear(&mut cleared.short, short_totals(totals), select),
+            }
+        }
+        match is_long {
+            true => fill(data, PortCountersExtended { port, select, ..self.long_counters(ports) }),
+            false => {
+                fill(data, PortCounters { port, select, select_2, ..self.short_counters(ports) })
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! Links going down and coming up, at the best width and speed that both ends allow.
+
+use crate::Subnet;
+use crate::subnet::{Fdr10, PortRecord};
+use fauxband_link::{Counter, PortId};
+use fauxband_wire::ib::{LinkSpeed, LinkWidth, PortState, physical_state};
+use fauxband_wire::mad::subnet::{Speeds, trap};
+use fauxband_wire::verbs::AsyncEvent;
+
+impl PortRecord {
+    fn enabled_speeds(&self) -> u8 {
+        let (base, extended) = (self.info.speed_enabled, self.info.extended_enabled);
+        Speeds { base, fdr10: self.fdr10.enabled.into(), extended }.bits()
+    }
+
+    fn run_at(&mut self, width: LinkWidth, speed: LinkSpeed) {
+        let Speeds { base, fdr10, extended } = Speeds::active(speed);
+        (self.info.width_active, self.info.speed_active) = (width.bit(), base);
+        (self.info.extended_active, self.fdr10.active) = (extended, fdr10 != 0);
+    }
+}
+
+impl Subnet {
+    /// Lets a port do this and anything less. A topology tells only what a link ran at.
+    pub(crate) fn equip(&mut self, port: PortId, width: LinkWidth, speed: LinkSpeed) {
+        let is_possible = |&other: &LinkWidth| {
+            other == width || (other < width && (other != LinkWidth::X2 || speed >= LinkSpeed::Hdr))
+        };
+        let widths = LinkWidth::ALL.into_iter().filter(is_possible).map(LinkWidth::bit).sum();
+        let Speeds { base, fdr10, extended } = Speeds::from_bits(speed.bit() | (speed.bit() - 1));
+        let record = &mut self.ports[port as usize];
+        let info = &mut record.info;
+        (info.width_supported, info.width_enabled) = (widths, widths);
+        (info.speed_supported, info.speed_enabled) = (base, base);
+        (info.extended_supported, info.extended_enabled) = (extended, extended);
+        record.fdr10 = Fdr10 { supported: fdr10 != 0, enabled: fdr10 != 0, active: false };
+        record.run_at(width, speed);
+    }
+
+    fn agreement(&self, ends: [PortId; 2]) -> Option<(LinkWidth, LinkSpeed)> {
+        let [one, other] = ends.map(|port| &self.ports[port as usize]);
+        let is_off = |end: &PortRecord| end.info.physical_state == physical_state::DISABLED;
+        if self.unplugged[one.cable? as usize] || is_off(one) || is_off(other) {
+            return None;
+        }
+        let widths = one.info.width_enabled & other.info.width_enabled;
+        let speeds = one.enabled_speeds() & other.enabled_speeds();
+        let width = LinkWidth::ALL.into_iter().rfind(|width| widths & width.bit() != 0);
+        width.zip(LinkSpeed::ALL.into_iter().rfind(|speed| speeds & speed.bit() != 0))
+    }
+
+    fn link_of(&self, port: PortId) -> Option<[PortId; 2]> {
+        Some([port, self.links.port(port).neighbour()?])
+    }
+
+    /// Trains a link that is down, if it can come up.
+    pub(crate) fn bring_up(&mut self, port: PortId) {
+        let down = self.link_of(port).filter(|_| self.state(port) == PortState::Down);
+        let Some((ends, (width, speed))) = down.zip(down.and_then(|ends| self.agreement(ends)))
+        else {
+            return;
+        };
+        for end in ends {
+            let record = &mut self.ports[end as usize];
+            record.run_at(width, speed);
+            record.info.physical_state = physical_state::LINK_UP;
+            self.enter(end, PortState::Init);
+        }
+    }
+
+    fn take_down(&mut self, port: PortId) {
+        let up = self.link_of(port).filter(|_| self.state(port) != PortState::Down);
+        for end in up.into_iter().flatten() {
+            let physical = &mut self.ports[end as usize].info.physical_state;
+            if *physical != physical_state::DISABLED {
+                *physical = physical_state::POLLING;
+            }
+            self.links.port(end).count(Counter::LinkDowns, 1);
+            self.enter(end, PortState::Down);
+        }
+    }
+
+    /// A change of state that no subnet manager made, so one has to be told.
+    fn enter(&mut self, port: PortId, state: PortState) {
+        self.ports[port as usize].info.state = state as u8;
+        self.needs_sweep = true;
+        self.mirror(port);
+        if state == PortState::Down {
+            self.announce(port, Some(AsyncEvent::PortError));
+        }
+        let place = self.place(port);
+        if place.home != port {
+            self.nodes[place.node as usize].switch_info.port_state_changed = true;
+            self.raise_trap(place.home, trap::LINK_STATE, self.port_info(place.home).lid);
+        }
+    }
+
+    /// Carries out the resets that SMPs have asked for. Call it when their answers have arrived.
+    pub fn retrain(&mut self) {
+        for port in std::mem::take(&mut self.to_retrain) {
+            self.take_down(port);
+            self.bring_up(port);
+            self.mirror(port);
+        }
+    }
+
+    pub fn has_cable(&self, port: PortId) -> bool {
+        self.ports[port as usize].cable.is_some()
+    }
+
+    pub fn unplug(&mut self, port: PortId) {
+        if let Some(cable) = self.ports[port as usize].cable {
+            self.unplugged[cable as usize] = true;
+            self.take_down(port);
+        }
+    }
+
+    /// Also enables both ends. The link stays down if they have no width or speed in common.
+    pub fn plug_in(&mut self, port: PortId) {
+        let Some((cable, ends)) = self.ports[port as usize].cable.zip(self.link_of(port)) else {
+            return;
+        };
+        self.unplugged[cable as usize] = false;
+        for end in ends {
+            let physical = &mut self.ports[end as usize].info.physical_state;
+            if *physical == physical_state::DISABLED {
+                *physical = physical_state::POLLING;
+                self.mirror(end);
+            }
+        }
+        self.bring_up(port);
+    }
+}

@@ -1,0 +1,198 @@
+//! A MAD's way from port to port, and what a node does with one that arrives.
+
+use super::directed::{self, Station, Step};
+use super::sends::{Origin, SendKey};
+use super::{AgentId, Devices, Event, Loss, MadLayer};
+use fauxband_fabric::Subnet;
+use fauxband_link::{BadKey, Heading, PortId, Violation};
+use fauxband_transport::adapter::Verdict;
+use fauxband_transport::fault::Fault;
+use fauxband_transport::traffic::Traffic;
+use fauxband_wire::ib::{Lid, Qpn};
+use fauxband_wire::mad::{BASE_VERSION, GlobalPeer, Header, Mad, Peer, Status, class};
+use zerocopy::IntoBytes;
+
+/// An end port, and one of its two management QPs.
+pub type Socket = (PortId, Qpn);
+
+/// A MAD that has reached a node.
+pub struct Flight {
+    /// The port at which it came in, and the QP that it is for.
+    at: Socket,
+    from: Peer,
+    mad: Mad,
+    origin: Option<Origin>,
+}
+
+/// Where a MAD that goes by LID arrives, and who the receiver sees it come from.
+fn carry(subnet: &mut Subnet, (from, qp): Socket, to: &Peer) -> Result<(PortId, Peer), Fault> {
+    let (links, lid) = (subnet.links, to.lid);
+    let source = links.port(from);
+    let pkey =
+        (qp != Qpn::SUBNET_MANAGEMENT).then(|| source.pkey(to.pkey_index).unwrap_or_default());
+    let heading =
+        Heading { dlid: lid, service_level: to.service_level, pkey, payload: Mad::LENGTH as u32 };
+    let entry = links.send(from, &heading, Traffic::of_mad(to.global.is_some()));
+    let entry = entry.map_err(|loss| links.explain(loss, lid))?;
+    // Only VL 15 leads to QP 0, and it leads nowhere else.
+    if to.qpn != qp {
+        return Err(Fault::NoSuchQp { lid, qpn: to.qpn });
+    }
+
+    let home = subnet.place(entry).home;
+    let (target, slid) = (links.port(home), source.lid(to.path_bits));
+    let pkey_index = pkey.map_or(Some(0), |pkey| target.pkeys().position(|own| own.admits(pkey)));
+    let Some(pkey_index) = pkey_index else {
+        let (got, kind, service_level) =
+            (pkey.unwrap_or_default(), Violation::Pkey, to.service_level);
+        if target.count_violation(kind) {
+            let (key, source, destination) = (got.0.into(), (slid, qp), (lid, qp));
+            subnet.report_bad_key(BadKey {
+                port: home,
+                kind,
+                key,
+                service_level,
+                source,
+                destination,
+            });
+        }
+        return Err(Fault::Pkey { got, expected: target.pkey(0).unwrap_or_default() });
+    };
+    let mirrored = |global: GlobalPeer| {
+        let gid = source.gid(global.gid_index).ok_or(Fault::NoSourceGid(global.gid_index))?;
+        let gid_index =
+            target.gid_index(global.gid).ok_or(Fault::NoSuchGid { lid, gid: global.gid })?;
+        Ok(GlobalPeer { gid, gid_index, ..global })
+    };
+    let sender = Peer {
+        lid: slid,
+        qpn: qp,
+        service_level: to.service_level,
+        path_bits: target.path_bits(lid),
+        pkey_index: pkey_index as u16,
+        global: to.global.map(mirrored).transpose()?,
+    };
+    Ok((entry, sender))
+}
+
+impl MadLayer {
+    /// Puts a MAD on its way. It arrives in [`Self::deliver_all`].
+    pub(super) fn transmit(
+        &mut self,
+        devices: &mut dyn Devices,
+        from: Socket,
+        to: &Peer,
+        mad: Mad,
+        origin: Option<Origin>,
+    ) {
+        let flight = Flight { at: from, from: Peer::default(), mad, origin };
+        let is_directed = mad.header.class == class::DIRECTED_ROUTE
+            && from.1 == Qpn::SUBNET_MANAGEMENT
+            && !directed::begins_by_lid(mad.smp());
+        if !is_directed {
+            self.send_by_lid(devices.subnet(), flight, to);
+        } else if let Some(flight) = self.direct(devices.subnet(), flight, false) {
+            self.in_flight.push_back(flight);
+        }
+    }
+
+    fn send_by_lid(&mut self, subnet: &mut Subnet, flight: Flight, to: &Peer) {
+        let (port, qp) = flight.at;
+        match carry(subnet, (subnet.place(port).home, qp), to) {
+            Ok((port, from)) => self.in_flight.push_back(Flight { at: (port, qp), from, ..flight }),
+            Err(fault) => self.lose(flight.origin, Loss::OnTheWay(fault)),
+        }
+    }
+
+    /// Takes an SMP along its directed route, and returns it if it ends there.
+    fn direct(
+        &mut self,
+        subnet: &mut Subnet,
+        mut flight: Flight,
+        mut has_arrived: bool,
+    ) -> Option<Flight> {
+        let why = loop {
+            let place = subnet.place(flight.at.0);
+            let is_switch = subnet.model_of(place.node).is_none();
+            let at = Station { is_switch, port: place.number, has_arrived };
+            let exit = match directed::step(flight.mad.smp_mut(), at) {
+                Ok(Step::Stay) => return Some(flight),
+                Ok(Step::ByLid(lid)) => {
+                    self.send_by_lid(subnet, flight, &Peer { lid, ..Peer::default() });
+                    return None;
+                }
+                Ok(Step::Exit(number)) => subnet.find_port(place.node, number),
+                Err(why) => break Loss::Dropped(why),
+            };
+            match exit.map(|exit| subnet.links.cross(exit, Traffic::of_mad(false))) {
+                Some(Ok(entry)) => flight.at.0 = entry,
+                Some(Err(loss)) => {
+                    break Loss::OnTheWay(subnet.links.explain(loss, Lid::PERMISSIVE));
+                }
+                None => {
+                    break Loss::Dropped("its route names a port that the switch does not have");
+                }
+            }
+            (flight.from, has_arrived) = (Peer { lid: Lid::PERMISSIVE, ..Peer::default() }, true);
+        };
+        self.lose(flight.origin, why);
+        None
+    }
+
+    pub(super) fn deliver_all(&mut self, devices: &mut dyn Devices) {
+        while let Some(flight) = self.in_flight.pop_front() {
+            let (header, is_for_qp_0) = (flight.mad.header, flight.at.1 == Qpn::SUBNET_MANAGEMENT);
+            if header.base_version != BASE_VERSION {
+                self.lose(flight.origin, Loss::Dropped("its base version is not 1"));
+            } else if class::is_smp(header.class) != is_for_qp_0 {
+                self.lose(flight.origin, Loss::Dropped("its class is not for that QP"));
+            } else if header.class != class::DIRECTED_ROUTE {
+                self.receive(devices, flight);
+            } else if let Some(flight) = self.direct(devices.subnet(), flight, true) {
+                self.receive(devices, flight);
+            }
+        }
+    }
+
+    /// The device sees it first, and then the agents.
+    fn receive(&mut self, devices: &mut dyn Devices, Flight { at, from, mad, origin }: Flight) {
+        let home = (devices.subnet().place(at.0).home, at.1);
+        let verdict = devices.process(at.0, &mad, &from);
+        let agent = match verdict {
+            Verdict::Consumed => return,
+            Verdict::Dropped(why) => return self.lose(origin, Loss::Dropped(why)),
+            Verdict::Reply(reply) => return self.transmit(devices, home, &from, reply, origin),
+            Verdict::Pass | Verdict::Failed => self.agents.find(home.0, &mad),
+        };
+        match agent {
+            Some((id, agent)) if agent.has_rmpp() && mad.segment().is_active() => {
+                self.receive_segment(devices, (id, home), &from, &mad)
+            }
+            Some((id, _)) => self.hand_over(id, from, &mad, mad.as_bytes().to_vec()),
+            None if verdict == Verdict::Pass && mad.header.is_get_or_set() => {
+                let mut refusal = mad.answered(Err(Status::NO_SUCH_ATTRIBUTE));
+                if mad.header.class == class::DIRECTED_ROUTE {
+                    refusal.header.status |= Header::RETURNING;
+                }
+                self.transmit(devices, home, &from, refusal, origin);
+            }
+            // Nobody need be waiting for a response any more.
+            None if mad.header.is_response() => {}
+            None => self.lose(origin, Loss::Dropped("no agent is registered for it")),
+        }
+    }
+
+    /// A response is dropped unless a request waits for it.
+    pub(super) fn hand_over(&mut self, id: AgentId, from: Peer, first: &Mad, message: Vec<u8>) {
+        let key = SendKey::answered_by(id, &first.header, from.lid);
+        let is_answer = first.header.is_response() && self.pending.contains_key(&key);
+        let is_raw_segment =
+            first.segment().is_active() && self.agents.get(id).is_some_and(|it| !it.has_rmpp());
+        if is_answer || is_raw_segment || !first.header.is_response() {
+            self.events.push((id, Event::Received { from, message }));
+        }
+        if is_answer {
+            self.complete(key);
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Joins the MAD layer to those who use it: umad files, issm files and the embedded manager.
+
+use crate::mad::{AgentId, Event, Interest, MadLayer, Network, Registration, Send};
+use crate::umad::{MAX_WRITE_BYTES, UmadFile};
+use crate::{Kernel, Process, copy_in};
+use fauxband_fabric::Manager;
+use fauxband_link::{Owner, PortId};
+use fauxband_protocol::{Effect, FileId};
+use fauxband_transport::adapter::{Cause, Outcome, Refusal, at_most};
+use fauxband_transport::context::AdapterId;
+use fauxband_wire::Errno;
+use fauxband_wire::ib::Qpn;
+use fauxband_wire::mad::{Mad, Peer, class};
+use fauxband_wire::memory::Extent;
+use std::collections::{BTreeSet, HashMap};
+
+#[derive(Default)]
+pub struct Management {
+    layer: MadLayer,
+    files: HashMap<FileId, UmadFile>,
+    /// An agent with no file is the manager's.
+    owners: HashMap<AgentId, FileId>,
+    issm_files: HashMap<FileId, PortId>,
+    manager: Option<Manager>,
+}
+
+/// What has come of the calls and the time since the last [`Kernel::settle`].
+#[derive(Default)]
+pub struct Settled {
+    /// Their files in sysfs are out of date.
+    pub changed_adapters: BTreeSet<AdapterId>,
+    /// Once for each event that can be read.
+    pub event_files: Vec<FileId>,
+    pub umad_files: Vec<FileId>,
+    /// For the log, each with the umad file whose MAD it is about.
+    pub losses: Vec<(FileId, String)>,
+}
+
+impl Management {
+    pub fn file_count(&self) -> usize {
+        self.files.len() + self.issm_files.len()
+    }
+
+    fn file(files: &mut HashMap<FileId, UmadFile>, file: FileId) -> Outcome<&mut UmadFile> {
+        let missing = || Refusal::new(Errno::EBADF, Cause::Malformed("the file is not a umad one"));
+        Ok(files.get_mut(&file).ok_or_else(missing)?)
+    }
+
+    fn answer_as_manager(
+        &mut self,
+        network: &mut Network<'_>,
+        agent: AgentId,
+        to: Peer,
+        request: &[u8],
+    ) {
+        let manager = self.manager.as_mut();
+        let answer = manager.and_then(|it| it.answer(network.subnet, &to, &Mad::starting(request)));
+        // A request that is repeated while its answer is still under way needs no second one.
+        _ = self.layer.post(
+            network,
+            agent,
+            answer.map(|message| Send { to, message, ..Send::default() }),
+        );
+    }
+
+    /// Returns whether there were any.
+    fn dispatch_events(&mut self, network: &mut Network<'_>, settled: &mut Settled) -> bool {
+        let events = self.layer.take_events();
+        let any = !events.is_empty();
+        for (agent, event) in events {
+            if let Event::Completed { .. } = event {
+                continue;
+            }
+            let id = self.owners.get(&agent).copied();
+            match (event, id.and_then(|id| Some((id, self.files.get_mut(&id)?)))) {
+                (Event::Received { from, message }, None) => {
+                    self.answer_as_manager(network, agent, from, &message)
+                }
+                (Event::Received { from, message }, Some((id, file))) => {
+                    if !file.receive(agent, &from, &message) {
+                        settled.losses.push((id, "a MAD was dropped: too many are unread".into()));
+                    }
+                    settled.umad_files.push(id);
+                }
+                (Event::TimedOut(send), Some((id, file))) => {
+                    file.report_timeout(agent, &send);
+                    settled.umad_files.push(id);
+                }
+                (Event::Lost { class, attribute, why }, Some((id, _))) => {
+                    let text =
+                        format!("a MAD of class {class:#04x}, attribute {attribute:#06x}, {why}");
+                    settled.losses.push((id, text));
+                }
+                _ => {}
+            }
+        }
+        any
+    }
+}
+
+impl Kernel {
+    /// Starts the embedded subnet manager, which has the subnet up when this returns.
+    pub fn start_manager(&mut self) -> Outcome<()> {
+        let manager = Manager::start(&mut self.subnet);
+        for (class, version) in Manager::CLASSES {
+            let is_smp = class::is_smp(class);
+            self.management.layer.register(Registration {
+                port: manager.port(),
+                qp: if is_smp { Qpn::SUBNET_MANAGEMENT } else { Qpn::GENERAL_SERVICES },
+                interest: Some(Interest { class, version, oui: [0; 3], methods: u128::MAX }),
+                rmpp_version: (!is_smp).into(),
+                does_own_rmpp: false,
+            })?;
+        }
+        self.management.manager = Some(manager);
+        Ok(())
+    }
+
+    pub fn has_manager(&self) -> bool {
+        self.management.manager.is_some()
+    }
+
+    pub fn open_umad(&mut self, file: FileId, port: PortId) {
+        self.management.files.insert(file, UmadFile::new(port, self.subnet.place(port).number));
+    }
+
+    pub fn check_issm(&self, port: PortId) -> Result<(), Refusal> {
+        let mut holders = self.management.issm_files.values().copied();
+        let manager = self.management.manager.as_ref().map(Manager::port);
+        if manager == Some(port) || holders.any(|held| held == port) {
+            return Err(Refusal::new(Errno::EAGAIN, Cause::SecondManager));
+        }
+        Ok(())
+    }
+
+    /// After [`Self::check_issm`].
+    pub fn open_issm(&mut self, file: FileId, port: PortId) {
+        self.management.issm_files.insert(file, port);
+        self.subnet.set_is_sm(port, true);
+    }
+
+    pub(crate) fn release_management_file(&mut self, file: FileId) {
+        let management = &mut self.management;
+        if let Some(port) = management.issm_files.remove(&file) {
+            self.subnet.set_is_sm(port, false);
+        }
+        for agent in management.files.remove(&file).iter().flat_map(UmadFile::agents) {
+            management.layer.unregister(agent);
+            management.owners.remove(&agent);
+        }
+    }
+
+    pub fn umad_file(&mut self, file: FileId) -> Option<&mut UmadFile> {
+        self.management.files.get_mut(&file)
+    }
+
+    pub fn umad_ioctl(
+        &mut self,
+        id: FileId,
+        process: &mut dyn Process,
+        request: u32,
+        argument: u64,
+    ) -> Outcome<()> {
+        let Management { layer, files, owners, .. } = &mut self.management;
+        let file = Management::file(files, id)?;
+        let before = file.agents();
+        file.ioctl(layer, process, request, argument)?;
+        before.for_each(|agent| _ = owners.remove(&agent));
+        owners.extend(file.agents().map(|agent| (agent, id)));
+        process.effect(Effect::Agents(id, file.shortcut()));
+        Ok(())
+    }
+
+    pub fn umad_write_from(
+        &mut self,
+        file: FileId,
+        process: &mut dyn Process,
+        from: Extent,
+    ) -> Outcome<()> {
+        at_most("a message's length", from.length, MAX_WRITE_BYTES as u64)?;
+        self.umad_write(file, &copy_in(process, from.address, from.length as usize)?)
+    }
+
+    /// Follow it with [`Self::settle`], before which the time is as it last was.
+    pub fn umad_write(&mut self, file: FileId, bytes: &[u8]) -> Outcome<()> {
+        let Management { layer, files, .. } = &mut self.management;
+        let mut network = Network { subnet: &mut self.subnet, drivers: &self.drivers };
+        Management::file(files, file)?.write(layer, &mut network, bytes)
+    }
+
+    /// Moves the time on. It counts nanoseconds since the subnet was made.
+    pub fn advance(&mut self, now: u64) {
+        self.subnet.set_time(now);
+        let mut network = Network { subnet: &mut self.subnet, drivers: &self.drivers };
+        self.management.layer.advance(&mut network, now);
+    }
+
+    pub fn next_deadline(&self) -> Option<u64> {
+        self.management.layer.next_deadline().into_iter().chain(self.subnet.next_trap_time()).min()
+    }
+
+    /// Lets all that is under way come to rest. A link goes down only after the SMP that asked for
+    /// that has been answered, and traps leave once the embedded manager has rerouted.
+    pub fn settle(&mut self) -> Settled {
+        let (management, mut settled) = (&mut self.management, Settled::default());
+        let mut network = Network { subnet: &mut self.subnet, drivers: &self.drivers };
+        loop {
+            while management.dispatch_events(&mut network, &mut settled) {}
+            network.subnet.retrain();
+            if let Some(manager) = &mut management.manager {
+                manager.sweep_if_needed(network.subnet);
+            }
+            let traps = network.subnet.take_due_traps();
+            if traps.is_empty() {
+                break;
+            }
+            for (port, to, trap) in traps {
+                management.layer.send_trap(&mut network, port, &to, trap);
+            }
+        }
+        settled.umad_files.dedup();
+        for (port, event) in self.subnet.take_changes().ports {
+            let place = self.subnet.place(port);
+            let Owner::Adapter(adapter) = place.owner else { continue };
+            settled.changed_adapters.insert(adapter);
+            let raised = event.map(|event| self.events.raise_on_port(adapter, place.number, event));
+            settled.event_files.extend(raised.into_iter().flatten());
+        }
+        settled
+    }
+}

@@ -1,0 +1,38 @@
+//! Attaching QPs to multicast groups. Joining a group is the subnet administrator's affair.
+
+use super::Command;
+use fauxband_transport::adapter::{Cause, Outcome, Refusal};
+use fauxband_wire::ib::Lid;
+use fauxband_wire::uverbs::write::AttachMcast;
+use fauxband_wire::verbs::{ObjectKind, Service};
+
+impl Command<'_> {
+    pub(super) fn attach_multicast(&mut self, request: AttachMcast) -> Outcome<()> {
+        let (name, gid, lid) =
+            ((ObjectKind::Qp, request.qp_handle), request.gid, Lid(request.mlid));
+        let qp = self.file.objects.get(name)?;
+        if let Some(service) = qp.service.filter(|&service| service != Service::Ud) {
+            return Err(Refusal::invalid(Cause::MulticastService(service)).into());
+        } else if !gid.is_multicast() || lid.multicast_index().is_none() {
+            return Err(Refusal::invalid(Cause::NotMulticast { gid, lid }).into());
+        } else if qp.groups.contains(&(gid, lid)) {
+            return Ok(());
+        }
+        let number = qp.number;
+        self.drive(|driver, call| driver.attach_multicast(call, number, gid))?;
+        self.file.objects.get(name)?.groups.push((gid, lid));
+        Ok(())
+    }
+
+    pub(super) fn detach_multicast(&mut self, request: AttachMcast) -> Outcome<()> {
+        let (qp, gid) = (self.file.objects.get((ObjectKind::Qp, request.qp_handle))?, request.gid);
+        let place = qp.groups.iter().position(|&group| group == (gid, Lid(request.mlid)));
+        qp.groups.remove(place.ok_or(Refusal::invalid(Cause::NotAttached(gid)))?);
+        // An adapter knows a group by its GID alone.
+        let (number, is_last) = (qp.number, qp.groups.iter().all(|group| group.0 != gid));
+        if is_last {
+            self.drive(|driver, call| driver.detach_multicast(call, number, gid))?;
+        }
+        Ok(())
+    }
+}

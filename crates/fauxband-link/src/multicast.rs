@@ -1,0 +1,35 @@
+//! The tree that a multicast packet spreads over (18.2.4.3.4).
+
+use crate::{Counter, Heading, Links, Owner, PortId};
+use fauxband_transport::traffic::Traffic;
+use std::collections::BTreeSet;
+
+impl Links {
+    /// The adapter ports that a packet reaches, the sender's own first. It moves the counters on
+    /// the way by `traffic`. Where the tables make a loop, each cable is crossed once each way.
+    pub fn flood(&self, from: PortId, heading: &Heading, traffic: Traffic) -> Vec<PortId> {
+        let (mut reached, mut crossed) = (vec![from], BTreeSet::new());
+        let mut waiting = vec![(from, from)];
+        while let Some((input, exit)) = waiting.pop() {
+            if !crossed.insert(exit) {
+                continue;
+            }
+            let arrived = self.leave(input, exit, heading).and_then(|entry| {
+                self.port(exit).count_transmitted(traffic);
+                self.port(exit).count(Counter::TransmittedMulticast, traffic.packets);
+                self.port(entry).count_received(traffic);
+                self.port(entry).count(Counter::ReceivedMulticast, traffic.packets);
+                self.enter(entry, heading).map(|()| entry)
+            });
+            match arrived.map(|entry| (entry, self.port(entry).owner())) {
+                Err(loss) => self.count_loss(loss, traffic.packets),
+                Ok((entry, Owner::Adapter(_))) => reached.extend((entry != from).then_some(entry)),
+                Ok((entry, Owner::Switch(switch))) => {
+                    let exits = self.switches[switch as usize].multicast_exits(heading.dlid);
+                    waiting.extend(exits.filter(|&exit| exit != entry).map(|exit| (entry, exit)));
+                }
+            }
+        }
+        reached
+    }
+}

@@ -1,0 +1,186 @@
+//! The way of one unicast packet, and the checks that each port on it makes (7.4, 18.2.4).
+
+use crate::{Counter, Links, Owner, Port, PortId};
+use fauxband_transport::fault::{Discard, Fault};
+use fauxband_transport::traffic::Traffic;
+use fauxband_wire::ib::{Lid, Pkey, PortState};
+use std::sync::atomic::Ordering::Relaxed;
+use zerocopy::FromZeros;
+
+/// A longer way than this is a loop.
+pub(crate) const MAX_HOPS: usize = 64;
+
+/// What ports and switches look at in a packet.
+#[derive(Clone, Copy, Debug)]
+pub struct Heading {
+    pub dlid: Lid,
+    pub service_level: u8,
+    /// `None` on VL 15, which knows no partitions and is open on ports that are not active.
+    pub pkey: Option<Pkey>,
+    pub payload: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loss {
+    pub port: PortId,
+    pub why: Discard,
+}
+
+/// The cables that a packet crosses, by the number of the port at which it enters each.
+#[derive(Clone, Copy, FromZeros)]
+#[repr(C)]
+pub(crate) struct Hops {
+    from: PortId,
+    length: u8,
+    exits: [u8; MAX_HOPS],
+}
+
+pub struct Route {
+    pub(crate) hops: Hops,
+    /// The port by which it enters the node that it is for.
+    pub end: Result<PortId, Loss>,
+    /// The smallest MTU on the way, in bytes.
+    pub mtu: u32,
+}
+
+impl Links {
+    /// The way from an adapter's port or a switch's port 0. A packet for the sender's own port
+    /// never leaves its node.
+    pub fn trace(&self, from: PortId, heading: &Heading) -> Route {
+        let mut route =
+            Route { hops: Hops { from, ..Hops::new_zeroed() }, end: Ok(from), mtu: u32::MAX };
+        if !self.port(from).has_lid(heading.dlid) {
+            route.end = self.walk(from, heading, &mut route);
+        }
+        route
+    }
+
+    fn walk(&self, mut at: PortId, heading: &Heading, route: &mut Route) -> Result<PortId, Loss> {
+        for hop in 0..=MAX_HOPS {
+            let lost = |why| Loss { port: at, why };
+            let exit = match self.port(at).owner() {
+                Owner::Adapter(_) if hop == 0 => at,
+                Owner::Adapter(_) if self.port(at).has_lid(heading.dlid) => return Ok(at),
+                Owner::Adapter(_) => return Err(lost(Discard::OtherLid)),
+                Owner::Switch(switch) => {
+                    let exit = self.switches[switch as usize].exit(heading.dlid);
+                    exit.ok_or(lost(Discard::NoRoute))?
+                }
+            };
+            let port = self.port(exit);
+            if port.number() == 0 {
+                return port.has_lid(heading.dlid).then_some(at).ok_or(lost(Discard::OtherLid));
+            } else if hop == MAX_HOPS || (exit == at && hop > 0) {
+                break;
+            }
+            at = self.leave(at, exit, heading)?;
+            (route.hops.exits[hop], route.hops.length) = (port.number(), hop as u8 + 1);
+            route.mtu = route.mtu.min(port.mtu_bytes());
+            self.enter(at, heading)?;
+        }
+        Err(Loss { port: at, why: Discard::Loop })
+    }
+
+    /// Returns the port at the other end of `exit`'s cable.
+    pub(crate) fn leave(
+        &self,
+        input: PortId,
+        exit: PortId,
+        heading: &Heading,
+    ) -> Result<PortId, Loss> {
+        let (port, lost) = (self.port(exit), |why| Loss { port: exit, why });
+        let next = port.neighbour().filter(|_| port.state() != PortState::Down);
+        let next = next.ok_or(lost(Discard::Down))?;
+        let Some(pkey) = heading.pkey else { return Ok(next) };
+        let dropped_levels = match port.owner() {
+            Owner::Adapter(_) => port.dropped_levels.load(Relaxed),
+            Owner::Switch(switch) => self.switches[switch as usize]
+                .dropped_levels(self.port(input).number(), port.number()),
+        };
+        Err(lost(if port.state() != PortState::Active {
+            Discard::NotActive
+        } else if dropped_levels >> (heading.service_level & 15) & 1 != 0 {
+            Discard::ServiceLevel(heading.service_level)
+        } else if heading.payload > port.mtu_bytes() {
+            Discard::Mtu(port.mtu_bytes())
+        } else if port.enforces_outbound.load(Relaxed) && !port.pkeys().any(|own| own.admits(pkey))
+        {
+            Discard::OutboundPartition(pkey)
+        } else {
+            return Ok(next);
+        }))
+    }
+
+    pub(crate) fn enter(&self, at: PortId, heading: &Heading) -> Result<(), Loss> {
+        let (port, Some(pkey)) = (self.port(at), heading.pkey) else { return Ok(()) };
+        // A limited member may not pass for a full one.
+        let vouches = |own: Pkey| {
+            own.shares_partition(pkey) && (own.is_full_member() || !pkey.is_full_member())
+        };
+        let why = if port.state() < PortState::Armed {
+            Discard::NotActive
+        } else if port.enforces_inbound.load(Relaxed) && !port.pkeys().any(vouches) {
+            Discard::InboundPartition(pkey)
+        } else {
+            return Ok(());
+        };
+        Err(Loss { port: at, why })
+    }
+
+    /// The ports by which a route leaves each node.
+    pub fn exits(&self, route: &Route) -> impl Iterator<Item = PortId> {
+        self.crossings(&route.hops).map(|(exit, _)| exit)
+    }
+
+    fn crossings(&self, hops: &Hops) -> impl Iterator<Item = (PortId, PortId)> {
+        hops.exits.iter().take(hops.length.into()).scan(hops.from, |at, &number| {
+            let exit = *at + u32::from(number) - u32::from(self.port(*at).number());
+            *at = self.ports.get(exit as usize)?.neighbour()?;
+            Some((exit, *at))
+        })
+    }
+
+    pub(crate) fn count_along(&self, hops: &Hops, traffic: Traffic) {
+        for (exit, entry) in self.crossings(hops) {
+            self.port(exit).count_transmitted(traffic);
+            self.port(entry).count_received(traffic);
+        }
+    }
+
+    pub(crate) fn count_loss(&self, loss: Loss, packets: u64) {
+        let counter = match loss.why {
+            Discard::NoRoute | Discard::Loop => Counter::RelayErrors,
+            Discard::OtherLid => Counter::ReceiveErrors,
+            Discard::InboundPartition(_) => Counter::ReceiveConstraintErrors,
+            Discard::OutboundPartition(_) => Counter::TransmitConstraintErrors,
+            _ => Counter::TransmitDiscards,
+        };
+        self.port(loss.port).count(counter, packets);
+    }
+
+    /// Finds the way, and moves the counters on it.
+    pub fn send(&self, from: PortId, heading: &Heading, traffic: Traffic) -> Result<PortId, Loss> {
+        let route = self.trace(from, heading);
+        self.count_along(&route.hops, traffic);
+        route.end.inspect_err(|&loss| self.count_loss(loss, traffic.packets))
+    }
+
+    /// Carries an SMP over one cable, whatever the tables say. One that is lost counts nowhere, as
+    /// tools probe ports that are down.
+    pub fn cross(&self, exit: PortId, traffic: Traffic) -> Result<PortId, Loss> {
+        let heading = Heading { dlid: Lid::PERMISSIVE, service_level: 0, pkey: None, payload: 0 };
+        let entry = self.leave(exit, exit, &heading)?;
+        self.port(exit).count_transmitted(traffic);
+        self.port(entry).count_received(traffic);
+        Ok(entry)
+    }
+
+    #[cold]
+    pub fn explain(&self, Loss { port, why }: Loss, lid: Lid) -> Fault {
+        let port: &Port = self.port(port);
+        match why {
+            Discard::NoRoute | Discard::OtherLid => Fault::NoRoute(lid),
+            _ => Fault::Discarded { lid, node: port.node_guid(), port: port.number(), why },
+        }
+    }
+}

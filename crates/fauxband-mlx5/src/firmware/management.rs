@@ -1,0 +1,50 @@
+//! The commands that reach a port, and no object.
+
+use super::failed;
+use fauxband_transport::adapter::{Bypass, Cause, Outcome, Ports};
+use fauxband_wire::mad::performance::{PortCounters, PortCountersExtended};
+use fauxband_wire::mad::{Mad, Peer};
+
+/// `MAD_IFC`: hands a MAD to the agents in the firmware.
+pub struct MadIfc<'a> {
+    pub modifier: u8,
+    pub port: u8,
+    pub mad: &'a Mad,
+    pub sender: Option<&'a Peer>,
+}
+
+impl MadIfc<'_> {
+    const OPCODE: u16 = 0x50d;
+    pub const IGNORE_M_KEY: u8 = 1;
+    pub const IGNORE_B_KEY: u8 = 2;
+
+    /// The inner error is why the agent, having taken the MAD, keeps silent.
+    pub fn run(self, ports: &mut dyn Ports) -> Outcome<Result<Mad, &'static str>> {
+        if !(1..=ports.count()).contains(&self.port) {
+            let cause = Cause::BadValue { what: "a port's number", value: self.port.into() };
+            return Err(failed(Self::OPCODE, cause));
+        }
+        let bypass = Bypass {
+            m_key: self.modifier & Self::IGNORE_M_KEY != 0,
+            b_key: self.modifier & Self::IGNORE_B_KEY != 0,
+        };
+        Ok(ports.answer(self.port, self.mad, self.sender, bypass))
+    }
+}
+
+/// The InfiniBand group of the PPCNT register, which has the errors and no traffic.
+pub fn read_error_counters(ports: &mut dyn Ports, port: u8) -> Option<PortCounters> {
+    Some(PortCounters {
+        port: 0,
+        transmitted_words: 0,
+        received_words: 0,
+        transmitted_packets: 0,
+        received_packets: 0,
+        ..ports.counters(port)?.0
+    })
+}
+
+/// `QUERY_VPORT_COUNTER`, which has the traffic.
+pub fn query_vport_counters(ports: &mut dyn Ports, port: u8) -> Option<PortCountersExtended> {
+    Some(PortCountersExtended { port: 0, ..ports.counters(port)?.1 })
+}

@@ -1,0 +1,97 @@
+//! Reading and writing umad files, whose sockets carry most MADs by themselves.
+
+use crate::attachment::{self, lock};
+use crate::descriptors::DeviceFile;
+use crate::{KeptErrno, device, inside, next};
+use fauxband_protocol::{Call, FileId, LONG_MESSAGE_TOKEN, Shortcut};
+use fauxband_wire::Errno;
+use fauxband_wire::mad::Mad;
+use fauxband_wire::memory::Extent;
+use fauxband_wire::umad::Header;
+use libc::{c_int, c_void};
+use rustix::fd::BorrowedFd;
+use rustix::net::SendFlags;
+use std::sync::Mutex;
+
+const LONGEST_DATAGRAM: usize = Header::LONG + Mad::LENGTH;
+
+/// Of the files whose agents this process has registered.
+#[derive(Default)]
+pub struct Shortcuts(Mutex<Vec<(FileId, Shortcut)>>);
+
+impl Shortcuts {
+    pub fn update(&self, file: FileId, new: Shortcut) {
+        let mut all = lock(&self.0);
+        match all.iter_mut().find(|(id, _)| *id == file) {
+            Some((_, old)) => {
+                *old = Shortcut { highest_transaction: old.highest_transaction, ..new }
+            }
+            None => all.push((file, new)),
+        }
+    }
+
+    pub fn forget(&self, file: FileId) {
+        lock(&self.0).retain(|(id, _)| *id != file);
+    }
+
+    fn admits(&self, file: FileId, bytes: &[u8], length: usize) -> bool {
+        lock(&self.0).iter_mut().any(|(id, shortcut)| *id == file && shortcut.admits(bytes, length))
+    }
+}
+
+/// Returns whether the MAD went without a call.
+fn take_shortcut(fd: c_int, file: DeviceFile, from: Extent) -> bool {
+    let start = Extent { length: from.length.min(LONGEST_DATAGRAM as u64), ..from };
+    let Some(attachment) = attachment::current() else { return false };
+    if start.length == 0
+        || start.address == 0
+        || fauxband_shm::check_pinnable(start, false).is_err()
+    {
+        return false;
+    }
+    // SAFETY: the program gave these bytes, and they have just been found readable.
+    let bytes =
+        unsafe { std::slice::from_raw_parts(start.address as *const u8, start.length as usize) };
+    // SAFETY: the program's call is on this descriptor.
+    let socket = unsafe { BorrowedFd::borrow_raw(fd) };
+    attachment.shortcuts.admits(file.id, bytes, from.length as usize)
+        && rustix::net::send(socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL).is_ok()
+}
+
+pub fn write(fd: c_int, file: DeviceFile, from: Extent) -> Result<u64, Errno> {
+    if inside(|| Ok(take_shortcut(fd, file, from)))? {
+        return Ok(from.length);
+    }
+    device::command(fd, file, Call::Write(from))
+}
+
+/// Blocks in the C library, where `O_NONBLOCK`, signals and cancellation have their usual effect.
+///
+/// # Safety
+/// As for `read`.
+pub unsafe fn read(
+    fd: c_int,
+    file: DeviceFile,
+    buffer: *mut c_void,
+    size: usize,
+) -> Result<u64, Errno> {
+    let receive = |size, flags| {
+        // SAFETY: by the caller.
+        match unsafe { next::recv()(fd, buffer, size, flags) } {
+            0 => Err(Errno::EIO),
+            length @ 1.. => Ok(length as usize),
+            _ if KeptErrno::new().0 == Errno(libc::ECONNRESET) => Err(Errno::EIO),
+            _ => Err(KeptErrno::new().0),
+        }
+    };
+    // A message that does not fit stays where it is.
+    if size < LONGEST_DATAGRAM && receive(0, libc::MSG_PEEK | libc::MSG_TRUNC)? > size {
+        return Err(Errno::EINVAL);
+    }
+    match receive(size, 0)? {
+        length if length == LONG_MESSAGE_TOKEN.len() => {
+            device::command(fd, file, Call::Read(Extent::new(buffer as u64, size as u64)))
+        }
+        length => Ok(length as u64),
+    }
+}

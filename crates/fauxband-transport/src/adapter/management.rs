@@ -1,0 +1,41 @@
+//! Management datagrams, between the MAD layer, a driver, and the agents behind its ports.
+
+use fauxband_wire::mad::performance::{PortCounters, PortCountersExtended};
+use fauxband_wire::mad::{Mad, Peer};
+
+/// What a device did with a MAD that it was shown: Linux's `enum ib_mad_result`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "most are replies, and none is kept")]
+pub enum Verdict {
+    /// It is for a registered agent, if there is one.
+    Pass,
+    Consumed,
+    /// With the reason.
+    Dropped(&'static str),
+    Reply(Mad),
+    Failed,
+}
+
+/// The key checks to leave out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bypass {
+    pub m_key: bool,
+    pub b_key: bool,
+}
+
+/// One adapter's ports, numbered from 1, as its firmware reaches them.
+pub trait Ports {
+    fn count(&self) -> u8;
+    fn has_smi(&self, port: u8) -> bool;
+    /// The answer of the port's own agents, or why they give none. `sender` is `None` for a query
+    /// of the driver's own.
+    fn answer(
+        &mut self,
+        port: u8,
+        request: &Mad,
+        sender: Option<&Peer>,
+        bypass: Bypass,
+    ) -> Result<Mad, &'static str>;
+    /// `None` for a port that is another function's, and not joined to this one.
+    fn counters(&mut self, port: u8) -> Option<(PortCounters, PortCountersExtended)>;
+}

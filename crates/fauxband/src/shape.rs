@@ -1,0 +1,96 @@
+//! The options that say what a fabric is made of.
+
+use crate::problem::{Problem, Result};
+use clap::builder::PossibleValuesParser;
+use clap::{Args, ValueEnum};
+use fauxband_engine::adapters;
+use fauxband_protocol::TOPOLOGY_FILE;
+use fauxband_topology::{MAX_FILE_BYTES, Topology};
+use fauxband_wire::ib::LinkSpeed;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+const DEFAULT_NODES: u32 = 2;
+
+#[derive(Args, Default)]
+pub struct Layout {
+    /// How many nodes, called node1 to nodeN, on one switch [default: 2].
+    #[arg(long, value_name = "N", conflicts_with = "topology")]
+    pub nodes: Option<u32>,
+    /// The output of ibnetdiscover or iblinkinfo, an ibsim net file, or fat-tree:HOSTS.
+    #[arg(long, value_name = "FILE")]
+    pub topology: Option<PathBuf>,
+    /// The adapter of each node [default: connectx6, or the nearest to the file's].
+    #[arg(long, value_name = "MODEL", value_parser = model_names())]
+    pub adapter: Option<String>,
+}
+
+#[derive(Args, Default)]
+pub struct Shape {
+    #[command(flatten)]
+    pub layout: Layout,
+    /// The subnet manager [default: embedded].
+    #[arg(long, value_name = "WHICH")]
+    pub sm: Option<SubnetManager>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum SubnetManager {
+    /// Has every port active at the start, and reroutes when a link changes.
+    Embedded,
+    /// Ports wait in Init for one that you run, such as opensm.
+    None,
+}
+
+fn model_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(adapters::models().map(|model| model.name))
+}
+
+/// At most a byte past the limit, which is enough for a refusal.
+fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    if file.metadata()?.len() > MAX_FILE_BYTES as u64 {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+impl Layout {
+    pub fn build(&self) -> Result<Topology> {
+        let model = adapters::model(self.adapter.as_deref().unwrap_or(adapters::DEFAULT_MODEL));
+        let speed = model.map_or(LinkSpeed::Hdr, |model| model.speed);
+        let Some(path) = &self.topology else {
+            let fix = "give --nodes a number in that range, or use --topology fat-tree:HOSTS";
+            let star = Topology::star(self.nodes.unwrap_or(DEFAULT_NODES), speed);
+            return star.map_err(|error| Problem::new(error, fix));
+        };
+        if let Some(generated) = path.to_str().and_then(|spec| Topology::generate(spec, speed)) {
+            let fix = "write fat-tree:HOSTS, or fat-tree:hosts=N,radix=R,levels=L";
+            return generated.map_err(|error| Problem::new(error, fix));
+        }
+        let bytes = read_file(path).map_err(|error| {
+            let fix = "give --topology a file of ibnetdiscover's output, or fat-tree:HOSTS";
+            Problem::new(format!("cannot read {}: {error}", path.display()), fix)
+        })?;
+        Topology::parse(&bytes, speed).map_err(|error| {
+            Problem::new(
+                format!("{}: {error}", path.display()),
+                "correct the file, or save it again",
+            )
+        })
+    }
+}
+
+pub fn store(topology: &Topology, directory: &Path) -> io::Result<()> {
+    fs::write(
+        directory.join(TOPOLOGY_FILE),
+        postcard::to_allocvec(topology).map_err(io::Error::other)?,
+    )
+}
+
+/// That of the fabric in `directory`.
+pub fn load(directory: &Path) -> io::Result<Topology> {
+    postcard::from_bytes(&fs::read(directory.join(TOPOLOGY_FILE))?).map_err(io::Error::other)
+}
