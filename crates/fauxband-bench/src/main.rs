@@ -1,5 +1,6 @@
 //! Measures fauxband and the limits of the machine in one run, and prints the ratios.
 
+mod management;
 mod probe;
 mod report;
 mod rig;
@@ -31,14 +32,19 @@ struct Options {
 }
 
 impl Options {
-    fn tables(&self) -> Vec<(MemoryPath, Vec<Row>)> {
+    fn tables(&self) -> Vec<(&'static str, Vec<Row>)> {
         let is_wanted = |row: &Row| {
             self.filters.is_empty() || self.filters.iter().any(|part| row.name.contains(part))
         };
         [MemoryPath::Default, MemoryPath::Procfs]
             .into_iter()
             .filter(|&path| self.memory.is_none_or(|only| only == path))
-            .map(|path| (path, rows::all(path).into_iter().filter(is_wanted).collect()))
+            .map(|path| (path.title(), rows::all(path)))
+            .chain(
+                (self.memory != Some(MemoryPath::Procfs)).then(|| ("The fabric", rows::fabric())),
+            )
+            .map(|(title, rows)| (title, rows.into_iter().filter(is_wanted).collect::<Vec<Row>>()))
+            .filter(|(_, rows)| !rows.is_empty())
             .collect()
     }
 }
@@ -74,8 +80,8 @@ fn main() -> Result<()> {
     }
 
     println!("{}. Medians of {} passes.", rig.describe(), options.repeats);
-    for (path, rows) in &tables {
-        println!("\n### {}\n\n{}", path.title(), report::table(rows, &samples));
+    for (title, rows) in &tables {
+        println!("\n### {title}\n\n{}", report::table(rows, &samples));
     }
     ensure!(failures == 0, "{failures} measurements failed");
     Ok(())

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::rig::{MemoryPath, Rig, Side, client_output, output};
+use crate::management;
+use crate::rig::{Fabric, MemoryPath, Rig, Side, client_output, output};
 
 const LOOPBACK: &str = "127.0.0.1";
 const SMALL_MESSAGES: u32 = 320_000;
@@ -21,6 +22,10 @@ pub enum Probe {
     StartUp(MemoryPath),
     Idle { qps: u32, path: MemoryPath },
     Objects { kind: &'static str, count: u32, path: MemoryPath },
+    LatencyAcross { switches: u32 },
+    Sweep { hosts: u32 },
+    SweepOnIbsim { hosts: u32 },
+    EmbeddedStart { hosts: u32 },
     UcxSharedMemory,
     BareWritev { bytes: u32 },
     TcpLoopback,
@@ -37,6 +42,9 @@ pub enum Quantity {
     CreationTime,
     DestructionTime,
     Memory,
+    SubnetUp,
+    Discovery,
+    PeakMemory,
 }
 
 impl Quantity {
@@ -47,7 +55,8 @@ impl Quantity {
             }
             Self::Throughput => "GB/s",
             Self::MessageRate => "M/s",
-            Self::WallTime => "ms",
+            Self::WallTime | Self::SubnetUp | Self::Discovery => "ms",
+            Self::PeakMemory => "MiB",
             Self::CoreShare => "%",
             Self::Memory => "bytes",
         }
@@ -61,11 +70,21 @@ impl Probe {
         match self {
             Self::Latency { program, path } => {
                 let options = format!("-s 2 -n {LATENCY_ROUNDS}");
-                latency_readings(&perftest(rig, path, program, &options)?)
+                latency_readings(&perftest(&rig.fabric(path, &[])?, program, &options)?)
             }
+            Self::LatencyAcross { switches } => {
+                let tree = ["--topology", "fat-tree:hosts=8,radix=4,levels=3"];
+                let mut fabric = rig.fabric(MemoryPath::Default, &tree)?;
+                fabric.client_node = if switches == 1 { "node2" } else { "node8" };
+                let options = format!("-s 2 -n {LATENCY_ROUNDS}");
+                latency_readings(&perftest(&fabric, "ib_write_lat", &options)?)
+            }
+            Self::Sweep { hosts } => management::sweep_on_fauxband(rig, hosts),
+            Self::SweepOnIbsim { hosts } => management::sweep_on_ibsim(rig, hosts),
+            Self::EmbeddedStart { hosts } => management::embedded_start(rig, hosts),
             Self::Bandwidth { program, bytes, post_list, path } => {
                 let options = format!("-s {bytes} -n {} -l {post_list} --noPeak", messages(bytes));
-                bandwidth_readings(&perftest(rig, path, program, &options)?)
+                bandwidth_readings(&perftest(&rig.fabric(path, &[])?, program, &options)?)
             }
             Self::StartUp(path) => start_up(rig, path),
             Self::Idle { qps, path } => {
@@ -97,8 +116,7 @@ fn last_numbers<const N: usize>(text: &str) -> Result<[f64; N]> {
     text.lines().rev().find_map(numbers).with_context(|| format!("no {N} numbers in:\n{text}"))
 }
 
-fn perftest(rig: &Rig, path: MemoryPath, program: &str, options: &str) -> Result<String> {
-    let fabric = rig.fabric(path)?;
+fn perftest(fabric: &Fabric<'_>, program: &str, options: &str) -> Result<String> {
     client_output(|side, port| {
         let mut command = fabric.run(side, program);
         command.args(["-F", "-p", port]).args(options.split(' '));
@@ -135,7 +153,7 @@ fn start_up(rig: &Rig, path: MemoryPath) -> Result<Readings> {
 }
 
 fn objects(rig: &Rig, path: MemoryPath, mode: &str, count: u32) -> Result<String> {
-    let fabric = rig.fabric(path)?;
+    let fabric = rig.fabric(path, &[])?;
     let mut command = fabric.run(Side::Client, rig.path("objects"));
     output(command.args([mode, &count.to_string(), &fabric.daemon_pid.to_string()]))
 }

@@ -91,11 +91,17 @@ impl Rig {
         self.directory.path().join(name)
     }
 
-    /// `program` on its side's core, with a deadline.
-    pub fn pinned(&self, side: Side, program: impl AsRef<OsStr>) -> Command {
+    pub fn with_deadline(program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("timeout");
         command.args(["--foreground", "--verbose", "--kill-after=5", SECONDS_PER_COMMAND]);
-        command.args(["taskset", "-c", &self.cores[side as usize].to_string()]).arg(program);
+        command.arg(program);
+        command
+    }
+
+    /// `program` on its side's core, with a deadline.
+    pub fn pinned(&self, side: Side, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Self::with_deadline("taskset");
+        command.args(["-c", &self.cores[side as usize].to_string()]).arg(program);
         command
     }
 
@@ -107,10 +113,10 @@ impl Rig {
         command
     }
 
-    pub fn fabric(&self, path: MemoryPath) -> Result<Fabric<'_>> {
+    pub fn fabric(&self, path: MemoryPath, options: &[&str]) -> Result<Fabric<'_>> {
         let script = r#""$0" status --json | tr -d '\n'; echo; exec cat"#;
         let mut command = self.fauxband(path);
-        command.args(["run", "--", "sh", "-c", script]).arg(&self.fauxband);
+        command.arg("run").args(options).args(["--", "sh", "-c", script]).arg(&self.fauxband);
         let mut holder = Background::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let mut line = String::new();
         BufReader::new(holder.0.stdout.as_mut().context("no pipe")?).read_line(&mut line)?;
@@ -120,6 +126,8 @@ impl Rig {
             path,
             directory: status["directory"].as_str().context("no directory in status")?.into(),
             daemon_pid: status["daemon_pid"].as_u64().context("no daemon_pid in status")?,
+            active_ports: line.matches(r#""state": "active""#).count(),
+            client_node: "node2",
             _holder: holder,
         })
     }
@@ -131,26 +139,37 @@ pub struct Fabric<'rig> {
     path: MemoryPath,
     directory: PathBuf,
     pub daemon_pid: u64,
+    pub active_ports: usize,
+    pub client_node: &'static str,
     _holder: Background,
 }
 
 impl Fabric<'_> {
     /// `program` on its side's node and core.
     pub fn run(&self, side: Side, program: impl AsRef<OsStr>) -> Command {
-        let mut command = self.rig.pinned(side, &self.rig.fauxband);
+        let node = ["node1", self.client_node][side as usize];
+        self.joined(self.rig.pinned(side, &self.rig.fauxband), node, program)
+    }
+
+    /// `program` on the first node, and on any core.
+    pub fn run_unpinned(&self, program: impl AsRef<OsStr>) -> Command {
+        self.joined(Rig::with_deadline(&self.rig.fauxband), "node1", program)
+    }
+
+    fn joined(&self, mut command: Command, node: &str, program: impl AsRef<OsStr>) -> Command {
         command.env("FAUXBAND_RUNTIME_DIR", self.rig.path("run"));
         command.env("FAUXBAND_DIR", &self.directory);
         command.env_remove("FAUXBAND_MEMORY").envs(self.path.environment());
-        command.args(["run", "--on", ["node1", "node2"][side as usize], "--"]).arg(program);
+        command.args(["run", "--on", node, "--"]).arg(program);
         command
     }
 }
 
 /// Terminated when dropped.
-struct Background(Child);
+pub struct Background(pub Child);
 
 impl Background {
-    fn start(command: &mut Command) -> Result<Self> {
+    pub fn start(command: &mut Command) -> Result<Self> {
         Ok(Self(command.spawn().with_context(|| format!("starting {command:?}"))?))
     }
 }

@@ -51,6 +51,46 @@ pub fn all(path: MemoryPath) -> Vec<Row> {
     [latency, bandwidth, overhead, scale].iter().flat_map(|section| section(path)).collect()
 }
 
+/// On generated fat trees.
+pub fn fabric() -> Vec<Row> {
+    let mut rows = Vec::new();
+    for (tool, quantity) in
+        [("OpenSM to SUBNET UP", Quantity::SubnetUp), ("`ibnetdiscover`", Quantity::Discovery)]
+    {
+        rows.extend([1024, 4096].map(|hosts| {
+            Row::new(
+                format!("{tool}, {hosts} hosts"),
+                (Probe::Sweep { hosts }, quantity),
+                Target::AtMost(1.0),
+            )
+            .against("on ibsim", (Probe::SweepOnIbsim { hosts }, quantity))
+        }));
+    }
+    let start = |hosts, quantity| (Probe::EmbeddedStart { hosts }, quantity);
+    let latency = |switches| (Probe::LatencyAcross { switches }, Quantity::MeanLatency);
+    rows.extend([
+        Row::new(
+            "file to all ports active, 4096 hosts",
+            start(4096, Quantity::WallTime),
+            Target::AtMost(0.1),
+        )
+        .against("ibsim with OpenSM", (Probe::SweepOnIbsim { hosts: 4096 }, Quantity::WallTime)),
+        Row::new(
+            "file to all ports active, 40000 hosts",
+            start(40_000, Quantity::WallTime),
+            Target::Under(60_000.0),
+        ),
+        Row::new(
+            "the daemon's peak memory, 40000 hosts",
+            start(40_000, Quantity::PeakMemory),
+            Target::Under(4096.0),
+        ),
+        Row::new("`ib_write_lat`, 2 bytes, across five switches", latency(5), Target::AtMost(1.1))
+            .against("one switch", latency(1)),
+    ]);
+    rows
+}
+
 fn latency(path: MemoryPath) -> Vec<Row> {
     let ucx = ("UCX `tag_lat`, shared memory", Probe::UcxSharedMemory, 3.0);
     let bare = ("one `process_vm_writev`", Probe::BareWritev { bytes: SMALL }, 1.5);

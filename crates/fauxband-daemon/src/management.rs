@@ -10,9 +10,9 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use std::time::{Duration, Instant};
 
-/// How long after a MAD the daemon looks for the next instead of sleeping. A sweep sends a few at
-/// a time, and waking up costs more than answering them.
-pub const EAGERNESS: Duration = Duration::from_micros(200);
+/// How long after a MAD the daemon looks for the next instead of sleeping, which costs more than
+/// answering. Any longer takes a core from OpenSM's threads, and slows a sweep down.
+pub const EAGERNESS: Duration = Duration::from_micros(15);
 /// So that one busy sender does not keep the others waiting.
 const BATCH: usize = 64;
 /// More than a socket holds.
@@ -63,7 +63,6 @@ impl Daemon {
             if let Err(stop) = self.kernel.umad_write(id, &bytes[..length]) {
                 self.record_refusal(opener, Failure::of("a MAD", stop));
             }
-            self.settle_subnet();
         }
     }
 
