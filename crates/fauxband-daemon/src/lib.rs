@@ -9,6 +9,8 @@ mod files;
 mod links;
 mod log;
 mod management;
+mod motherboard;
+mod netlink;
 mod nodes;
 mod processes;
 mod requests;
@@ -107,6 +109,7 @@ pub struct Daemon {
     kernel: Kernel,
     arena: Arena,
     files: Files,
+    netlink: HashMap<FileId, netlink::Socket>,
     connections: SlotMap<ConnectionId, Connection>,
     processes: HashMap<ProcessId, Process>,
     memory_files: MemoryFiles,
@@ -136,6 +139,7 @@ fn build_hardware(
     let models = subnet.adapters().iter().filter_map(|&node| subnet.model_of(node));
     let drivers = models.map(adapters::driver).collect();
     let mut kernel = Kernel::new(subnet, drivers);
+    kernel.motherboard = motherboard::survey();
     if settings.has_manager {
         kernel.start_manager().map_err(|stop| io::Error::other(format!("{stop:?}")))?;
     }
@@ -184,6 +188,7 @@ impl Daemon {
             kernel,
             connections: SlotMap::with_key(),
             processes: HashMap::new(),
+            netlink: HashMap::new(),
             waiting: Vec::new(),
             waiting_since: Instant::now(),
             _signals: signals,
@@ -228,6 +233,9 @@ impl Daemon {
                     Watched::Listener => self.accept(),
                     Watched::Doorbell => _ = rustix::io::read(&self.doorbell, &mut [0; 8]),
                     Watched::Connection(id) => self.serve_connection(id),
+                    Watched::File(file) if self.netlink.contains_key(&file) => {
+                        self.serve_netlink_socket(file, event.flags)
+                    }
                     Watched::File(file) => {
                         self.serve_umad_socket(file, event.flags);
                         if { event.flags }.contains(EventFlags::HUP) {

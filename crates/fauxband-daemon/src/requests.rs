@@ -37,6 +37,9 @@ impl Daemon {
                 self.check_providers(self.connections[id].pid, &node, &libraries);
                 plain(Reply::Done)
             }
+            (Request::AdoptNetlink { node, protocol, socket }, _) => {
+                self.adopt_netlink_socket(id, (&node, protocol), socket, descriptor)
+            }
             (Request::MemoryFile(process), _) => self.lend_memory_file(process),
             (Request::Open(kind), Some(process)) => self.open_device(process, kind),
             (request, process) => {
@@ -115,7 +118,7 @@ impl Daemon {
             FileKind::Umad(_) | FileKind::Issm(_) => {
                 nodes.flat_map(|&node| subnet.ports_of(node)).nth(number.into())
             }
-            FileKind::AsyncEvents | FileKind::CompletionChannel => None,
+            FileKind::AsyncEvents | FileKind::CompletionChannel | FileKind::Netlink(_) => None,
         };
         let at =
             adapter_or_port.ok_or_else(|| refused(Errno::ENOENT, &"there is no such device"))?;

@@ -30,6 +30,7 @@ fn write_entry(path: &Path, entry: &Entry) -> io::Result<()> {
     let create = |mode| File::options().write(true).create_new(true).mode(mode).open(path);
     match entry {
         Entry::File(text) => create(0o444)?.write_all(text.as_bytes()),
+        Entry::Binary(bytes) => create(0o444)?.write_all(bytes),
         Entry::Device => create(0o666).map(drop),
         Entry::Link(target) => symlink(target, path),
     }

@@ -4,7 +4,9 @@
 mod events;
 mod mad;
 mod management;
+pub mod netlink;
 mod objects;
+mod pci;
 pub mod sysfs;
 mod umad;
 mod uverbs;
@@ -13,6 +15,7 @@ mod uverbs;
 mod tests;
 
 pub use management::Settled;
+pub use pci::Motherboard;
 pub use umad::UmadFile;
 pub use uverbs::Failure;
 
@@ -70,6 +73,7 @@ pub struct Surroundings<'a> {
 /// The RDMA cores of all nodes, and the subnet that joins them.
 pub struct Kernel {
     pub subnet: Subnet,
+    pub motherboard: Motherboard,
     management: Management,
     /// By adapter.
     drivers: Vec<Box<dyn Driver>>,
@@ -80,7 +84,7 @@ pub struct Kernel {
 impl Kernel {
     pub fn new(subnet: Subnet, drivers: Vec<Box<dyn Driver>>) -> Self {
         let (management, files, events) = Default::default();
-        Self { subnet, management, drivers, files, events }
+        Self { subnet, motherboard: Motherboard::default(), management, drivers, files, events }
     }
 
     pub fn driver(&self, adapter: AdapterId) -> &dyn Driver {

@@ -3,6 +3,7 @@
 use fauxband_transport::adapter::{Cause, Outcome, Refusal, Registration};
 use fauxband_wire::Errno;
 use fauxband_wire::ib::{Gid, Lid};
+use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{ObjectKind, Service};
 use std::collections::BTreeMap;
 
@@ -14,12 +15,22 @@ pub type Name = (ObjectKind, u32);
 pub struct Object {
     /// The driver's number for it. For an MR or MW, its key.
     pub number: u32,
+    pub creator: ProcessId,
     pub uses: Vec<Name>,
     pub users: u32,
     pub registration: Option<Registration>,
+    /// Of a CQ.
+    pub entries: u32,
     /// These two are of a QP.
     pub service: Option<Service>,
     pub groups: Vec<(Gid, Lid)>,
+}
+
+impl Object {
+    /// The handle of the first object of this kind that it uses.
+    pub fn used(&self, kind: ObjectKind) -> Option<u32> {
+        self.uses.iter().find(|name| name.0 == kind).map(|name| name.1)
+    }
 }
 
 #[derive(Default)]
@@ -64,8 +75,17 @@ impl Objects {
         self.table.keys().next().copied()
     }
 
+    pub fn find(&self, name: Name) -> Option<&Object> {
+        self.table.get(&name)
+    }
+
+    /// With their handles.
+    pub fn all(&self, kind: ObjectKind) -> impl Iterator<Item = (u32, &Object)> {
+        self.table.range((kind, 0)..=(kind, u32::MAX)).map(|(name, object)| (name.1, object))
+    }
+
     pub fn count(&self, kind: ObjectKind) -> usize {
-        self.table.range((kind, 0)..=(kind, u32::MAX)).count()
+        self.all(kind).count()
     }
 
     fn count_uses(&mut self, uses: &[Name], change: i32) {

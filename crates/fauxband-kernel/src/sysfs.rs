@@ -2,7 +2,7 @@
 
 use crate::Kernel;
 use fauxband_protocol::{COUNTER_FILES, FileKind, PCI_DOMAIN, PCI_ROOT};
-use fauxband_transport::adapter::{Bypass, Driver, Model, Outcome, Ports, Verdict};
+use fauxband_transport::adapter::{Bypass, Driver, Outcome, Ports, Verdict};
 use fauxband_transport::context::AdapterId;
 use fauxband_wire::bits::Field;
 use fauxband_wire::ib::{LinkSpeed, LinkWidth, PortState, physical_state};
@@ -15,6 +15,7 @@ use std::fmt::Display;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Entry {
     File(String),
+    Binary(Vec<u8>),
     Link(String),
     /// Stands for a character device. The preload library makes it look like one.
     Device,
@@ -30,11 +31,13 @@ impl Kernel {
         let (mut tree, mut ports_so_far) = (Tree::default(), 0);
         tree.file("/sys/class/infiniband_verbs", "abi_version", ABI_VERSION);
         tree.file("/sys/class/infiniband_mad", "abi_version", fauxband_wire::umad::ABI_VERSION);
+        tree.add_machines_functions(&self.motherboard);
         for (number, (adapter, name)) in (0..).zip(adapters) {
             let (driver, ports) =
                 (&*self.drivers[*adapter as usize], &mut self.subnet.adapter_ports(*adapter));
             let pci = format!("{PCI_ROOT}/{PCI_DOMAIN}:{:02x}:00.0", number + 1);
-            tree.add_pci_function(&pci, driver.model());
+            let is_ethernet = driver.query_port(ports, 1)?.is_ethernet();
+            tree.add_pci_function(&pci, driver.model(), is_ethernet, &self.motherboard);
             tree.add_adapter(&pci, name, driver, ports)?;
             let uverbs = tree.add_device_file(&pci, name, FileKind::Uverbs(number));
             tree.file(&uverbs, "abi_version", driver.model().driver_abi);
@@ -93,12 +96,12 @@ fn grouped(bytes: &[u8]) -> String {
 }
 
 impl Tree {
-    fn file(&mut self, directory: &str, name: &str, value: impl Display) {
+    pub(crate) fn file(&mut self, directory: &str, name: &str, value: impl Display) {
         self.0.insert(format!("{directory}/{name}"), Entry::File(format!("{value}\n")));
     }
 
     /// Relative, as in sysfs, so that it holds wherever the tree is.
-    fn link(&mut self, directory: &str, name: &str, target: &str) {
+    pub(crate) fn link(&mut self, directory: &str, name: &str, target: &str) {
         let shared =
             directory.split('/').zip(target.split('/')).take_while(|(a, b)| a == b).count();
         // Like the kernel's, a link to an ancestor still ends in the ancestor's name.
@@ -120,6 +123,7 @@ impl Tree {
         let [major, minor, patch] = model.firmware;
         self.link("/sys/class/infiniband", name, &device);
         self.link(&device, "device", pci);
+        self.link(&device, "subsystem", "/sys/class/infiniband");
         self.file(&device, "node_type", "1: CA");
         self.file(&device, "node_guid", grouped(&node.guid.0.to_be_bytes()));
         self.file(&device, "sys_image_guid", grouped(&node.system_guid.0.to_be_bytes()));
@@ -143,28 +147,11 @@ impl Tree {
         let directory = format!("{pci}/{class}/{name}");
         self.link(&format!("/sys/class/{class}"), &name, &directory);
         self.link(&directory, "device", pci);
+        self.link(&directory, "subsystem", &format!("/sys/class/{class}"));
         self.file(&directory, "ibdev", adapter);
         self.file(&directory, "dev", format_args!("{DEVICE_MAJOR}:{minor}"));
         self.0.insert(format!("/dev/infiniband/{name}"), Entry::Device);
         directory
-    }
-
-    fn add_pci_function(&mut self, pci: &str, model: &Model) {
-        /// An InfiniBand controller.
-        const CLASS: u32 = 0x02_07_00;
-        let (vendor, device) = (model.pci_vendor, model.pci_device);
-        self.file(pci, "vendor", format_args!("{vendor:#06x}"));
-        self.file(pci, "device", format_args!("{device:#06x}"));
-        self.file(pci, "class", format_args!("{CLASS:#08x}"));
-        self.file(pci, "numa_node", -1);
-        let [_, base, sub, interface] = CLASS.to_be_bytes();
-        let ids = format!("v{vendor:08X}d{device:08X}sv{vendor:08X}sd00000007");
-        self.file(
-            pci,
-            "modalias",
-            format_args!("pci:{ids}bc{base:02X}sc{sub:02X}i{interface:02X}"),
-        );
-        self.file(pci, "uevent", format_args!("DRIVER={}", model.kernel_module));
     }
 
     fn add_port(
@@ -203,6 +190,8 @@ impl Tree {
         for index in 0..facts.pkey_tbl_len {
             self.file(directory, &format!("pkeys/{index}"), driver.query_pkey(ports, port, index)?);
         }
+        // Monitors that know the driver fail without this directory.
+        self.file(directory, "hw_counters/lifespan", 0);
         for (name, count) in COUNTER_FILES.into_iter().zip(counters(driver, ports, port)) {
             self.file(directory, &format!("counters/{name}"), count);
         }

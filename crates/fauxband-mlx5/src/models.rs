@@ -20,6 +20,11 @@ const fn connectx(
         vendor_oui: 0x02c9,
         pci_vendor: 0x15b3,
         pci_device,
+        pci_gigatransfers: match speed {
+            LinkSpeed::Edr => 8,
+            LinkSpeed::Hdr => 16,
+            _ => 32,
+        },
         firmware,
         board_id,
         speed,

@@ -31,6 +31,7 @@ pub fn entered(fd: i32) -> Option<DeviceFile> {
         [2, _] => FileKind::CompletionChannel,
         [3, number] => FileKind::Uverbs(number),
         [4, number] => FileKind::Umad(number),
+        [9, protocol] => FileKind::Netlink(protocol),
         [_, number] => FileKind::Issm(number),
     };
     Some(DeviceFile { id: FileId(entry & ((1 << KIND_SHIFT) - 1)), kind })
@@ -57,6 +58,7 @@ pub fn set(fd: i32, file: Option<DeviceFile>) {
             FileKind::Uverbs(number) => [3, number],
             FileKind::Umad(number) => [4, number],
             FileKind::Issm(number) => [5, number],
+            FileKind::Netlink(protocol) => [9, protocol],
         };
         u64::from(u16::from_be_bytes(code)) << KIND_SHIFT | id.0
     });

@@ -13,6 +13,7 @@ mod exchange;
 mod fork;
 mod hooks;
 mod memory_files;
+mod netlink;
 mod next;
 mod paths;
 mod private_fd;

@@ -3,7 +3,9 @@
 //! They are called as `C-unwind`, from frames with nothing to drop, because a thread can be
 //! cancelled in them.
 
-use libc::{DIR, FILE, c_char, c_int, c_uint, c_ulong, c_void, iovec, off_t};
+use libc::{
+    DIR, FILE, c_char, c_int, c_uint, c_ulong, c_void, iovec, msghdr, off_t, sockaddr, socklen_t,
+};
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
@@ -146,4 +148,11 @@ next! {
     dup3 | socket: unsafe extern "C-unwind" fn(c_int, c_int, c_int) -> c_int;
     close_range: unsafe extern "C-unwind" fn(c_uint, c_uint, c_int) -> c_int;
     closefrom: unsafe extern "C-unwind" fn(c_int);
+
+    bind | connect: unsafe extern "C-unwind" fn(c_int, *const sockaddr, socklen_t) -> c_int;
+    getsockname | getpeername: unsafe extern "C-unwind" fn(c_int, *mut sockaddr, *mut socklen_t) -> c_int;
+    setsockopt: unsafe extern "C-unwind" fn(c_int, c_int, c_int, *const c_void, socklen_t) -> c_int;
+    recvfrom: unsafe extern "C-unwind" fn(c_int, Address, usize, c_int, *mut sockaddr, *mut socklen_t) -> isize;
+    __recvfrom_chk: unsafe extern "C-unwind" fn(c_int, Address, usize, usize, c_int, *mut sockaddr, *mut socklen_t) -> isize;
+    recvmsg: unsafe extern "C-unwind" fn(c_int, *mut msghdr, c_int) -> isize;
 }

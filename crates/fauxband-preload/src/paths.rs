@@ -3,7 +3,7 @@
 use crate::next::Path;
 use crate::settings::{self, Settings};
 use crate::{KeptErrno, inside, providers};
-use fauxband_protocol::{COUNTER_FILES, Channel, FileKind, REDIRECTED, Request};
+use fauxband_protocol::{COUNTER_FILES, Channel, FileKind, MERGED, PCI_BUS, REDIRECTED, Request};
 use fauxband_wire::Errno;
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,8 +16,15 @@ const PATH_MAX: usize = libc::PATH_MAX as usize;
 unsafe fn redirected<'a>(path: Path) -> Option<(&'static Settings, &'a [u8])> {
     // SAFETY: by the caller.
     let path = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) })?.to_bytes();
-    REDIRECTED.iter().any(|prefix| path.starts_with(prefix.as_bytes())).then_some(())?;
+    let is_the_nodes = REDIRECTED.iter().any(|prefix| path.starts_with(prefix.as_bytes()));
+    (is_the_nodes || is_pci_bus(path)).then_some(())?;
     Some((settings::get()?, path))
+}
+
+/// The listing itself. The machine's functions in it are reached where they are.
+#[inline]
+fn is_pci_bus(path: &[u8]) -> bool {
+    matches!(path.strip_prefix(PCI_BUS.as_bytes()), Some(b"" | b"/"))
 }
 
 /// Calls `call` with the path to use in place of `path`.
@@ -57,7 +64,9 @@ fn in_tree<T>(settings: &Settings, path: &[u8], call: impl FnOnce(Path) -> T + C
     providers::note_access(path);
     // A path that is too long is cut to one that the kernel still finds too long.
     let mut buffer = [0_u8; PATH_MAX + 1];
-    for (place, byte) in buffer[..PATH_MAX].iter_mut().zip(settings.root().iter().chain(path)) {
+    let part = if is_pci_bus(path) { MERGED.as_bytes() } else { &[] };
+    let whole = settings.root().iter().chain(part).chain(path);
+    for (place, byte) in buffer[..PATH_MAX].iter_mut().zip(whole) {
         *place = *byte;
     }
     call(buffer.as_ptr().cast())
@@ -107,7 +116,9 @@ pub unsafe fn leave_tree(path: *mut c_char) -> *mut c_char {
         unsafe {
             let bytes = CStr::from_ptr(path).to_bytes_with_nul();
             if let Some(rest @ [b'/', ..]) = bytes.strip_prefix(settings.root()) {
-                let (start, length) = (settings.root().len(), rest.len());
+                let rest =
+                    rest.strip_prefix(MERGED.as_bytes()).filter(|it| it.len() > 1).unwrap_or(rest);
+                let (start, length) = (bytes.len() - rest.len(), rest.len());
                 path.copy_from(path.add(start), length);
             }
         }

@@ -4,14 +4,23 @@ use crate::{errno_of, fork, inside, settings};
 use fauxband_protocol::{Channel, Request};
 use fauxband_wire::Errno;
 use std::ffi::{CStr, c_int, c_void};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 /// The process that listed the devices.
 static LISTER: AtomicU32 = AtomicU32::new(0);
 
-/// libibverbs reads this file just before it loads its providers.
+static HAS_ASKED_NETLINK: AtomicBool = AtomicBool::new(false);
+
+pub fn note_netlink() {
+    HAS_ASKED_NETLINK.store(true, Relaxed);
+}
+
+/// Just before it loads its providers, libibverbs looks for the device files that netlink has
+/// named, or without netlink, reads the ABI's version.
 pub fn note_access(path: &[u8]) {
-    if path == b"/sys/class/infiniband_verbs/abi_version" {
+    if path == b"/sys/class/infiniband_verbs/abi_version"
+        || HAS_ASKED_NETLINK.load(Relaxed) && path.starts_with(b"/dev/infiniband/uverbs")
+    {
         LISTER.store(fork::pid(), Relaxed);
     }
 }

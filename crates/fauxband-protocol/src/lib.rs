@@ -2,6 +2,7 @@
 
 mod channel;
 mod messages;
+pub mod netlink;
 mod shortcut;
 
 pub use channel::{Channel, ConnectError, Frames, greeting};
@@ -26,8 +27,17 @@ pub const TOPOLOGY_FILE: &str = "topology";
 pub const NODES_DIRECTORY: &str = "nodes";
 
 /// The paths that a node's tree stands in for. Each also covers the names that it is the start of.
-pub const REDIRECTED: [&str; 4] =
-    ["/sys/class/infiniband", "/dev/infiniband", "/sys/class/misc/rdma_cm", PCI_ROOT];
+pub const REDIRECTED: &[&str] = &[
+    "/sys/class/infiniband",
+    "/dev/infiniband",
+    "/sys/class/misc/rdma_cm",
+    PCI_ROOT,
+    "/sys/bus/pci/devices/fab0:",
+    "/sys/bus/pci/drivers/mlx5_core",
+];
+pub const PCI_BUS: &str = "/sys/bus/pci/devices";
+/// In a node's tree: holds a [`PCI_BUS`] that lists the machine's functions too.
+pub const MERGED: &str = "/merged";
 /// In a PCI domain that no machine has.
 pub const PCI_ROOT: &str = "/sys/devices/pcifab0:00";
 pub const PCI_DOMAIN: &str = "fab0";

@@ -19,6 +19,8 @@ pub enum FileKind {
     Issm(u8),
     AsyncEvents,
     CompletionChannel,
+    /// With its protocol.
+    Netlink(u8),
 }
 
 impl FileKind {
@@ -40,7 +42,7 @@ impl FileKind {
             Self::Uverbs(number) => ("uverbs", number, fauxband_wire::uverbs::FIRST_DEVICE_MINOR),
             Self::Umad(number) => ("umad", number, 0),
             Self::Issm(number) => ("issm", number, fauxband_wire::umad::FIRST_ISSM_MINOR),
-            Self::AsyncEvents | Self::CompletionChannel => return None,
+            Self::AsyncEvents | Self::CompletionChannel | Self::Netlink(_) => return None,
         };
         Some((name, number, first_minor + u32::from(number)))
     }
@@ -73,6 +75,12 @@ pub enum Request {
         libraries: Vec<String>,
     },
     MemoryFile(ProcessId),
+    /// Comes with the other end of `socket`, on which the daemon is to answer as the kernel.
+    AdoptNetlink {
+        node: String,
+        protocol: u8,
+        socket: FileId,
+    },
     /// Opens a file of `/dev/infiniband`.
     Open(FileKind),
     /// Takes the place of a call whose questions have not been answered.
@@ -265,6 +273,9 @@ pub struct ObjectCounts {
 
 impl Request {
     pub fn has_descriptor(&self) -> bool {
-        matches!(self, Self::Attach { .. } | Self::Call(_, Call::Read(_)))
+        matches!(
+            self,
+            Self::Attach { .. } | Self::AdoptNetlink { .. } | Self::Call(_, Call::Read(_))
+        )
     }
 }

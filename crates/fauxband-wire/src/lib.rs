@@ -7,6 +7,8 @@ pub mod layout;
 pub mod libibverbs;
 pub mod mad;
 pub mod memory;
+pub mod netlink;
+pub mod nldev;
 pub mod umad;
 pub mod uverbs;
 pub mod verbs;

@@ -16,6 +16,7 @@ impl Command<'_> {
             return Err(Refusal::invalid(Cause::SecondContext).into());
         }
         self.file.context = Some(self.drive(|driver, call| driver.create_context(call))?);
+        self.file.creator = self.process.process();
         self.made = Some(Made::Context);
         Ok(())
     }

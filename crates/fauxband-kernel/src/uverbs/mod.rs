@@ -17,7 +17,7 @@ use fauxband_transport::adapter::*;
 use fauxband_transport::context::AdapterId;
 use fauxband_wire::Errno;
 use fauxband_wire::ib::Key;
-use fauxband_wire::memory::{DevicePage, Extent};
+use fauxband_wire::memory::{DevicePage, Extent, ProcessId};
 use fauxband_wire::uverbs::write::DestroyCqResp;
 use fauxband_wire::verbs::ObjectKind;
 
@@ -38,6 +38,8 @@ pub struct UverbsFile {
     pub adapter: AdapterId,
     /// The driver's number for it.
     pub context: Option<u32>,
+    /// Of the context.
+    pub creator: ProcessId,
     pub objects: Objects,
     /// Gets the events of objects that name no file of their own.
     async_file: Option<FileId>,
@@ -45,7 +47,8 @@ pub struct UverbsFile {
 
 impl UverbsFile {
     pub fn new(adapter: AdapterId) -> Self {
-        Self { adapter, context: None, objects: Objects::default(), async_file: None }
+        let (creator, objects) = Default::default();
+        Self { adapter, context: None, creator, objects, async_file: None }
     }
 }
 
@@ -124,7 +127,7 @@ impl<'a> Command<'a> {
     }
 
     fn add(&mut self, name: Name, object: Object) -> u32 {
-        self.file.objects.insert(name, object);
+        self.file.objects.insert(name, Object { creator: self.process.process(), ..object });
         self.made = Some(Made::Object(name));
         name.1
     }

@@ -66,12 +66,14 @@ impl Command<'_> {
         let mut cq = CqRequest { entries: request.cqe, flags: request.flags, has_channel };
         let created = self.drive(|driver, call| driver.create_cq(call, &mut cq))?;
         let cq_handle = self.add_queue(ObjectKind::Cq, created, Vec::new(), listener);
+        self.file.objects.get((ObjectKind::Cq, cq_handle))?.entries = cq.entries;
         Ok(CreateCqResp { cq_handle, cqe: cq.entries })
     }
 
     pub(super) fn resize_cq(&mut self, request: ResizeCq) -> Outcome<ResizeCqResp> {
         let cq = self.file.objects.number(ObjectKind::Cq, request.cq_handle)?;
         let cqe = self.drive(|driver, call| driver.resize_cq(call, cq, request.cqe))?;
+        self.file.objects.get((ObjectKind::Cq, request.cq_handle))?.entries = cqe;
         Ok(ResizeCqResp { cqe, reserved: 0 })
     }
 

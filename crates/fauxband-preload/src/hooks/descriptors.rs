@@ -2,7 +2,7 @@
 
 use super::{hooks, to_c};
 use crate::descriptors::{self, DeviceFile};
-use crate::{KeptErrno, device, fork, is_inside, next, private_fd, settings, umad};
+use crate::{KeptErrno, device, fork, is_inside, next, private_fd, umad};
 use fauxband_protocol::{Call, FileKind};
 use fauxband_wire::Errno;
 use fauxband_wire::memory::Extent;
@@ -18,6 +18,8 @@ fn read_device(fd: c_int, file: DeviceFile, buffer: *mut c_void, size: usize) ->
             // SAFETY: these are the arguments of the program's read.
             return to_c(unsafe { umad::read(fd, file, buffer, size) }.map(|it| it as isize));
         }
+        // SAFETY: these are the arguments of the program's read.
+        FileKind::Netlink(_) => return unsafe { next::read()(fd, buffer, size) },
         FileKind::AsyncEvents | FileKind::CompletionChannel => {}
     }
     loop {
@@ -154,7 +156,7 @@ hooks! {
         }
     };
     readv: (fd: c_int, vector: *const iovec, count: c_int) -> isize = |next| {
-        match descriptors::find(fd).filter(|_| count > 0 && !vector.is_null()) {
+        match descriptors::find(fd).filter(|it| count > 0 && !vector.is_null() && !matches!(it.kind, FileKind::Netlink(_))) {
             Some(file) => read_device(fd, file, (*vector).iov_base, (*vector).iov_len),
             None => next(fd, vector, count),
         }
@@ -163,8 +165,8 @@ hooks! {
         Some(file @ DeviceFile { kind: FileKind::Uverbs(_) | FileKind::Umad(_), .. }) => {
             command(fd, file, Call::Write(Extent::new(buffer as u64, size as u64)))
         }
+        None | Some(DeviceFile { kind: FileKind::Netlink(_), .. }) => next(fd, buffer, size),
         Some(_) => to_c(Err(Errno::EBADF)),
-        None => next(fd, buffer, size),
     };
     ioctl: (fd: c_int, request: c_ulong, argument: u64) -> c_int = |next| {
         // A request's second byte says whose it is.
@@ -205,14 +207,5 @@ hooks! {
     fcntl | fcntl64: (fd: c_int, command: c_int, argument: u64) -> c_int = |next| {
         let result = next(fd, command, argument);
         if matches!(command, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) { duplicated(fd, result) } else { result }
-    };
-
-    // libibverbs asks netlink first, which on a machine with RDMA would list that machine's devices.
-    socket: (family: c_int, kind: c_int, protocol: c_int) -> c_int = |next| {
-        if family == libc::AF_NETLINK && protocol == libc::NETLINK_RDMA && settings::get().is_some() {
-            to_c(Err(Errno::EPROTONOSUPPORT))
-        } else {
-            next(family, kind, protocol)
-        }
     };
 }

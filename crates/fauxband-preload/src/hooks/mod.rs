@@ -5,6 +5,7 @@
 
 mod descriptors;
 mod memory;
+mod netlink;
 mod paths;
 
 use fauxband_wire::Errno;

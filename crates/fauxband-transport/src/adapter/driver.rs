@@ -31,6 +31,8 @@ pub struct Model {
     pub vendor_oui: u32,
     pub pci_vendor: u16,
     pub pci_device: u16,
+    /// The speed of a PCI Express lane.
+    pub pci_gigatransfers: u8,
     pub firmware: [u16; 3],
     pub board_id: &'static str,
     pub speed: LinkSpeed,
@@ -51,6 +53,13 @@ pub struct NodeFacts {
 pub struct PortFacts {
     pub attributes: QueryPortResp,
     pub capabilities_2: u16,
+}
+
+impl PortFacts {
+    pub fn is_ethernet(&self) -> bool {
+        const ETHERNET: u8 = 2;
+        self.attributes.link_layer == ETHERNET
+    }
 }
 
 /// A ring or doorbell record of a program. The device can reach it for as long as this is kept.
