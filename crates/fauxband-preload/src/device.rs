@@ -12,21 +12,26 @@ use fauxband_wire::verbs::AsyncEvent;
 use rustix::fs::OFlags;
 use rustix::io::FdFlags;
 use rustix::mm::{MapFlags, ProtFlags};
-use rustix::thread::{NanosleepRelativeResult, Timespec};
+use rustix::time::*;
 use std::ffi::c_void;
 
 /// An issm file has one opener at a time. The next one waits, unless a signal comes.
 pub fn open(kind: FileKind, flags: i32) -> Result<i32, Errno> {
-    const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
     loop {
         match try_to_open(kind, flags) {
-            Err(Errno::EAGAIN) if flags & libc::O_NONBLOCK == 0 => {}
+            Err(Errno::EAGAIN) if flags & libc::O_NONBLOCK == 0 => pause().map_err(errno_of)?,
             outcome => return outcome,
         }
-        if let NanosleepRelativeResult::Interrupted(_) = rustix::thread::nanosleep(&PAUSE) {
-            return Err(Errno(libc::EINTR));
-        }
     }
+}
+
+/// Unlike a sleep, and like `open`, reading a timer goes on after a handler with `SA_RESTART`.
+fn pause() -> rustix::io::Result<()> {
+    let it_value = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+    let once = Itimerspec { it_interval: Timespec::default(), it_value };
+    let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+    timerfd_settime(&timer, TimerfdTimerFlags::empty(), &once)?;
+    rustix::io::read(&timer, &mut [0; size_of::<u64>()]).map(drop)
 }
 
 fn try_to_open(kind: FileKind, flags: i32) -> Result<i32, Errno> {

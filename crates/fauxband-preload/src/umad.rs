@@ -34,6 +34,10 @@ impl Shortcuts {
         lock(&self.0).retain(|(id, _)| *id != file);
     }
 
+    fn header_length(&self, file: FileId) -> Option<usize> {
+        lock(&self.0).iter().find(|(id, _)| *id == file).map(|(_, it)| it.header_length.into())
+    }
+
     fn admits(&self, file: FileId, bytes: &[u8], length: usize) -> bool {
         lock(&self.0).iter_mut().any(|(id, shortcut)| *id == file && shortcut.admits(bytes, length))
     }
@@ -65,6 +69,11 @@ pub fn write(fd: c_int, file: DeviceFile, from: Extent) -> Result<u64, Errno> {
     device::command(fd, file, Call::Write(from))
 }
 
+fn header_length(file: DeviceFile) -> Result<usize, Errno> {
+    let known = || attachment::current()?.shortcuts.header_length(file.id);
+    inside(|| Ok(known().unwrap_or(Header::SHORT)))
+}
+
 /// Blocks in the C library, where `O_NONBLOCK`, signals and cancellation have their usual effect.
 ///
 /// # Safety
@@ -84,9 +93,14 @@ pub unsafe fn read(
             _ => Err(KeptErrno::new().0),
         }
     };
-    // A message that does not fit stays where it is.
-    if size < LONGEST_DATAGRAM && receive(0, libc::MSG_PEEK | libc::MSG_TRUNC)? > size {
+    // A message that does not fit, or that would meet a fault, stays where it is.
+    let peek = || receive(0, libc::MSG_PEEK | libc::MSG_TRUNC);
+    if size < LONGEST_DATAGRAM && (size < header_length(file)? || peek()? > size) {
         return Err(Errno::EINVAL);
+    }
+    let start = Extent::new(buffer as u64, size.min(LONGEST_DATAGRAM) as u64);
+    if !inside(|| Ok(fauxband_shm::is_usable(&[start], true)))? {
+        return peek().and(Err(Errno::EFAULT));
     }
     match receive(size, 0)? {
         length if length == LONG_MESSAGE_TOKEN.len() => {
