@@ -56,8 +56,11 @@ impl Scope<'_> {
     fn sl_to_vl(&self) -> impl Iterator<Item = SlToVlRecord> {
         self.ports().flat_map(move |(lid, output, port)| {
             let node = self.subnet.place(port).node;
-            let inputs =
-                self.subnet.switch_of(node).map_or(1, |_| self.subnet.ports_of(node).len());
+            // An adapter's record names no ports.
+            let (inputs, output) = match self.subnet.switch_of(node) {
+                Some(_) => (self.subnet.ports_of(node).len(), output),
+                None => (1, 0),
+            };
             (0..inputs).map(move |input| {
                 let (input, table) = (input as u8, self.subnet.sl_to_vl(input as u8, port));
                 SlToVlRecord { lid, input, output, reserved: 0, table }
@@ -140,6 +143,8 @@ impl Manager {
                     ArbitrationRecord { lid, port: number, block, reserved: 0, table }
                 })
             })),
+            // Nobody can subscribe.
+            INFORM_INFO_RECORD => Table::of::<u64>([]),
             _ => Err(Status::NO_SUCH_ATTRIBUTE),
         }
     }
