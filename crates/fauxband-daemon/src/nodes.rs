@@ -50,7 +50,13 @@ impl Daemon {
                 format!("choose from {}, or start the fabric with more --nodes", names.join(", "))
             }
         };
-        Reply::Failed { reason: format!("there is no node {name:?}"), fix }
+        let reason = match self.topology().find_nodes(name).first() {
+            Some(&node) if self.kernel.subnet.adapter_of(node).is_none() => {
+                format!("{name:?} is a switch, and programs run on hosts")
+            }
+            _ => format!("there is no node {name:?}"),
+        };
+        Reply::Failed { reason, fix }
     }
 
     /// libibverbs passes over a device in silence if it has no provider for it.
