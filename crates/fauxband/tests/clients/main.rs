@@ -3,12 +3,19 @@
 #[macro_use]
 mod harness;
 
+mod administration;
 mod bystanders;
 mod checker;
 mod devinfo;
+mod diags;
 mod fabrics;
+mod multicast;
+mod opensm;
 mod perftest;
 mod pingpong;
 mod pyverbs;
 mod refusals;
 mod run;
+mod topologies;
+mod traffic;
+mod umad;

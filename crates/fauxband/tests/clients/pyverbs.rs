@@ -9,8 +9,8 @@ use crate::harness::{Sandbox, installed, programs_dir, repository_root};
 
 const CASES_IN_THE_SUITE: usize = 273;
 
-/// Parts of the names of cases that need RoCE, rdma_cm, multicast or XRC.
-const NOT_BUILT: &[&str] = &["roce", "rdmacm", "multicast", "xrc"];
+/// Parts of the names of cases that need RoCE, rdma_cm or XRC.
+const NOT_BUILT: &[&str] = &["roce", "rdmacm", "xrc"];
 
 fn names(list: &str) -> BTreeSet<&str> {
     list.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect()

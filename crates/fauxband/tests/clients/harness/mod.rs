@@ -1,15 +1,19 @@
 //! Runs programs as an ordinary user, each test apart from the others, each child with a deadline.
 
+mod cluster;
 mod job;
+mod opensm;
 mod pair;
 pub mod procfs;
 mod programs;
+pub mod report;
 mod sandbox;
 
 use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+pub use cluster::{Cluster, MANAGEMENT, MIXED, Port};
 pub use job::{Finished, Job, Running};
 pub use pair::run_pair;
 pub use programs::{CProgram, installed, programs_dir, repository_root};

@@ -1,9 +1,9 @@
-//! A server on `node1` and its client on `node2`.
+//! A server and its client, on two nodes.
 
 use std::net::{Ipv4Addr, UdpSocket};
 
 use super::sandbox::pid_in;
-use super::{Finished, Sandbox, procfs};
+use super::{Finished, Job, Running, Sandbox, procfs};
 
 /// A TCP port below the ephemeral range, so that no outgoing connection takes it meanwhile.
 /// Holding the UDP port of the same number keeps other tests, in any process, away from it.
@@ -14,18 +14,27 @@ fn reserve_port() -> (u16, UdpSocket) {
         .expect("a free port")
 }
 
-/// Runs `command` (which takes `-p PORT`, and a host to be the client) on the fabric that is up.
-/// Returns the server and the client, both successful.
+/// Starts the server of `command`, which takes `-p PORT`, and a host to be the client. Returns it
+/// once it listens, with the client's job. The port is reserved until the sandbox ends.
+#[track_caller]
+pub(super) fn serve(sandbox: &Sandbox, nodes: [&str; 2], command: &str) -> (Running, Job) {
+    let (port, reservation) = reserve_port();
+    sandbox.reserved_ports.borrow_mut().push(reservation);
+    let [server, client] =
+        nodes.map(|node| sandbox.fauxband(&format!("run --on {node} -- {command} -p {port}")));
+    let mut server = server.spawn();
+    server.wait_until("it listens", |_| procfs::tcp_port_listens(port));
+    (server, client.arg("127.0.0.1"))
+}
+
+/// Runs `command` on `node1` and `node2` of the fabric that is up. Returns the server and the
+/// client, both successful.
 #[track_caller]
 pub fn run_pair(sandbox: &Sandbox, command: &str) -> [Finished; 2] {
-    let (port, _reservation) = reserve_port();
-    let side = |node: &str| sandbox.fauxband(&format!("run --on {node} -- {command} -p {port}"));
-
-    let mut server = side("node1").spawn();
-    server.wait_until("it listens", |_| procfs::tcp_port_listens(port));
+    let (server, client) = serve(sandbox, ["node1", "node2"], command);
     assert_server_loaded_the_expected_rdma_core(sandbox);
 
-    let client = side("node2").arg("127.0.0.1").finish();
+    let client = client.finish();
     assert!(client.status.success(), "{client}\nits server was {}", server.describe());
     let server = server.finish().succeeded();
     sandbox.wait_until_fabric_is_empty();

@@ -7,7 +7,7 @@ use std::process::Command;
 use super::{DEADLINE, Job, Turn};
 
 /// Leaves out the user's own directories, which an ordinary user may be unable to reach.
-pub(super) const SYSTEM_PATH: &str = "/usr/bin:/bin";
+pub(super) const SYSTEM_PATH: &str = "/usr/bin:/bin:/usr/sbin";
 
 /// Returns `program`, or fails with the Debian package to install.
 #[track_caller]
@@ -42,7 +42,7 @@ pub(super) fn newest_rdma_core() -> PathBuf {
 /// A program built from `tests/programs`.
 pub struct CProgram {
     pub name: &'static str,
-    /// A C file, or a directory of them.
+    /// C files, headers or directories of them, separated by spaces.
     pub source: &'static str,
     pub flags: &'static str,
 }
@@ -74,9 +74,13 @@ impl CProgram {
     }
 
     fn inputs(&self) -> Vec<PathBuf> {
-        let source = programs_dir().join(self.source);
-        let Ok(entries) = fs::read_dir(&source) else { return vec![source] };
-        let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+        let mut files = Vec::new();
+        for source in self.source.split(' ').map(|source| programs_dir().join(source)) {
+            match fs::read_dir(&source) {
+                Ok(entries) => files.extend(entries.map(|entry| entry.unwrap().path())),
+                Err(_) => files.push(source),
+            }
+        }
         files.sort();
         files
     }

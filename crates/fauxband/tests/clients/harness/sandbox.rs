@@ -1,7 +1,9 @@
 //! A test's own directory, environment and user.
 
+use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::net::UdpSocket;
 use std::os::unix::fs::{MetadataExt, chown, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -34,6 +36,7 @@ pub struct Sandbox {
     /// Wraps every `fauxband` command, and so the daemon too.
     launcher: Option<PathBuf>,
     rdma_core: PathBuf,
+    pub(super) reserved_ports: RefCell<Vec<UdpSocket>>,
 }
 
 impl Sandbox {
@@ -44,8 +47,13 @@ impl Sandbox {
     pub fn with(variant: Variant) -> Self {
         // Not TMPDIR: a socket's path must be short.
         let home = tempfile::Builder::new().prefix("fb-").tempdir_in("/tmp").unwrap();
-        let mut sandbox =
-            Self { home, environment: Vec::new(), launcher: None, rdma_core: "/usr".into() };
+        let mut sandbox = Self {
+            home,
+            environment: Vec::new(),
+            launcher: None,
+            rdma_core: "/usr".into(),
+            reserved_ports: RefCell::default(),
+        };
         sandbox.prepare_home();
         match variant {
             Variant::Debian => {}

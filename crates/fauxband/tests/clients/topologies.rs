@@ -1,0 +1,224 @@
+//! Topology files, as stock `ibnetdiscover` gives them back, and the commands that name nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use crate::harness::report::{assert_fields, assert_has, between};
+use crate::harness::{Cluster, Job, MIXED, Sandbox, repository_root};
+
+const UNASSIGNED_LIDS: [&str; 2] = ["0", "65535"];
+
+/// What a listing says, read without the product's parser.
+#[derive(Default)]
+struct Listing {
+    /// A line for each node, and for each end of a cable.
+    facts: BTreeSet<String>,
+    /// With the LMC where it is listed.
+    lids: BTreeMap<String, String>,
+}
+
+impl Listing {
+    fn note_lid(&mut self, owner: String, text: &str) {
+        let words: Vec<_> = text.split_whitespace().take(3).collect();
+        if !UNASSIGNED_LIDS.contains(&words[0]) {
+            self.lids.insert(owner, words.join(" "));
+        }
+    }
+
+    fn of_plain(text: &str) -> Self {
+        let (mut listing, mut node, mut identity) = (Self::default(), "", String::new());
+        for line in text.lines().map(str::trim_end) {
+            let (head, comment) = line.split_once('#').unwrap_or((line, ""));
+            let head: String = head.split_whitespace().collect();
+            if ["vendid=", "devid=", "sysimgguid="].iter().any(|key| line.starts_with(key)) {
+                identity += &head;
+            } else if line.starts_with("Switch") || line.starts_with("Ca") {
+                node = between(line, "\"", "\"");
+                let (description, rest) = comment.trim().rsplit_once('"').unwrap();
+                let (port_0, lid) = rest.split_once(" lid ").unwrap_or_default();
+                let identity = std::mem::take(&mut identity);
+                listing.facts.insert(format!("{head} {identity} {description} {port_0}"));
+                if !lid.is_empty() {
+                    listing.note_lid(node.into(), lid);
+                }
+            } else if line.starts_with('[') {
+                let rate = comment.rsplit(' ').next().unwrap();
+                listing.facts.insert(format!("{node} {head} {rate}"));
+                if let Some(lid) = comment.strip_prefix(" lid ") {
+                    listing.note_lid(format!("{node} {head}"), lid);
+                }
+            }
+        }
+        listing
+    }
+
+    /// Of `ibnetdiscover -p`. A port with no cable has no rate to keep.
+    fn of_ports(text: &str) -> Self {
+        let mut listing = Self::default();
+        for line in text.lines().filter(|line| line.starts_with("CA ") || line.starts_with("SW ")) {
+            let words: Vec<_> = line.split_whitespace().collect();
+            let port = [words[0], words[3], words[2]].join(" ");
+            listing.facts.insert(match words[4..] {
+                [width, speed, "-", kind, _lid, ref far @ ..] => {
+                    format!("{port} {width} {speed} {kind} {}", far.join(" "))
+                }
+                _ => port.clone(),
+            });
+            listing.note_lid(port, words[1]);
+        }
+        listing
+    }
+
+    #[track_caller]
+    fn assert_is_kept_in(&self, found: &Self) {
+        assert!(!self.facts.is_empty());
+        let [lost, gained] = [(self, found), (found, self)]
+            .map(|(one, other)| one.facts.difference(&other.facts).take(10).collect::<Vec<_>>());
+        assert!(lost.is_empty() && gained.is_empty(), "lost {lost:#?}\ngained {gained:#?}");
+        for (owner, lid) in &self.lids {
+            assert_eq!(found.lids.get(owner), Some(lid), "the LID of {owner}");
+        }
+    }
+}
+
+fn comes_back(file: &str, tool: &str, read: fn(&str) -> Listing) {
+    read(file).assert_is_kept_in(&read(&Cluster::of(file, "").ask(tool)));
+}
+
+#[test]
+fn ibnetdiscover_gives_back_mixed_widths_speeds_and_lids() {
+    let listing = Listing::of_plain(MIXED);
+    assert_eq!((listing.facts.len(), listing.lids.len()), (8 + 2 * 9, 9));
+    comes_back(MIXED, "ibnetdiscover", Listing::of_plain);
+}
+
+macro_rules! real_files {
+    ($($name:ident: $file:literal $tool:literal $read:ident,)*) => {$(
+        #[test]
+        #[ignore = "reads ../shared"]
+        fn $name() {
+            let path = repository_root().join("../shared/topologies").join($file);
+            comes_back(&fs::read_to_string(path).unwrap(), $tool, Listing::$read);
+        }
+    )*};
+}
+
+real_files! {
+    real_director_comes_back: "director-terminal-log.txt" "ibnetdiscover" of_plain,
+    real_lone_adapter_comes_back: "lone-adapter.txt" "ibnetdiscover" of_plain,
+    real_ndr_cluster_comes_back: "ndr.txt" "ibnetdiscover" of_plain,
+    real_port_list_comes_back: "plafrim2-ports.txt" "ibnetdiscover -p" of_ports,
+    real_compute_fabric_comes_back: "selene-compute.txt" "ibnetdiscover" of_plain,
+    real_storage_fabric_comes_back: "selene-storage.txt" "ibnetdiscover" of_plain,
+    real_small_cluster_comes_back: "small.txt" "ibnetdiscover" of_plain,
+}
+
+#[test]
+fn every_listing_of_a_fabric_loads_as_that_fabric() {
+    let original = Cluster::of(MIXED, "");
+    let expected = Listing::of_ports(&original.ask("ibnetdiscover -p"));
+    for tool in [
+        "ibnetdiscover -g",
+        "ibnetdiscover -f",
+        "ibnetdiscover -p",
+        "iblinkinfo",
+        "iblinkinfo -l",
+        "fauxband topology show --format net",
+    ] {
+        println!("{tool}");
+        let copy = Cluster::of(&original.ask(tool), "");
+        expected.assert_is_kept_in(&Listing::of_ports(&copy.ask("ibnetdiscover -p")));
+    }
+}
+
+#[test]
+fn a_guid_names_a_host_in_any_spelling() {
+    let cluster = Cluster::of(MIXED, "");
+    for (name, lid) in [
+        ("BETA", 13),
+        ("0x0002c90300002000", 13),
+        ("0x2c90300002002", 13),
+        ("0002:c903:0000:1101", 11),
+        ("H-0011750000004000", 24),
+        ("0x0002c90300003000", 14),
+    ] {
+        assert_eq!(cluster.lid(name), lid, "{name}");
+    }
+    cluster.assert_can_talk(["0x0002c90300003000", "gamma"]);
+}
+
+#[test]
+fn another_vendors_adapter_keeps_its_identity_in_mads_alone() {
+    let cluster = Cluster::of(MIXED, "");
+    assert_fields(
+        &cluster.on("gamma", "smpquery -D nodeinfo 0"),
+        "VendorId=0x001175, DevId=0x7322",
+    );
+    let verbs = cluster.on("gamma", "ibv_devinfo");
+    assert_fields(&verbs, "vendor_id=0x02c9, vendor_part_id=4119, node_guid=0011:7500:0000:4000");
+}
+
+#[test]
+fn drawing_of_a_running_fabric_marks_the_cables_that_are_down() {
+    let cluster = Cluster::of(MIXED, "");
+    let drawing = || cluster.ask("fauxband topology show");
+    let whole = drawing();
+    assert!(!whole.contains("DOWN"), "{whole}");
+
+    cluster.link("down edge:7");
+    cluster.link("down 0x0002c90300002002");
+    assert_has(&drawing(), "5 hosts, 6 adapters, 2 switches, 9 cables (2 down)");
+    assert_has(&drawing(), "[7] 4X FDR DOWN [1] old switch");
+    assert_has(&drawing(), "[2] 4X FDR DOWN [3] old switch");
+    assert_eq!(cluster.ask("fauxband topology show --format dot").matches("DOWN").count(), 2);
+
+    cluster.link("up old");
+    assert_eq!(drawing(), whole);
+}
+
+#[track_caller]
+fn assert_refused(job: Job, reason: &str) {
+    let refused = job.finish();
+    assert_eq!(
+        (refused.status.code(), refused.stderr.lines().count()),
+        (Some(125), 1),
+        "{refused}"
+    );
+    assert_has(&refused.stderr, reason);
+}
+
+#[test]
+fn bad_files_are_refused_with_their_line_and_cause() {
+    let sandbox = Sandbox::new();
+    let load = || sandbox.fauxband("run --topology bad.txt -- true");
+    assert_refused(load(), "cannot read bad.txt");
+    for (text, reason) in [
+        (MIXED.replacen("4xEDR", "4xHDR", 1), "line 13: port 3 of"),
+        (MIXED[..MIXED.rfind("vendid").unwrap()].into(), "the file may be cut off"),
+        (MIXED.replace("lid 24", "lid 33"), "LID 33 also belongs to"),
+        (MIXED.replacen("Switch\t8", "Switch\t255", 1), "254"),
+    ] {
+        fs::write(sandbox.path("bad.txt"), text).unwrap();
+        assert_refused(load(), reason);
+    }
+    fs::File::create(sandbox.path("bad.txt")).unwrap().set_len((128 << 20) + 1).unwrap();
+    assert_refused(load(), "larger than 128 MiB");
+    assert_refused(sandbox.fauxband("up --topology fat-tree:60000"), "49151 LIDs");
+    assert!(sandbox.runtime_files().is_empty());
+}
+
+#[test]
+fn places_that_do_not_exist_are_refused() {
+    let cluster = Cluster::of(MIXED, "");
+    for (command, reason) in [
+        ("link down nobody", "there is no node \"nobody\""),
+        ("link down edge:5", "edge:5 has no cable"),
+        ("link down edge:9", "edge has no port 9; choose from 1 to 8"),
+        ("link up beta:0", "beta has no port 0; choose from 1 to 2"),
+        ("run --on nobody -- true", "there is no node \"nobody\""),
+        ("run --on edge -- true", "\"edge\" is a switch"),
+    ] {
+        assert_refused(cluster.sandbox.fauxband(command), reason);
+    }
+    assert_eq!(cluster.sandbox.status("")["links_down"], 0);
+}
