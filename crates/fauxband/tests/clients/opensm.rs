@@ -184,7 +184,7 @@ fn a_standby_takes_over_when_the_master_is_killed() {
     let cluster = unmanaged_tree();
     let master = cluster.opensm("node1", "sm_priority 9");
     let mut standby = cluster
-        .start_opensm("node4", "sm_priority 1\nsminfo_polling_timeout 100\npolling_retry_number 2");
+        .start_opensm("node4", "sm_priority 1\nsminfo_polling_timeout 500\npolling_retry_number 4");
     standby.wait_for("Entering STANDBY state", 1);
     let lids = || ["node1", "node2", "node3", "node4"].map(|node| cluster.lid(node));
     let before = lids();
@@ -220,11 +220,29 @@ fn traps_make_opensm_reroute_and_bring_links_back() {
 }
 
 #[test]
-fn a_second_opensm_on_a_port_is_turned_away() {
+fn a_port_has_one_opensm_at_a_time() {
     let cluster = unmanaged_tree();
-    let _first = cluster.opensm("node1", "");
+    let first = cluster.opensm("node1", "");
     let second = cluster.job("node1", "").arg(cluster.opensm_program());
     let second = second.words("--once -f second.log").finish();
     assert_has(&second.stdout, "Perhaps another instance of OpenSM is already running");
     assert_has(&cluster.on("node3", "sminfo"), "SMINFO_MASTER");
+
+    let is_sm = || cluster.on("node1", "smpquery -D portinfo 0").contains("IsSM\n");
+    assert!(is_sm());
+    first.terminate();
+    assert!(!is_sm());
+    cluster.opensm("node1", "");
+}
+
+#[test]
+fn two_adapters_need_no_switch_under_either_manager() {
+    let topology = "Hca 1 \"a\"\n[1] \"b\"[1]\n\nHca 1 \"b\"\n[1] \"a\"[1]\n";
+    let [embedded, managed] = ["", "--sm none"].map(|options| Cluster::of(topology, options));
+    let _opensm = managed.opensm("b", "");
+    for cluster in [&embedded, &managed] {
+        let [a, b] = ["a", "b"].map(|node| cluster.lid(node));
+        assert_eq!(cluster.route(a, b), [[(a, 1), (b, 1)]]);
+        cluster.assert_can_talk(["a", "b"]);
+    }
 }

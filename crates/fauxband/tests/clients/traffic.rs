@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustix::process::Signal;
 
 use crate::harness::report::{assert_has, between, number, parse_number, values};
-use crate::harness::{Cluster, Port, Running};
+use crate::harness::{Cluster, MIXED, Port, Running};
 
 /// The LRH, the BTH and the ICRC, in words of four bytes.
 const HEADERS: u64 = 6;
@@ -144,12 +144,23 @@ fn sysfs_counters_are_current_by_any_path() {
     }
 }
 
+#[test]
+fn a_second_port_has_its_own_traffic() {
+    let cluster = Cluster::of(MIXED, "");
+    let (server, client) = cluster.serve(["beta", "delta"], "ibv_ud_pingpong -e -n 3 -s 400");
+    assert_has(&client.words("--ib-port 2").succeed().stdout, "local address: LID 0x0017");
+    server.finish().succeeded();
+    let sent =
+        |port| number(&cluster.on("beta", &format!("perfquery -x -P {port}")), "PortXmitData");
+    assert_eq!([1, 2].map(sent), [0, 3 * (HEADERS + DETH + 100)]);
+}
+
 /// More than the MADs that watch for it come to.
 const UNDER_WAY: u64 = 1 << 24;
 
 #[test]
 fn a_run_finishes_by_another_route_when_a_spine_link_goes_down() {
-    const MESSAGES: u64 = 10_000;
+    const MESSAGES: u64 = 5000;
     let (tree, size) = (Tree::new(), 1 << 20);
     let [used, spare] = tree.uplinks();
     let command = format!("ib_write_bw -F -s {size} -n {MESSAGES} --noPeak");

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rustix::process::Signal;
+
 use super::{Cluster, Running, installed, repository_root};
 
 /// No sweeps but those that traps cause, no file of this machine's, and patience with a busy one.
@@ -57,6 +59,13 @@ impl OpenSm {
         self.running.wait_until(&format!("it logs {text:?} {times} times"), |_| {
             fs::read_to_string(&self.log).is_ok_and(|log| log.matches(text).count() >= times)
         });
+    }
+
+    /// As its service is stopped.
+    #[track_caller]
+    pub fn terminate(self) {
+        self.running.signal(Signal::TERM);
+        self.running.finish().succeeded();
     }
 
     #[track_caller]
