@@ -5,6 +5,7 @@ mod link;
 mod refusals;
 mod reliable;
 mod timers;
+mod traffic;
 mod transitions;
 mod unreliable;
 mod world;
