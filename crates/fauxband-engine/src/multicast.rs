@@ -10,7 +10,7 @@ use fauxband_transport::keys::Denial;
 use fauxband_transport::packet::{Payload, Request};
 use fauxband_transport::requester::Transmitted;
 use fauxband_transport::traffic::Traffic;
-use fauxband_wire::ib::{Gid, Psn, Qpn};
+use fauxband_wire::ib::{Gid, Qpn};
 use fauxband_wire::verbs::Service;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -73,12 +73,13 @@ impl Attachments {
     }
 }
 
-/// How far a packet had got when it met a held lock, so that nobody receives it twice.
-#[derive(Clone, Copy, Default, FromZeros)]
+/// The last member that a packet had reached when it met a held lock, so that nobody receives it
+/// twice. A count would not do, as members may come and go before the next try.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, FromZeros)]
 #[repr(C)]
 pub struct Progress {
-    psn: Psn,
-    served: u32,
+    port: PortId,
+    qpn: Qpn,
 }
 
 impl Pass<'_> {
@@ -104,13 +105,13 @@ impl Pass<'_> {
         }
         let links = &self.tables.links;
         let departure @ Departure { port, heading, .. } = self.depart(slot, from, path, request)?;
-        if progress.psn != request.psn {
-            *progress = Progress { psn: request.psn, served: 0 };
-        }
         let ports = links.flood(port, &heading, Traffic::default());
         let members = ports.iter().flat_map(|&port| self.members_at(port, path.dgid));
         let members = members.filter(|&at| !(from.blocks_own_multicast && at == (port, from.qpn)));
-        for (port, destination) in members.skip(progress.served as usize) {
+        let members = members.map(|(port, qpn)| Progress { port, qpn });
+        let mut members: Vec<Progress> = members.filter(|member| member > progress).collect();
+        members.sort_unstable();
+        for member @ Progress { port, qpn: destination } in members {
             let request = Request { destination, ..*request };
             let delivered = match self.arrive(&departure, port, path, &request) {
                 Ok(mut at) => self.respond(&mut at, from, &request, payload),
@@ -120,9 +121,9 @@ impl Pass<'_> {
             if let Ok(unsent @ (Transmitted::Busy | Transmitted::BadPayload)) = delivered {
                 return Ok(unsent);
             }
-            progress.served += 1;
+            *progress = member;
         }
-        progress.served = 0;
+        *progress = Progress::default();
         links.flood(port, &heading, Traffic::of_request(request, true));
         Ok(Transmitted::Sent)
     }

@@ -212,6 +212,7 @@ impl Hardware for AdapterHardware<'_> {
             }
             (_, QpState::Rtr) => receive.responder.start(to.receive_psn),
             (QpState::Rtr, QpState::Rts) => send.requester.start(to.send_psn),
+            (QpState::Sqe, _) => send.multicast = Default::default(),
             _ => {}
         }
         qp.set_state(Some(to.state));

@@ -6,6 +6,7 @@ mod fabric;
 mod garbage;
 mod host;
 mod interruptions;
+mod multicast;
 mod notices;
 
 use proptest::test_runner::{Config, RngSeed};
