@@ -100,6 +100,10 @@ impl Subnet {
         for port in std::mem::take(&mut self.to_retrain) {
             self.take_down(port);
             self.bring_up(port);
+            // It has no link to train, so it is back at once.
+            if self.place(port).number == 0 {
+                self.enter(port, PortState::Init);
+            }
             self.mirror(port);
         }
     }

@@ -172,9 +172,11 @@ impl Manager {
         }
         let targets = self.ends(subnet, dgid, query.has(DLID).then_some(asked.dlid))?;
         let pairs = sources.len() * targets.len();
+        let lids = |end: &PathEnd| self.lid_pairs([*end; 2]).count();
+        let tries = pairs * sources.iter().chain(&targets).map(lids).max().unwrap_or(0);
         if query.method == method::GET && pairs > 1 {
             return Err(TOO_FEW_COMPONENTS);
-        } else if pairs > MAX_TABLE_BYTES / (PathRecord::BITS / 8) {
+        } else if tries > MAX_TABLE_BYTES / (PathRecord::BITS / 8) {
             return Err(NO_RESOURCES);
         }
         let most = match query.method {

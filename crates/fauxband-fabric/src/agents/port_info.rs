@@ -83,6 +83,12 @@ impl Subnet {
         }
     }
 
+    /// An adapter's other port is not opened by the key of the one that was reached.
+    fn opens(&self, reached: PortId, named: PortId) -> bool {
+        let key = |port| self.ports[self.place(port).home as usize].info.m_key;
+        [0, key(reached)].contains(&key(named))
+    }
+
     /// A Set that is refused is answered with the values as they are.
     pub(super) fn answer_port_info(
         &mut self,
@@ -91,11 +97,7 @@ impl Subnet {
         data: &mut [u8; 64],
     ) -> Result<(), Status> {
         let port = self.named_port(query.port, query.modifier & !KNOWS_EXTENDED_SPEEDS)?;
-        let reached = self.place(query.port);
-        // An adapter's other port is not opened by this one's key.
-        let keys =
-            [self.place(port).home, reached.home].map(|at| self.ports[at as usize].info.m_key);
-        let has_key = keys[0] == keys[1] || keys[0] == 0;
+        let (reached, has_key) = (self.place(query.port), self.opens(query.port, port));
         let outcome = match query.is_set {
             false => Ok(()),
             true if !has_key => Err(Status::BAD_VALUE),
@@ -133,7 +135,11 @@ impl Subnet {
         let mut resets = false;
         match (self.state(port), PortState::from_code(new.state)) {
             _ if new.state == NO_CHANGE => {}
-            (_, Some(PortState::Down)) => resets = true,
+            // A base port 0 has no states to go through.
+            (_, Some(PortState::Down)) => {
+                resets =
+                    place.number != 0 || self.topology.nodes[place.node as usize].enhanced_port_0
+            }
             (PortState::Init, Some(PortState::Armed))
             | (PortState::Armed, Some(PortState::Active)) => info.state = new.state,
             _ => return Err(Status::BAD_VALUE),
@@ -176,6 +182,9 @@ impl Subnet {
         data: &mut [u8; 64],
     ) -> Result<(), Status> {
         let port = self.named_port(query.port, query.modifier)?;
+        if query.is_set && !self.opens(query.port, port) {
+            return Err(Status::BAD_VALUE);
+        }
         let (fdr10, new) = (&mut self.ports[port as usize].fdr10, MellanoxPortInfo::decode(data));
         if query.is_set && new.state_change_enable & 1 != 0 {
             fdr10.enabled = fdr10.supported && new.speed_enabled & 1 != 0;

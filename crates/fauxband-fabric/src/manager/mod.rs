@@ -37,11 +37,11 @@ impl Manager {
     pub const CLASSES: [(u8, u8); 3] =
         [(class::SUBNET, 1), (class::DIRECTED_ROUTE, 1), (class::ADMINISTRATION, 2)];
 
-    /// Brings the subnet up. It runs on the switch that the first host is cabled to, or else on
-    /// that host.
+    /// Brings the subnet up. It runs on the switch that the first host with a cable is cabled to,
+    /// or else on that host.
     pub fn start(subnet: &mut Subnet) -> Self {
-        let adapters = &subnet.topology.hosts[0].adapters;
-        let own: Vec<PortId> = adapters.iter().flat_map(|&node| subnet.ports_of(node)).collect();
+        let adapters = subnet.topology.hosts.iter().flat_map(|host| &host.adapters);
+        let own: Vec<PortId> = adapters.flat_map(|&node| subnet.ports_of(node)).collect();
         let cabled =
             own.iter().find_map(|&port| Some((port, subnet.links.port(port).neighbour()?)));
         let port = cabled.map_or(own[0], |(port, neighbour)| {
