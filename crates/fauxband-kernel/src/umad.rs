@@ -17,6 +17,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 /// Linux's `MAX_UMAD_RECV_LIST_SIZE`. Reports of timeouts are queued even past it.
 const MAX_UNREAD: usize = 200_000;
+/// Past it no long message is queued: one small query can ask for megabytes.
+const MAX_UNREAD_BYTES: usize = 2 * mad::MAX_MESSAGE_BYTES;
 pub const MAX_WRITE_BYTES: usize = Header::LONG + mad::MAX_MESSAGE_BYTES;
 
 pub struct UmadFile {
@@ -219,7 +221,9 @@ impl UmadFile {
 
     /// Returns whether there was room.
     pub fn receive(&mut self, agent: AgentId, from: &Peer, message: &[u8]) -> bool {
-        let has_room = self.unread.len() < MAX_UNREAD;
+        let unread_bytes = || self.unread.iter().map(Vec::len).sum::<usize>();
+        let has_room = self.unread.len() < MAX_UNREAD
+            && (message.len() <= Mad::LENGTH || unread_bytes() < MAX_UNREAD_BYTES);
         if has_room {
             let length = (self.header_length + message.len()) as u32;
             self.queue(agent, Header { length, ..header_of(from) }, message);

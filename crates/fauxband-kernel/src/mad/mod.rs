@@ -124,6 +124,7 @@ impl MadLayer {
         self.agents.remove(agent);
         self.pending.retain(|key, _| key.agent != agent);
         self.receiving.retain(|key, _| key.agent != agent);
+        self.events.retain(|(owner, _)| *owner != agent);
         self.timers.retain(|(_, timer)| match timer {
             Timer::Send(key) => key.agent != agent,
             Timer::Receive(key) => key.agent != agent,

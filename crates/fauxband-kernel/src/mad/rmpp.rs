@@ -2,9 +2,10 @@
 
 use super::sends::SendKey;
 use super::wire::Socket;
-use super::{AgentId, Devices, Loss, MadLayer, Timer};
+use super::{AgentId, Devices, MadLayer, Timer};
 use fauxband_wire::ib::Lid;
 use fauxband_wire::mad::{Mad, Peer, Segment, class, method};
+use std::collections::hash_map::Entry;
 use zerocopy::IntoBytes;
 
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -117,19 +118,16 @@ impl MadLayer {
         let (segment, sent) = (mad.segment(), SendKey::answered_by(agent, &mad.header, from.lid));
         let answer = match segment.kind {
             Segment::STOP | Segment::ABORT => {
-                return self.give_up(sent, Loss::Dropped("its receiver ended the RMPP transfer"));
+                return self.abort(sent, "its receiver ended the RMPP transfer");
             }
             _ if segment.version != Segment::VERSION => Err(reason::BAD_VERSION),
             _ if segment.status != 0 => Err(reason::BAD_STATUS),
-            Segment::DATA if mad.header.is_response() && !self.pending.contains_key(&sent) => {
-                Ok(None)
-            }
             Segment::DATA => self.take_data(agent, from, mad),
             Segment::ACK => self.take_ack(devices, sent, mad),
             _ => Err(reason::BAD_TYPE),
         };
         let answer = answer.unwrap_or_else(|reason| {
-            self.give_up(sent, Loss::Dropped("its receiver broke the rules of RMPP"));
+            self.abort(sent, "its receiver broke the rules of RMPP");
             let kind = if reason == reason::NO_RESOURCES { Segment::STOP } else { Segment::ABORT };
             Some(control(mad, kind, reason, 0, 0))
         });
@@ -146,10 +144,19 @@ impl MadLayer {
         }
         let (transaction, class, method) = (header.transaction.get(), header.class, header.method);
         let key = ReceiveKey { agent, sender: from.lid, transaction, class, method };
-        if number != 1 && !self.receiving.contains_key(&key) {
-            return Ok(None);
+        let request = SendKey::answered_by(agent, header, from.lid);
+        let is_awaited = header.is_response() && self.pending.contains_key(&request);
+        let is_wanted = is_awaited || !header.is_response();
+        let state = match self.receiving.entry(key) {
+            // Its sender may have missed the last ACK.
+            Entry::Occupied(known) if is_wanted || known.get().is_complete => known.into_mut(),
+            Entry::Vacant(new) if is_wanted && number == 1 => new.insert(Reassembly::default()),
+            _ => return Ok(None),
+        };
+        // The request was made again, and this is another response to it.
+        if is_awaited && number == 1 && (state.is_complete || state.received > 1) {
+            *state = Reassembly { deadline: state.deadline, ..Reassembly::default() };
         }
-        let state = self.receiving.entry(key).or_default();
         let ack =
             |state: &Reassembly| control(mad, Segment::ACK, 0, state.received, state.window_end);
         if state.is_complete || number != state.received + 1 {

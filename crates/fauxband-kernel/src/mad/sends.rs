@@ -217,7 +217,7 @@ impl MadLayer {
     pub(super) fn retry(&mut self, devices: &mut dyn Devices, key: SendKey) {
         let Some(pending) = self.pending.get_mut(&key) else { return };
         let Some(retries_left) = pending.retries_left.checked_sub(1) else {
-            return self.give_up(key, Loss::Unanswered);
+            return self.time_out(key);
         };
         pending.retries_left = retries_left;
         pending.window.as_mut().map(Window::rewind);
@@ -236,15 +236,27 @@ impl MadLayer {
         }
     }
 
-    /// Like Linux, it tells a sender of no failure but a timeout.
-    pub(super) fn give_up(&mut self, key: SendKey, why: Loss) {
-        let Some(pending) = self.pending.get(&key) else { return };
-        let attribute = Mad::starting(&pending.send.message).header.attribute.get();
-        self.lose(Some(Origin { key, attribute }), why);
-        if why != Loss::Unanswered {
-            self.complete(key);
-        } else if let Some(send) = self.remove_pending(key) {
+    fn explain(&mut self, key: SendKey, why: Loss) {
+        let attribute = |pending: &Pending| Mad::starting(&pending.send.message).header.attribute;
+        let origin =
+            self.pending.get(&key).map(|it| Origin { key, attribute: attribute(it).get() });
+        self.lose(origin, why);
+    }
+
+    fn time_out(&mut self, key: SendKey) {
+        self.explain(key, Loss::Unanswered);
+        if let Some(send) = self.remove_pending(key) {
             self.events.push((key.agent, Event::TimedOut(send)));
+        }
+    }
+
+    /// Like Linux, it ends a transfer with no report to its sender. A request that has all been
+    /// sent waits on, as programs count on either a response or a timeout.
+    pub(super) fn abort(&mut self, key: SendKey, why: &'static str) {
+        self.explain(key, Loss::Dropped(why));
+        let window = self.pending.get(&key).and_then(|pending| pending.window.as_ref());
+        if window.is_some_and(|window| !window.is_acknowledged()) {
+            self.complete(key);
         }
     }
 

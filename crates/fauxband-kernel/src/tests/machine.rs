@@ -8,9 +8,9 @@ use fauxband_engine::{Host, adapters};
 use fauxband_fabric::Subnet;
 use fauxband_protocol::{Effect, FileId, FileKind, ObjectCounts};
 use fauxband_topology::Topology;
-use fauxband_transport::adapter::{Caller, Outcome, QueuePages};
+use fauxband_transport::adapter::{Caller, Hardware, Outcome, QueuePages};
 use fauxband_transport::context::Location;
-use fauxband_wire::ib::LinkSpeed;
+use fauxband_wire::ib::{Gid, LinkSpeed};
 use fauxband_wire::memory::{Extent, ProcessId};
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
@@ -168,6 +168,11 @@ impl Machine {
     /// The objects, and how many rings and doorbell records they keep.
     pub fn holdings(&self) -> (ObjectCounts, usize) {
         (self.kernel.counts(), Rc::strong_count(&self.program.pages.hold) - 1)
+    }
+
+    /// Asks the hardware itself, so no file need be open.
+    pub fn has_room_to_attach(&mut self, group: Gid) -> bool {
+        self.control.hardware(0).attach(0, group).is_ok()
     }
 
     pub fn close_everything(&mut self) {

@@ -1,6 +1,7 @@
 //! Commands on a uverbs file, good and bad, down to the hardware's tables.
 
-mod machine;
+pub mod machine;
+mod multicast;
 mod requests;
 
 use fauxband_protocol::Effect;

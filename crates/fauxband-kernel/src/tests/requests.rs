@@ -1,5 +1,6 @@
 //! Good requests, as libibverbs and libmlx5 make them. The first object of each kind has handle 0.
 
+use fauxband_wire::ib::Gid;
 use fauxband_wire::uverbs::ioctl::{self, *};
 use fauxband_wire::uverbs::write::{self, command as id, *};
 use fauxband_wire::verbs::{QpMask, QpState};
@@ -10,6 +11,7 @@ pub const REQUEST: u64 = 0x1000;
 const RESPONSE: u64 = 0x2000;
 const ROOM: u16 = 512;
 const RC: u8 = 2;
+const UD: u8 = 4;
 
 /// The driver's parts, which start with the addresses of a ring and a doorbell record.
 const OWN_CQ: [u32; 8] = [0, 0, 0, 0, 64, 0, 0, 0];
@@ -86,6 +88,20 @@ pub fn open_context() -> Request {
 pub fn new_cq() -> Request {
     let request = CreateCq { response: RESPONSE, cqe: 15, comp_channel: -1, ..Default::default() };
     by_write(id::CREATE_CQ, request, &OWN_CQ)
+}
+
+pub fn new_ud_qp() -> Request {
+    let request = CreateQp { response: RESPONSE, qp_type: UD, ..Default::default() };
+    by_write(id::CREATE_QP, request, &OWN_QP)
+}
+
+pub fn membership(command: u32, qp_handle: u32, gid: Gid, mlid: u16) -> Request {
+    by_write(command, AttachMcast { gid, qp_handle, mlid, reserved: 0 }, &[])
+}
+
+pub fn free_qp(cq_handle: u32) -> Request {
+    let request = HandleAndResponse { response: RESPONSE, cq_handle, ..Default::default() };
+    by_write(id::DESTROY_QP, request, &[])
 }
 
 pub fn free_pd() -> Request {

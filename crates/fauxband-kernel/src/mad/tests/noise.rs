@@ -1,0 +1,253 @@
+//! MADs of every kind, sensible and not, while cables come and go.
+
+use super::files::{errno, header_for, ioctl, open, written};
+use super::*;
+use crate::sysfs::{Entry, Tree};
+use fauxband_protocol::FileId;
+use fauxband_wire::bits::Field;
+use fauxband_wire::mad::Segment;
+use fauxband_wire::mad::subnet::PortInfo;
+use fauxband_wire::umad::*;
+
+const CLASSES: [u8; 14] = [1, 1, 1, 0x81, 0x81, 0x81, 3, 3, 3, 4, 0x21, 0x0a, 0x05, 0x30];
+const METHODS: [u8; 11] = [1, 1, 2, 2, 2, 2, 0x12, 0x15, 5, 7, 0x81];
+const SA_ATTRIBUTES: [u16; 8] = [0x20, 0x30, 0x31, 0x33, 0x35, 0x36, 0x38, 0x38];
+const EDGES: [u8; 12] = [0, 0, 0, 0, 1, 2, 3, 15, 0x7f, 0xbf, 0xfe, 0xff];
+
+fn scramble(dice: &mut Dice, bytes: &mut [u8], count: usize) {
+    for _ in 0..count {
+        let byte = if dice.one_in(2) { dice.pick(&EDGES) } else { dice.roll() as u8 };
+        bytes[dice.below(bytes.len())] = byte;
+    }
+}
+
+struct Storm {
+    kernel: Kernel,
+    dice: Dice,
+    files: Vec<(FileId, PortId)>,
+    /// As the daemon has them, written anew only when it is told of a change.
+    trees: Vec<Tree>,
+    now: u64,
+}
+
+impl Storm {
+    fn new(seed: u64, has_manager: bool) -> Self {
+        let mut dice = Dice(seed);
+        let mut kernel = kernel_of(any_topology(&mut dice));
+        if has_manager {
+            kernel.start_manager().unwrap();
+        }
+        let subnet = &kernel.subnet;
+        let ports: Vec<_> = subnet.adapters().iter().flat_map(|&it| subnet.ports_of(it)).collect();
+        let files = ports.into_iter().map(|port| (open(&mut kernel, port), port)).collect();
+        let trees = (0..kernel.subnet.adapters().len() as u32).map(|it| tree(&mut kernel, it));
+        Self { trees: trees.collect(), kernel, dice, files, now: 0 }
+    }
+
+    fn any_port(&mut self) -> PortId {
+        let subnet = &self.kernel.subnet;
+        let cable = self.dice.pick(&subnet.topology().cables);
+        subnet.port_at(self.dice.pick(&cable.ends))
+    }
+
+    /// One that is likely to reach an agent.
+    fn message(&mut self, from: PortId) -> Vec<u8> {
+        let (target, dice, subnet) = (self.any_port(), &mut self.dice, &self.kernel.subnet);
+        let (class, method) = (dice.pick(&CLASSES), dice.pick(&METHODS));
+        let (own, place) = (subnet.port_info(from), subnet.place(target));
+        let attribute = match dice.below(6) {
+            0 | 1 if class::is_smp(class) => attribute::PORT_INFO,
+            0..3 if class == class::ADMINISTRATION => dice.pick(&SA_ATTRIBUTES),
+            3 => dice.pick(&[1, 2, 0x1d, 0x20, attribute::MELLANOX_PORT_INFO]),
+            _ => 0x10 + dice.below(12) as u16,
+        };
+        let wild = u32::from_be_bytes([0; 4].map(|_| dice.pick(&EDGES)));
+        let modifier = dice.pick(&[0, 0, place.number.into(), wild]);
+        let mut mad = Mad::request(class, method, attribute, modifier);
+        let mut lid = subnet.port_info(place.home).lid;
+        if class == class::DIRECTED_ROUTE {
+            let route = directed(&[own.local_port, place.number, 254][..dice.below(4)]);
+            (mad.body, mad.header.hop_count) = (route.body, route.header.hop_count);
+        }
+        let damage = dice.pick(&[0, 2, 8, 200]);
+        if class::is_smp(class) {
+            let data = &mut mad.smp_mut().data;
+            if attribute == attribute::PORT_INFO {
+                let (state, physical_state) = (dice.below(5) as u8, dice.pick(&[0, 0, 0, 2, 3]));
+                PortInfo { state, physical_state, ..subnet.port_info(target) }.encode(data);
+            }
+            // Mostly past the M_Key, which would shut out all that follows.
+            scramble(dice, &mut data[usize::from(attribute == attribute::PORT_INFO) * 8..], damage);
+        } else if class == class::ADMINISTRATION {
+            let (gid, sparse) =
+                (subnet.links.port(from).gid(0).unwrap(), dice.roll() & dice.roll());
+            let components = dice.pick(&[0, 0x1_30c7, 1, sparse & 0xff_ffff, sparse]);
+            let (header, record) = mad.segment_mut().payload.split_at_mut(20);
+            components.encode(&mut header[12..]);
+            // What a join needs.
+            gid.encode(&mut record[16..]);
+            (record[40], record[41], record[48]) = (0xff, 0xff, 1);
+            scramble(dice, record, damage);
+            lid = own.sm_lid;
+        } else {
+            scramble(dice, &mut mad.body, damage);
+        }
+        if class::rmpp_headers(class).is_some() && dice.one_in(4) {
+            let segment = mad.segment_mut();
+            (segment.version, segment.kind, segment.flags) = (1, dice.pick(&[1, 1, 2, 4]), 0);
+            (segment.number, segment.length) = (dice.pick(&[1, 2, u32::MAX]).into(), wild.into());
+            segment.flags = Segment::ACTIVE | dice.pick(&[0, 2, 4, 6]);
+        }
+        mad.header.transaction = (dice.roll() % 64).into();
+        let header = Header { retries: dice.pick(&[0, 2]), ..header_for(&mad, lid) };
+        let id = if header.id == 2 && dice.one_in(3) { 1 } else { header.id };
+        let mut bytes = written(&Header { id, ..header }, &mad);
+        if dice.one_in(5) {
+            let damage = dice.pick(&[1, 10, 1000]);
+            scramble(dice, &mut bytes[4..Header::LONG + 40], damage);
+            scramble(dice, &mut bytes, damage);
+        }
+        if dice.one_in(20) {
+            bytes.resize(dice.below(1000), 0xff);
+        }
+        bytes
+    }
+
+    fn change_agents(&mut self, file: FileId) {
+        let dice = &mut self.dice;
+        let mgmt_class = dice.pick(&CLASSES);
+        let mut request = Register2 {
+            id: 3 + dice.below(40) as u32,
+            qpn: (!class::is_smp(mgmt_class)).into(),
+            mgmt_class,
+            mgmt_class_version: dice.pick(&[1, 2]),
+            method_mask: [dice.pick(&EDGES); 16],
+            rmpp_version: dice.pick(&[0, 1]),
+            ..Register2::default()
+        };
+        let damage = dice.pick(&[0, 1, 40]);
+        scramble(dice, request.as_mut_bytes(), damage);
+        let code = dice.pick(&[REGISTER_AGENT, REGISTER_AGENT2, UNREGISTER_AGENT, ENABLE_PKEY, 0]);
+        _ = ioctl(&mut self.kernel, file, code, request.as_bytes());
+    }
+
+    fn step(&mut self) {
+        let ((file, from), port) = (self.dice.pick(&self.files), self.any_port());
+        match self.dice.below(40) {
+            0 => self.kernel.subnet.unplug(port),
+            1..5 => self.kernel.subnet.plug_in(port),
+            5 | 6 => self.change_agents(file),
+            7..10 => {
+                self.now += self.dice.pick(&[1, 10, 3000]) * MILLISECOND;
+                self.kernel.advance(self.now);
+            }
+            _ => {
+                let bytes = self.message(from);
+                _ = self.kernel.umad_write(file, &bytes).map_err(errno);
+            }
+        }
+        for adapter in self.kernel.settle().changed_adapters {
+            self.trees[adapter as usize] = tree(&mut self.kernel, adapter);
+        }
+    }
+
+    fn assert_sysfs_agrees_with(&self, port: PortId) {
+        let subnet = &self.kernel.subnet;
+        let (place, info, shared) =
+            (subnet.place(port), subnet.port_info(port), subnet.links.port(port));
+        let tree = &self.trees[subnet.adapter_of(place.node).unwrap() as usize];
+        let (width, speed) = subnet.rate(port);
+        let gid = |index| {
+            shared
+                .gid(index)
+                .unwrap()
+                .0
+                .chunks(2)
+                .map(|it| format!("{:02x}{:02x}", it[0], it[1]))
+                .collect::<Vec<_>>()
+                .join(":")
+        };
+        let rate = f64::from(width.lanes() * speed.tenths()) / 10.0;
+        let physical =
+            ["", "", "Polling", "Disabled", "", "LinkUp"][usize::from(info.physical_state)];
+        let expected = [
+            ("lid", format!("{:#x}", info.lid.0)),
+            ("lid_mask_count", info.lmc.to_string()),
+            ("sm_lid", format!("{:#x}", info.sm_lid.0)),
+            ("sm_sl", info.sm_sl.to_string()),
+            ("state", format!("{}: {}", info.state, shared.state().name())),
+            ("phys_state", format!("{}: {physical}", info.physical_state)),
+            ("rate", format!("{rate} Gb/sec ({}X {})", width.lanes(), speed.name())),
+            ("cap_mask", format!("{:#010x}", info.capabilities)),
+            ("gids/0", gid(0)),
+            ("gids/7", gid(7)),
+            ("pkeys/0", shared.pkey(0).unwrap().to_string()),
+            ("pkeys/127", shared.pkey(127).unwrap().to_string()),
+        ];
+        for (name, text) in expected {
+            let path = format!("/ports/{}/{name}", place.number);
+            let found = tree.0.iter().find(|(whole, _)| whole.ends_with(&path));
+            assert_eq!(found.unwrap().1, &Entry::File(text + "\n"), "{path}");
+        }
+    }
+
+    fn blow(mut self) {
+        (0..400).for_each(|_| self.step());
+        self.files.iter().for_each(|&(_, port)| self.assert_sysfs_agrees_with(port));
+        let subnet = &self.kernel.subnet;
+        for cable in &subnet.topology().cables {
+            let [one, other] = cable.ends.map(|end| subnet.port_at(end));
+            let link = |port| (subnet.port_info(port).state > 1).then(|| subnet.rate(port));
+            assert_eq!(link(one), link(other));
+        }
+        self.files.iter().for_each(|&(file, _)| self.kernel.release_at_once(file));
+        for _ in 0..1000 {
+            let Some(deadline) = self.kernel.next_deadline() else { return };
+            self.kernel.advance(deadline.max(self.now));
+            self.kernel.settle();
+        }
+        panic!("it never comes to rest");
+    }
+}
+
+fn tree(kernel: &mut Kernel, adapter: u32) -> Tree {
+    kernel.tree(&[(adapter, "mlx5_0".into())]).unwrap()
+}
+
+proptest! {
+    #![proptest_config(repeatable(40))]
+
+    #[test]
+    fn a_managed_subnet_survives_any_mads_and_sysfs_keeps_up(seed: u64) {
+        Storm::new(seed, true).blow();
+    }
+
+    #[test]
+    fn an_unmanaged_subnet_survives_any_mads_and_sysfs_keeps_up(seed: u64) {
+        Storm::new(seed, false).blow();
+    }
+
+    #[test]
+    fn a_write_that_the_shortcut_admits_succeeds(seed: u64) {
+        let mut storm = Storm::new(seed, true);
+        let ((file, port), mut admitted) = (storm.dice.pick(&storm.files), 0);
+        let mut shortcut = storm.kernel.umad_file(file).unwrap().shortcut();
+        for number in 0..400 {
+            let mut bytes = storm.message(port);
+            if let Some(transaction) = bytes.get_mut(Header::LONG + 12..Header::LONG + 16) {
+                (number + storm.dice.below(3) as u32).encode(transaction);
+            }
+            let is_admitted = shortcut.admits(&bytes, bytes.len());
+            let outcome = storm.kernel.umad_write(file, &bytes);
+            assert!(outcome.is_ok() || !is_admitted, "{outcome:?}");
+            admitted += u32::from(is_admitted);
+            if storm.dice.one_in(20) {
+                storm.change_agents(file);
+                let new = storm.kernel.umad_file(file).unwrap().shortcut();
+                shortcut.plain_agents = new.plain_agents;
+            }
+            storm.kernel.settle();
+        }
+        assert!(admitted > 0);
+    }
+}
