@@ -10,7 +10,7 @@ use fauxband_wire::mad::subnet::PortInfo;
 use fauxband_wire::umad::*;
 
 const CLASSES: [u8; 14] = [1, 1, 1, 0x81, 0x81, 0x81, 3, 3, 3, 4, 0x21, 0x0a, 0x05, 0x30];
-const METHODS: [u8; 11] = [1, 1, 2, 2, 2, 2, 0x12, 0x15, 5, 7, 0x81];
+const METHODS: [u8; 12] = [1, 1, 2, 2, 2, 2, 0x12, 0x12, 0x15, 5, 7, 0x81];
 const SA_ATTRIBUTES: [u16; 8] = [0x20, 0x30, 0x31, 0x33, 0x35, 0x36, 0x38, 0x38];
 const EDGES: [u8; 12] = [0, 0, 0, 0, 1, 2, 3, 15, 0x7f, 0xbf, 0xfe, 0xff];
 
@@ -24,6 +24,8 @@ fn scramble(dice: &mut Dice, bytes: &mut [u8], count: usize) {
 struct Storm {
     kernel: Kernel,
     dice: Dice,
+    /// Often just one: SMPs soon wreck the routes that the others need.
+    classes: &'static [u8],
     files: Vec<(FileId, PortId)>,
     /// As the daemon has them, written anew only when it is told of a change.
     trees: Vec<Tree>,
@@ -41,7 +43,8 @@ impl Storm {
         let ports: Vec<_> = subnet.adapters().iter().flat_map(|&it| subnet.ports_of(it)).collect();
         let files = ports.into_iter().map(|port| (open(&mut kernel, port), port)).collect();
         let trees = (0..kernel.subnet.adapters().len() as u32).map(|it| tree(&mut kernel, it));
-        Self { trees: trees.collect(), kernel, dice, files, now: 0 }
+        let classes = dice.pick(&[&CLASSES[..], &CLASSES, &[0x81], &[3], &[3], &[4, 0x21, 0x0a]]);
+        Self { trees: trees.collect(), kernel, dice, classes, files, now: 0 }
     }
 
     fn any_port(&mut self) -> PortId {
@@ -53,7 +56,7 @@ impl Storm {
     /// One that is likely to reach an agent.
     fn message(&mut self, from: PortId) -> Vec<u8> {
         let (target, dice, subnet) = (self.any_port(), &mut self.dice, &self.kernel.subnet);
-        let (class, method) = (dice.pick(&CLASSES), dice.pick(&METHODS));
+        let (class, method) = (dice.pick(self.classes), dice.pick(&METHODS));
         let (own, place) = (subnet.port_info(from), subnet.place(target));
         let attribute = match dice.below(6) {
             0 | 1 if class::is_smp(class) => attribute::PORT_INFO,
@@ -98,7 +101,7 @@ impl Storm {
             (segment.number, segment.length) = (dice.pick(&[1, 2, u32::MAX]).into(), wild.into());
             segment.flags = Segment::ACTIVE | dice.pick(&[0, 2, 4, 6]);
         }
-        mad.header.transaction = (dice.roll() % 64).into();
+        mad.header.transaction = (dice.roll() % 256).into();
         let header = Header { retries: dice.pick(&[0, 2]), ..header_for(&mad, lid) };
         let id = if header.id == 2 && dice.one_in(3) { 1 } else { header.id };
         let mut bytes = written(&Header { id, ..header }, &mad);
@@ -215,7 +218,7 @@ fn tree(kernel: &mut Kernel, adapter: u32) -> Tree {
 }
 
 proptest! {
-    #![proptest_config(repeatable(40))]
+    #![proptest_config(repeatable(60))]
 
     #[test]
     fn a_managed_subnet_survives_any_mads_and_sysfs_keeps_up(seed: u64) {
@@ -229,7 +232,7 @@ proptest! {
 
     #[test]
     fn a_write_that_the_shortcut_admits_succeeds(seed: u64) {
-        let mut storm = Storm::new(seed, true);
+        let mut storm = Storm { classes: &CLASSES, ..Storm::new(seed, true) };
         let ((file, port), mut admitted) = (storm.dice.pick(&storm.files), 0);
         let mut shortcut = storm.kernel.umad_file(file).unwrap().shortcut();
         for number in 0..400 {
