@@ -71,7 +71,8 @@ fn a_port_answers_to_all_the_lids_of_its_lmc() {
 #[test]
 fn each_check_of_a_port_drops_data_and_lets_smps_by() {
     let limited = |links: &Links, port| _ = links.port(port).set_pkey(0, Pkey(0x7fff));
-    let cases: [(&dyn Fn(&Links), _, _, _); 5] = [
+    type Sabotage<'a> = &'a dyn Fn(&Links);
+    let cases: [(Sabotage<'_>, _, _, _); 5] = [
         (&|_| {}, PortSettings { state: PortState::Init, ..SETTINGS }, 4, Discard::NotActive),
         (&|_| {}, PortSettings { mtu: Mtu::Bytes1024, ..SETTINGS }, 4, Discard::Mtu(1024)),
         (
