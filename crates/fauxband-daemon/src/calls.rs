@@ -4,7 +4,7 @@ use crate::Daemon;
 use crate::caller::{Caller, Inquiry};
 use crate::processes::Process;
 use fauxband_engine::control::Unsettled;
-use fauxband_kernel::{Failure, Kernel, Surroundings};
+use fauxband_kernel::{Failure, Kernel, Surroundings, Written};
 use fauxband_protocol::{Answer, Call, Effect, FileId, Question, Reply, Returned, Severity};
 use fauxband_transport::adapter::Stop;
 use fauxband_wire::Errno;
@@ -130,6 +130,11 @@ impl Daemon {
                         let read = kernel.umad_file(file).map(|umad| umad.read(on.process, into));
                         Ok(read.unwrap_or(Err(Errno::EBADF)).map(Returned::Count))
                     }
+                    Call::Command(from) => match kernel.rdma_cm_write(file, on.process, from) {
+                        Ok(Written::Done) => Ok(Ok(Returned::Count(from.length))),
+                        Ok(Written::NoEvent) => Ok(Err(Errno::EAGAIN)),
+                        Err(failure) => Err(failure),
+                    },
                     Call::Ioctl { argument, .. } => kernel.ioctl(file, on, argument).map(count(0)),
                     Call::Write(from) => kernel.write(file, on, from).map(count(from.length)),
                     Call::Read(into) => {

@@ -57,6 +57,10 @@ impl Files {
         Ok((id, theirs))
     }
 
+    pub fn opener(&self, id: FileId) -> Option<ProcessId> {
+        self.open.get(&id).map(|file| file.opener)
+    }
+
     pub fn umad(&mut self, id: FileId) -> Option<&mut File> {
         self.open.get_mut(&id).filter(|file| matches!(file.kind, FileKind::Umad(_)))
     }

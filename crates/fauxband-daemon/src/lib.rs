@@ -54,6 +54,8 @@ pub struct Settings {
     /// Of every adapter. With `None`, each gets the one that is most like it.
     pub model: Option<&'static Model>,
     pub has_manager: bool,
+    /// Of every port, if they are Ethernet.
+    pub ethernet_mtu: Option<u32>,
     /// The fabric ends when this does: a pipe from the command that it was made for.
     pub lifeline: Option<OwnedFd>,
     /// A process from which all of the fabric's processes descend.
@@ -131,16 +133,19 @@ fn build_hardware(
     let (ports, switches) = Subnet::size(&topology);
     let adapters = topology.nodes.len() as u32 - switches;
     let (tables, region_file) = Tables::create(Dimensions { adapters, ports, switches })?;
-    let subnet = Subnet::new(topology, tables.links, |node, speed| {
+    let mut subnet = Subnet::new(topology, tables.links, |node, speed| {
         settings
             .model
             .unwrap_or_else(|| adapters::nearest_model(node.vendor_id, node.device_id, speed))
     });
+    if let Some(mtu) = settings.ethernet_mtu {
+        subnet.make_ethernet(mtu);
+    }
     let models = subnet.adapters().iter().filter_map(|&node| subnet.model_of(node));
     let drivers = models.map(adapters::driver).collect();
     let mut kernel = Kernel::new(subnet, drivers);
     kernel.motherboard = motherboard::survey();
-    if settings.has_manager {
+    if settings.has_manager || settings.ethernet_mtu.is_some() {
         kernel.start_manager().map_err(|stop| io::Error::other(format!("{stop:?}")))?;
     }
     kernel.settle();

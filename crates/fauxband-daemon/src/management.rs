@@ -91,7 +91,7 @@ impl Daemon {
             self.files.signal(file);
         }
         for (file, text) in settled.losses {
-            if let Some(opener) = self.files.umad(file).map(|file| file.opener) {
+            if let Some(opener) = self.files.opener(file) {
                 self.record(format!("{}: {text}", self.name_of(opener)), Severity::Failure);
             }
         }

@@ -4,6 +4,7 @@ use crate::Daemon;
 use fauxband_protocol::*;
 use fauxband_topology::Topology;
 use fauxband_transport::context::AdapterId;
+use fauxband_wire::ib::Lid;
 use std::collections::HashSet;
 use std::fs;
 
@@ -83,7 +84,7 @@ impl Daemon {
         let (topology, subnet) = (self.topology(), &self.kernel.subnet);
         let port_status = |port| PortStatus {
             port: subnet.place(port).number,
-            lid: subnet.port_info(port).lid,
+            lid: if subnet.is_ethernet() { Lid(0) } else { subnet.port_info(port).lid },
             state: subnet.state(port).name().to_lowercase(),
         };
         let adapter_status = |(id, device): (AdapterId, String)| {
@@ -114,6 +115,8 @@ impl Daemon {
             fabric: self.settings.name.clone(),
             directory: self.settings.directory.to_string_lossy().into(),
             daemon_pid: std::process::id(),
+            link: if subnet.is_ethernet() { "roce" } else { "ib" }.into(),
+            mtu: self.settings.ethernet_mtu,
             sm: if self.kernel.has_manager() { "embedded" } else { "none" }.into(),
             switches: subnet.links.switches.len(),
             links: topology.cables.len(),

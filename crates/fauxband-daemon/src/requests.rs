@@ -19,7 +19,7 @@ impl Daemon {
     ) {
         let plain = |reply| Ok((reply, Vec::new()));
         let answer = match (request, self.connections[id].process) {
-            (Request::Status, _) => plain(Reply::Status(self.status())),
+            (Request::Status, _) => plain(Reply::Status(self.status().into())),
             (Request::PrepareNode(name), _) => plain(self.prepare_node(name.as_deref())),
             (Request::SetLink { place, up }, _) => plain(self.set_link(&place, up)),
             (Request::DownCables, _) => plain(Reply::DownCables(self.down_cables())),
@@ -107,17 +107,20 @@ impl Daemon {
         id: ProcessId,
         kind: FileKind,
     ) -> Result<(Reply, Vec<OwnedFd>), (Errno, String)> {
-        let (name, (prefix, number, _)) = (self.name_of(id), kind.device().unwrap_or_default());
+        let (name, host) = (self.name_of(id), self.processes[&id].host);
         let refused = |errno, why: &dyn std::fmt::Display| {
-            (errno, format!("{name}: opening {prefix}{number} was refused with {errno}: {why}"))
+            (errno, format!("{name}: opening {kind} was refused with {errno}: {why}"))
         };
         let subnet = &self.kernel.subnet;
-        let mut nodes = subnet.topology().hosts[self.processes[&id].host].adapters.iter();
         let adapter_or_port = match kind {
-            FileKind::Uverbs(_) => nodes.nth(number.into()).and_then(|&it| subnet.adapter_of(it)),
-            FileKind::Umad(_) | FileKind::Issm(_) => {
-                nodes.flat_map(|&node| subnet.ports_of(node)).nth(number.into())
+            FileKind::Uverbs(number) => {
+                let node = subnet.topology().hosts[host].adapters.get(usize::from(number));
+                node.and_then(|&node| subnet.adapter_of(node))
             }
+            FileKind::Umad(number) | FileKind::Issm(number) => {
+                subnet.ports_of_host(host).nth(number.into())
+            }
+            FileKind::RdmaCm => subnet.ports_of_host(host).next(),
             FileKind::AsyncEvents | FileKind::CompletionChannel | FileKind::Netlink(_) => None,
         };
         let at =
@@ -139,6 +142,7 @@ impl Daemon {
                     self.record(format!("{name}: {text}"), Severity::Setup);
                 }
             }
+            FileKind::RdmaCm => self.kernel.open_rdma_cm(file, host),
             _ => self.kernel.open(file, at),
         }
         Ok((Reply::Descriptor, vec![descriptor]))

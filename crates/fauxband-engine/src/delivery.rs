@@ -98,12 +98,15 @@ impl Pass<'_> {
         } else if qp.service != request.service {
             return Err(Fault::PeerService { lid, qpn, service: qp.service }.into());
         }
-        let arrival = Arrival {
+        let mut arrival = Arrival {
             slid: source.lid(path.source_path_bits),
             service_level: path.service_level,
             path_bits: port.path_bits(lid),
             grh,
         };
+        if port.is_ethernet() {
+            crate::roce::arrive(port, qp, path, &mut arrival)?;
+        }
         let got = from.heading.pkey.unwrap_or_default();
         let pkey = port.pkey(qp.attributes.pkey_index).unwrap_or_default();
         if !pkey.admits(got) {

@@ -18,6 +18,7 @@ mod outbox;
 mod read_ahead;
 mod receive;
 mod revocation;
+mod roce;
 mod send;
 pub mod tables;
 

@@ -3,6 +3,7 @@
 
 mod administration;
 mod agents;
+mod interfaces;
 mod manager;
 mod subnet;
 mod training;

@@ -2,6 +2,7 @@
 //! [`Links`].
 
 use crate::agents::AgentState;
+use crate::interfaces::Interfaces;
 use crate::traps::Traps;
 use fauxband_link::{Links, MULTICAST_LIDS, Owner, PortId, PortSettings, Switch, Violation};
 use fauxband_topology::{End, Node, NodeId, NodeKind, Topology};
@@ -89,6 +90,7 @@ pub struct Subnet {
     pub(crate) routes_changed: bool,
     pub(crate) changes: Changes,
     pub(crate) traps: Traps,
+    pub(crate) interfaces: Interfaces,
     /// Nanoseconds since the subnet was made.
     pub(crate) now: u64,
 }
@@ -139,6 +141,7 @@ impl Subnet {
             routes_changed: true,
             changes: Changes::default(),
             traps: Traps::default(),
+            interfaces: Interfaces::default(),
             now: 0,
             topology,
         };
@@ -151,6 +154,7 @@ impl Subnet {
         for index in 0..subnet.topology.cables.len() {
             subnet.add_cable(index);
         }
+        subnet.interfaces = Interfaces::of(&subnet, &subnet.topology);
         subnet
     }
 
@@ -342,7 +346,8 @@ impl Subnet {
     pub(crate) fn announce(&mut self, port: PortId, event: Option<AsyncEvent>) {
         self.routes_changed = true;
         if let Owner::Adapter(_) = self.links.port(port).owner() {
-            self.changes.ports.push((port, event));
+            let is_of_state = matches!(event, Some(AsyncEvent::PortActive | AsyncEvent::PortError));
+            self.changes.ports.push((port, event.filter(|_| is_of_state || !self.is_ethernet())));
         }
     }
 

@@ -31,7 +31,7 @@ impl Subnet {
         const SECURITY: u8 = 2;
         const INFORMATIONAL: u8 = 4;
         let (info, node) = (&self.ports[home as usize].info, self.ports[home as usize].node);
-        if info.sm_lid == Lid(0) {
+        if info.sm_lid == Lid(0) || self.is_ethernet() {
             return;
         }
         let mut notice = Notice {

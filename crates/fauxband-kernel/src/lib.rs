@@ -1,12 +1,15 @@
 //! What Linux's RDMA core does between a program and a driver. It does no I/O: the calling
 //! process and the adapter's hardware are handed in with each call.
 
+mod cm;
+mod connections;
 mod events;
 mod mad;
 mod management;
 pub mod netlink;
 mod objects;
 mod pci;
+mod roce;
 pub mod sysfs;
 mod umad;
 mod uverbs;
@@ -14,6 +17,7 @@ mod uverbs;
 #[cfg(test)]
 mod tests;
 
+pub use cm::Written;
 pub use management::Settled;
 pub use pci::Motherboard;
 pub use umad::UmadFile;
@@ -83,7 +87,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn new(subnet: Subnet, drivers: Vec<Box<dyn Driver>>) -> Self {
-        let (management, files, events) = Default::default();
+        let (management, (files, events)) = (Management::new(&subnet), Default::default());
         Self { subnet, motherboard: Motherboard::default(), management, drivers, files, events }
     }
 
@@ -164,7 +168,7 @@ impl Kernel {
     }
 
     pub fn unread_events(&self, file: FileId) -> usize {
-        self.events.unread(file)
+        self.events.unread(file) + self.management.connections.manager.unread(file)
     }
 
     /// Returns the file that has one more event to read.
@@ -193,6 +197,7 @@ impl Kernel {
             qps: count(ObjectKind::Qp),
             srqs: count(ObjectKind::Srq),
             ahs: count(ObjectKind::Ah),
+            cm_ids: self.management.connections.manager.id_count(),
             shared_bytes: 0,
         }
     }

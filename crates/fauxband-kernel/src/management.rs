@@ -1,9 +1,11 @@
-//! Joins the MAD layer to those who use it: umad files, issm files and the embedded manager.
+//! Joins the MAD layer to those who use it: umad and issm files, the embedded manager and the
+//! connection manager.
 
+use crate::connections::Connections;
 use crate::mad::{AgentId, Event, Interest, MadLayer, Network, Registration, Send};
 use crate::umad::{MAX_WRITE_BYTES, UmadFile};
 use crate::{Kernel, Process, copy_in};
-use fauxband_fabric::Manager;
+use fauxband_fabric::{Manager, Subnet};
 use fauxband_link::{Owner, PortId};
 use fauxband_protocol::{Effect, FileId};
 use fauxband_transport::adapter::{Cause, Outcome, Refusal, at_most};
@@ -12,6 +14,7 @@ use fauxband_wire::Errno;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::mad::{Mad, Peer, class};
 use fauxband_wire::memory::Extent;
+use fauxband_wire::verbs::AsyncEvent;
 use std::collections::{BTreeSet, HashMap};
 
 #[derive(Default)]
@@ -22,6 +25,7 @@ pub struct Management {
     owners: HashMap<AgentId, FileId>,
     issm_files: HashMap<FileId, PortId>,
     manager: Option<Manager>,
+    pub connections: Connections,
 }
 
 /// What has come of the calls and the time since the last [`Kernel::settle`].
@@ -32,13 +36,18 @@ pub struct Settled {
     /// Once for each event that can be read.
     pub event_files: Vec<FileId>,
     pub umad_files: Vec<FileId>,
-    /// For the log, each with the umad file whose MAD it is about.
+    /// For the log, each with the file whose MAD or connection it is about.
     pub losses: Vec<(FileId, String)>,
 }
 
 impl Management {
+    pub fn new(subnet: &Subnet) -> Self {
+        let mut layer = MadLayer::default();
+        Self { connections: Connections::new(subnet, &mut layer), layer, ..Self::default() }
+    }
+
     pub fn file_count(&self) -> usize {
-        self.files.len() + self.issm_files.len()
+        self.files.len() + self.issm_files.len() + self.connections.manager.channel_count()
     }
 
     fn file(files: &mut HashMap<FileId, UmadFile>, file: FileId) -> Outcome<&mut UmadFile> {
@@ -71,6 +80,9 @@ impl Management {
             if let Event::Completed { .. } = event {
                 continue;
             }
+            let Some(event) = self.connections.take(network.subnet, agent, event, settled) else {
+                continue;
+            };
             let id = self.owners.get(&agent).copied();
             match (event, id.and_then(|id| Some((id, self.files.get_mut(&id)?)))) {
                 (Event::Received { from, message }, None) => {
@@ -102,7 +114,8 @@ impl Kernel {
     /// Starts the embedded subnet manager, which has the subnet up when this returns.
     pub fn start_manager(&mut self) -> Outcome<()> {
         let manager = Manager::start(&mut self.subnet);
-        for (class, version) in Manager::CLASSES {
+        for (class, version) in Manager::CLASSES.into_iter().filter(|_| !self.subnet.is_ethernet())
+        {
             let is_smp = class::is_smp(class);
             self.management.layer.register(Registration {
                 port: manager.port(),
@@ -117,11 +130,11 @@ impl Kernel {
     }
 
     pub fn has_manager(&self) -> bool {
-        self.management.manager.is_some()
+        self.management.manager.is_some() && !self.subnet.is_ethernet()
     }
 
     pub fn open_umad(&mut self, file: FileId, port: PortId) {
-        self.management.files.insert(file, UmadFile::new(port, self.subnet.place(port).number));
+        self.management.files.insert(file, UmadFile::new(&self.subnet, port));
     }
 
     pub fn check_issm(&self, port: PortId) -> Result<(), Refusal> {
@@ -141,6 +154,7 @@ impl Kernel {
 
     pub(crate) fn release_management_file(&mut self, file: FileId) {
         let management = &mut self.management;
+        management.connections.manager.release(&self.subnet, file);
         if let Some(port) = management.issm_files.remove(&file) {
             self.subnet.set_is_sm(port, false);
         }
@@ -191,12 +205,19 @@ impl Kernel {
     /// Moves the time on. It counts nanoseconds since the subnet was made.
     pub fn advance(&mut self, now: u64) {
         self.subnet.set_time(now);
+        self.management.connections.manager.advance(&self.subnet, now);
         let mut network = Network { subnet: &mut self.subnet, drivers: &self.drivers };
         self.management.layer.advance(&mut network, now);
     }
 
     pub fn next_deadline(&self) -> Option<u64> {
-        self.management.layer.next_deadline().into_iter().chain(self.subnet.next_trap_time()).min()
+        let Management { layer, connections, .. } = &self.management;
+        let deadlines = [
+            layer.next_deadline(),
+            connections.manager.next_deadline(),
+            self.subnet.next_trap_time(),
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
     /// Lets all that is under way come to rest. A link goes down only after the SMP that asked for
@@ -205,7 +226,10 @@ impl Kernel {
         let (management, mut settled) = (&mut self.management, Settled::default());
         let mut network = Network { subnet: &mut self.subnet, drivers: &self.drivers };
         loop {
-            while management.dispatch_events(&mut network, &mut settled) {}
+            while management.dispatch_events(&mut network, &mut settled)
+                || management.connections.send_next(&mut management.layer, &mut network)
+            {
+            }
             network.subnet.retrain();
             if let Some(manager) = &mut management.manager {
                 manager.sweep_if_needed(network.subnet);
@@ -223,9 +247,13 @@ impl Kernel {
             let place = self.subnet.place(port);
             let Owner::Adapter(adapter) = place.owner else { continue };
             settled.changed_adapters.insert(adapter);
+            if event == Some(AsyncEvent::PortError) {
+                self.management.connections.manager.lose_port(&self.subnet, port);
+            }
             let raised = event.map(|event| self.events.raise_on_port(adapter, place.number, event));
             settled.event_files.extend(raised.into_iter().flatten());
         }
+        self.management.connections.report(&mut settled);
         settled
     }
 }

@@ -8,7 +8,8 @@ use fauxband_wire::bits::Field;
 use fauxband_wire::ib::{LinkSpeed, LinkWidth, PortState, physical_state};
 use fauxband_wire::mad::performance::*;
 use fauxband_wire::mad::{Mad, class, method};
-use fauxband_wire::uverbs::{ABI_VERSION, DEVICE_MAJOR};
+use fauxband_wire::net::roce_gid;
+use fauxband_wire::uverbs::ABI_VERSION;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
@@ -30,6 +31,7 @@ impl Kernel {
     pub fn tree(&mut self, adapters: &[(AdapterId, String)]) -> Outcome<Tree> {
         let (mut tree, mut ports_so_far) = (Tree::default(), 0);
         tree.file("/sys/class/infiniband_verbs", "abi_version", ABI_VERSION);
+        tree.add_connection_manager();
         tree.file("/sys/class/infiniband_mad", "abi_version", fauxband_wire::umad::ABI_VERSION);
         tree.add_machines_functions(&self.motherboard);
         for (number, (adapter, name)) in (0..).zip(adapters) {
@@ -47,6 +49,13 @@ impl Kernel {
                     tree.file(&directory, "port", port);
                 }
                 ports_so_far += 1;
+                let interface = ports.locate(port).and_then(|(subnet, at)| subnet.interface(at));
+                if let Some(interface) = interface.filter(|it| it.is_ethernet) {
+                    let directory = format!("{pci}/infiniband/{name}/ports/{port}/gid_attrs/ndevs");
+                    for index in 0..roce_gid::COUNT {
+                        tree.file(&directory, &index.to_string(), &interface.name);
+                    }
+                }
             }
         }
         Ok(tree)
@@ -138,18 +147,25 @@ impl Tree {
         })
     }
 
+    fn add_connection_manager(&mut self) {
+        let (directory, (major, minor)) = ("/sys/class/misc/rdma_cm", FileKind::RDMA_CM_NUMBERS);
+        self.file(directory, "abi_version", fauxband_wire::ucma::ABI_VERSION);
+        self.file(directory, "dev", format_args!("{major}:{minor}"));
+        self.0.insert("/dev/infiniband/rdma_cm".into(), Entry::Device);
+    }
+
     /// Returns its directory in sysfs.
     fn add_device_file(&mut self, pci: &str, adapter: &str, kind: FileKind) -> String {
-        let (prefix, number, minor) = kind.device().unwrap_or_default();
+        let (major, minor) = kind.device().unwrap_or_default();
         let class =
             if let FileKind::Uverbs(_) = kind { "infiniband_verbs" } else { "infiniband_mad" };
-        let name = format!("{prefix}{number}");
+        let name = kind.to_string();
         let directory = format!("{pci}/{class}/{name}");
         self.link(&format!("/sys/class/{class}"), &name, &directory);
         self.link(&directory, "device", pci);
         self.link(&directory, "subsystem", &format!("/sys/class/{class}"));
         self.file(&directory, "ibdev", adapter);
-        self.file(&directory, "dev", format_args!("{DEVICE_MAJOR}:{minor}"));
+        self.file(&directory, "dev", format_args!("{major}:{minor}"));
         self.0.insert(format!("/dev/infiniband/{name}"), Entry::Device);
         directory
     }
@@ -179,12 +195,15 @@ impl Tree {
         self.file(directory, "phys_state", format_args!("{}: {physical}", facts.phys_state));
         self.file(directory, "rate", format_args!("{rate} Gb/sec ({lanes}X {})", speed.name()));
         self.file(directory, "cap_mask", format_args!("{:#010x}", facts.port_cap_flags));
-        self.file(directory, "link_layer", "InfiniBand");
+        let is_ethernet = ports.ethernet(port).is_some();
+        self.file(directory, "link_layer", if is_ethernet { "Ethernet" } else { "InfiniBand" });
         for index in 0..facts.gid_tbl_len as u8 {
             let gid = driver.query_gid(ports, port, index)?;
             self.file(directory, &format!("gids/{index}"), grouped(&gid.0));
             if gid.is_assigned() {
-                self.file(directory, &format!("gid_attrs/types/{index}"), "IB/RoCE v1");
+                let is_v2 = is_ethernet && roce_gid::version(index) == 2;
+                let kind = if is_v2 { "RoCE v2" } else { "IB/RoCE v1" };
+                self.file(directory, &format!("gid_attrs/types/{index}"), kind);
             }
         }
         for index in 0..facts.pkey_tbl_len {

@@ -2,6 +2,7 @@
 
 use crate::mad::{self, AgentId, Devices, Interest, MadLayer, Registration, Send};
 use crate::{Process, copy_in, copy_out};
+use fauxband_fabric::Subnet;
 use fauxband_link::PortId;
 use fauxband_protocol::Shortcut;
 use fauxband_transport::adapter::*;
@@ -23,7 +24,9 @@ pub const MAX_WRITE_BYTES: usize = Header::LONG + mad::MAX_MESSAGE_BYTES;
 
 pub struct UmadFile {
     port: PortId,
+    /// The port's on its adapter.
     number: u8,
+    has_qp_0: bool,
     agents: [Option<AgentId>; MAX_AGENTS],
     plain_agents: u32,
     has_registered: bool,
@@ -73,12 +76,12 @@ fn header_of(peer: &Peer) -> Header {
 }
 
 impl UmadFile {
-    /// `number` is the port's on its adapter.
-    pub fn new(port: PortId, number: u8) -> Self {
+    pub fn new(subnet: &Subnet, port: PortId) -> Self {
         let (agents, plain_agents, has_registered, unread) = Default::default();
         Self {
             port,
-            number,
+            number: subnet.place(port).number,
+            has_qp_0: !subnet.is_ethernet(),
             agents,
             plain_agents,
             has_registered,
@@ -158,6 +161,9 @@ impl UmadFile {
         address: u64,
     ) -> Outcome<()> {
         at_most("a management QP's number", request.qpn, Qpn::GENERAL_SERVICES.0)?;
+        if request.qpn == 0 && !self.has_qp_0 {
+            return Err(Refusal::new(Errno::EPROTONOSUPPORT, Cause::NoSmi(self.number)).into());
+        }
         let index = self.agents.iter().position(Option::is_none);
         let index = index.ok_or(Refusal::new(Errno::ENOMEM, Cause::TooManyAgents(MAX_AGENTS)))?;
         let [beyond, oui @ ..] = request.oui.to_be_bytes();
@@ -202,8 +208,11 @@ impl UmadFile {
             let empty = Refusal::invalid(Cause::EmptyGid(header.gid_index.into()));
             gid.filter(|gid| gid.is_assigned()).ok_or(empty)?;
         }
+        let (to, subnet) = (peer_of(&header), devices.subnet());
+        let neighbour =
+            crate::roce::next_hop(subnet, self.port, to.global.map(|it| (it.gid_index, it.gid)))?;
         let send = Send {
-            to: peer_of(&header),
+            to: Peer { lid: neighbour.map_or(to.lid, |mac| mac.lid()), ..to },
             timeout_ms: header.timeout_ms,
             retries: header.retries,
             message: message.to_vec(),

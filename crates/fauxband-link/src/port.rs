@@ -4,6 +4,7 @@ use fauxband_transport::adapter::capacity;
 use fauxband_transport::context::AdapterId;
 use fauxband_transport::traffic::Traffic;
 use fauxband_wire::ib::{Gid, Guid, Lid, Mtu, Pkey, PortState, Qpn};
+use fauxband_wire::net::roce_gid;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
@@ -82,6 +83,7 @@ pub struct Port {
     number: AtomicU8,
     state: AtomicU8,
     mtu: AtomicU8,
+    is_ethernet: AtomicBool,
     pub(crate) enforces_inbound: AtomicBool,
     pub(crate) enforces_outbound: AtomicBool,
     /// On an adapter, a bit for each service level that is mapped to VL 15.
@@ -196,15 +198,29 @@ impl Port {
         self.guids.get(index).is_some_and(|entry| entry.swap(guid.0, Relaxed) != guid.0)
     }
 
-    pub fn gid(&self, index: u8) -> Option<Gid> {
-        Some(Gid::new(self.prefix.load(Relaxed), self.guid(index)?))
+    /// Gives it the table of [`roce_gid`].
+    pub fn make_ethernet(&self, link_local: Gid, ipv4: Gid) {
+        for (index, gid) in [link_local, link_local, ipv4, ipv4].into_iter().enumerate() {
+            self.set_guid(index, gid.guid());
+        }
+        self.is_ethernet.store(true, Relaxed);
     }
 
-    /// The link-local prefix is every port's too (4.1.1).
+    #[inline]
+    pub fn is_ethernet(&self) -> bool {
+        self.is_ethernet.load(Relaxed)
+    }
+
+    pub fn gid(&self, index: u8) -> Option<Gid> {
+        let has_prefix = !self.is_ethernet() || index < roce_gid::FIRST_IPV4;
+        Some(Gid::new(if has_prefix { self.prefix.load(Relaxed) } else { 0 }, self.guid(index)?))
+    }
+
+    /// The link-local prefix is every InfiniBand port's too (4.1.1).
     pub fn gid_index(&self, gid: Gid) -> Option<u8> {
-        let prefixes = [self.prefix.load(Relaxed), Gid::DEFAULT_PREFIX];
-        let is_of_subnet = gid.is_assigned() && prefixes.contains(&gid.prefix());
-        (0..capacity::GIDS).find(|&index| is_of_subnet && self.guid(index) == Some(gid.guid()))
+        let is_link_local = gid.prefix() == Gid::DEFAULT_PREFIX && !self.is_ethernet();
+        let matches = |own: Gid| own == gid || (is_link_local && own.guid() == gid.guid());
+        (0..capacity::GIDS).find(|&index| gid.is_assigned() && self.gid(index).is_some_and(matches))
     }
 
     pub fn set_dropped_levels(&self, levels: u16) {

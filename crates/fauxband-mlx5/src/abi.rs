@@ -70,6 +70,9 @@ fauxband_wire::c_structs! {
     struct CreateQpResponse = mlx5_ib_create_qp_resp {
         bfreg_index: u32, ece_options: u32, comp_mask: u32, _raw_packet: [u32; 7],
     }
+    struct CreateAhResponse = mlx5_ib_create_ah_resp {
+        response_length: u32, dmac: [u8; 6], reserved: [u8; 6],
+    }
     struct ModifyQpResponse = mlx5_ib_modify_qp_resp {
         response_length: u32, dctn: u32, ece_options: u32, reserved: u32,
     }

@@ -32,7 +32,8 @@ pub fn entered(fd: i32) -> Option<DeviceFile> {
         [3, number] => FileKind::Uverbs(number),
         [4, number] => FileKind::Umad(number),
         [9, protocol] => FileKind::Netlink(protocol),
-        [_, number] => FileKind::Issm(number),
+        [5, number] => FileKind::Issm(number),
+        _ => FileKind::RdmaCm,
     };
     Some(DeviceFile { id: FileId(entry & ((1 << KIND_SHIFT) - 1)), kind })
 }
@@ -59,6 +60,7 @@ pub fn set(fd: i32, file: Option<DeviceFile>) {
             FileKind::Umad(number) => [4, number],
             FileKind::Issm(number) => [5, number],
             FileKind::Netlink(protocol) => [9, protocol],
+            FileKind::RdmaCm => [6, 0],
         };
         u64::from(u16::from_be_bytes(code)) << KIND_SHIFT | id.0
     });

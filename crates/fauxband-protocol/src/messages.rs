@@ -17,6 +17,7 @@ pub enum FileKind {
     Uverbs(u8),
     Umad(u8),
     Issm(u8),
+    RdmaCm,
     AsyncEvents,
     CompletionChannel,
     /// With its protocol.
@@ -24,8 +25,14 @@ pub enum FileKind {
 }
 
 impl FileKind {
+    /// A miscellaneous device, whose minor number Linux picks at boot.
+    pub const RDMA_CM_NUMBERS: (u32, u32) = (10, 58);
+
     /// From its name in `/dev/infiniband`.
     pub fn named(name: &str) -> Option<Self> {
+        if name == "rdma_cm" {
+            return Some(Self::RdmaCm);
+        }
         let (kind, number) = name.split_at(name.find(|letter: char| letter.is_ascii_digit())?);
         let number = number.parse().ok()?;
         match kind {
@@ -36,15 +43,30 @@ impl FileKind {
         }
     }
 
-    /// The start of its name, its number, and its device's minor number.
-    pub fn device(self) -> Option<(&'static str, u8, u32)> {
-        let (name, number, first_minor) = match self {
-            Self::Uverbs(number) => ("uverbs", number, fauxband_wire::uverbs::FIRST_DEVICE_MINOR),
-            Self::Umad(number) => ("umad", number, 0),
-            Self::Issm(number) => ("issm", number, fauxband_wire::umad::FIRST_ISSM_MINOR),
+    /// The major and minor numbers of its device.
+    pub fn device(self) -> Option<(u32, u32)> {
+        let (number, first_minor) = match self {
+            Self::Uverbs(number) => (number, fauxband_wire::uverbs::FIRST_DEVICE_MINOR),
+            Self::Umad(number) => (number, 0),
+            Self::Issm(number) => (number, fauxband_wire::umad::FIRST_ISSM_MINOR),
+            Self::RdmaCm => return Some(Self::RDMA_CM_NUMBERS),
             Self::AsyncEvents | Self::CompletionChannel | Self::Netlink(_) => return None,
         };
-        Some((name, number, first_minor + u32::from(number)))
+        Some((fauxband_wire::uverbs::DEVICE_MAJOR, first_minor + u32::from(number)))
+    }
+}
+
+/// A device's name in `/dev/infiniband`.
+impl std::fmt::Display for FileKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Uverbs(number) => write!(f, "uverbs{number}"),
+            Self::Umad(number) => write!(f, "umad{number}"),
+            Self::Issm(number) => write!(f, "issm{number}"),
+            Self::RdmaCm => f.write_str("rdma_cm"),
+            Self::AsyncEvents | Self::CompletionChannel => f.write_str("an event file"),
+            Self::Netlink(_) => f.write_str("a netlink socket"),
+        }
     }
 }
 
@@ -99,6 +121,8 @@ pub enum Call {
         argument: u64,
     },
     Write(Extent),
+    /// A write to rdma_cm, which may take an event, and so comes with the descriptor too.
+    Command(Extent),
     /// Comes with the descriptor, so that the daemon can make it show what is left to read.
     Read(Extent),
     Map {
@@ -174,7 +198,7 @@ pub enum Returned {
 pub enum Reply {
     Done,
     Refused(Errno),
-    Status(Status),
+    Status(Box<Status>),
     Node(String),
     Failed {
         reason: String,
@@ -218,6 +242,10 @@ pub struct Status {
     pub fabric: String,
     pub directory: String,
     pub daemon_pid: u32,
+    /// `ib` or `roce`.
+    pub link: String,
+    /// What Ethernet ports started with.
+    pub mtu: Option<u32>,
     /// `embedded` or `none`.
     pub sm: String,
     pub switches: usize,
@@ -267,6 +295,7 @@ pub struct ObjectCounts {
     pub qps: usize,
     pub srqs: usize,
     pub ahs: usize,
+    pub cm_ids: usize,
     /// Of programs' rings that have been moved into the shared region.
     pub shared_bytes: u64,
 }
@@ -275,7 +304,9 @@ impl Request {
     pub fn has_descriptor(&self) -> bool {
         matches!(
             self,
-            Self::Attach { .. } | Self::AdoptNetlink { .. } | Self::Call(_, Call::Read(_))
+            Self::Attach { .. }
+                | Self::AdoptNetlink { .. }
+                | Self::Call(_, Call::Read(_) | Call::Command(_))
         )
     }
 }

@@ -87,6 +87,10 @@ pub enum Fault {
     Discarded { lid: Lid, node: Guid, port: u8, why: Discard },
     #[error("a multicast packet needs a GRH and QP number 0xffffff")]
     BadMulticast,
+    #[error("it is RoCE v{sent}, and the receiving QP's GID is for v{expected}")]
+    RoceVersion { sent: u8, expected: u8 },
+    #[error("it has GID {sent} where the receiving QP's address vector has {expected}")]
+    OtherGid { sent: Gid, expected: Gid },
 }
 
 /// Why a port let a packet go no further.

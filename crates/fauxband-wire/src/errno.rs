@@ -43,9 +43,15 @@ errnos! {
     ENOSPC = 28,
     EPIPE = 32,
     EDEADLK = 35,
+    ENOSYS = 38,
     ENODATA = 61,
     EPROTONOSUPPORT = 93,
     EOPNOTSUPP = 95,
+    EAFNOSUPPORT = 97,
+    EADDRINUSE = 98,
+    EADDRNOTAVAIL = 99,
+    ENETUNREACH = 101,
+    ENETRESET = 102,
     ETIMEDOUT = 110,
 }
 

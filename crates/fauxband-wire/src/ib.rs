@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -162,8 +162,20 @@ impl Gid {
         Guid(u128::from_be_bytes(self.0) as u64)
     }
 
+    pub fn of_address(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(address) => Self(address.to_ipv6_mapped().octets()),
+            IpAddr::V6(address) => Self(address.octets()),
+        }
+    }
+
+    /// IPv4 if it is a mapped one.
+    pub fn address(self) -> IpAddr {
+        Ipv6Addr::from(self.0).to_canonical()
+    }
+
     pub fn is_multicast(self) -> bool {
-        self.0[0] == 0xff
+        self.address().is_multicast()
     }
 
     /// An empty entry of a GID table has a prefix but no GUID.
@@ -203,7 +215,7 @@ impl Mtu {
         self as u8 + 1
     }
 
-    pub fn bytes(self) -> u32 {
+    pub const fn bytes(self) -> u32 {
         256 << self as u8
     }
 

@@ -2,7 +2,7 @@
 
 use crate::problem::{Problem, Result};
 use crate::runtime_directory::{self, LONGEST_NAME};
-use crate::shape::{self, Layout, Shape, SubnetManager};
+use crate::shape::{self, Layout, LinkLayer, Shape, SubnetManager};
 use crate::{Place, Which, environment};
 use fauxband_protocol::*;
 use fauxband_topology::Topology;
@@ -175,6 +175,7 @@ impl Fabric {
             Command::new(std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into()));
         daemon.arg("daemon").arg(&directory);
         daemon.args(shape.layout.adapter.iter().flat_map(|model| ["--adapter", model]));
+        daemon.args(shape.ethernet_mtu()?.map(|mtu| format!("--ethernet-mtu={mtu}")));
         daemon.args((shape.sm == Some(SubnetManager::None)).then_some("--no-manager"));
         daemon.args(private.then_some("--private")).env_remove("LD_PRELOAD");
         daemon.stdin(if private { Stdio::piped() } else { Stdio::null() });
@@ -235,7 +236,7 @@ impl Fabric {
 
     pub fn status(&mut self) -> Result<Status> {
         if let Reply::Status(status) = self.ask(&Request::Status)? {
-            Ok(status)
+            Ok(*status)
         } else {
             Err(self.lost())
         }
@@ -265,8 +266,9 @@ impl Fabric {
     }
 
     /// Refuses to pass off a running fabric as one of another shape.
-    pub fn check_shape(&mut self, Shape { layout, sm }: &Shape) -> Result<()> {
-        if let (Layout { nodes: None, topology: None, adapter: None }, None) = (layout, sm) {
+    pub fn check_shape(&mut self, Shape { layout, sm, link, mtu }: &Shape) -> Result<()> {
+        let has_layout = !matches!(layout, Layout { nodes: None, topology: None, adapter: None });
+        if !has_layout && sm.is_none() && link.is_none() && mtu.is_none() {
             return Ok(());
         }
         let status = self.status()?;
@@ -274,6 +276,8 @@ impl Fabric {
             status.nodes.iter().flat_map(|node| &node.adapters).map(|adapter| &adapter.model);
         let fits = layout.nodes.is_none_or(|nodes| nodes as usize == status.nodes.len())
             && layout.adapter.as_ref().is_none_or(|wanted| models.all(|model| model == wanted))
+            && link.is_none_or(|link| (link == LinkLayer::Roce) == (status.link == "roce"))
+            && mtu.is_none_or(|mtu| Some(mtu) == status.mtu)
             && sm.is_none_or(|sm| (sm == SubnetManager::None) == (status.sm == "none"))
             && (layout.topology.is_none() || layout.build()? == self.topology()?);
         let reason = format!(
@@ -285,7 +289,7 @@ impl Fabric {
         } else {
             Err(Problem::new(
                 reason,
-                "leave out --nodes, --topology, --adapter and --sm, or end it first",
+                "leave out --nodes, --adapter and the other options of its shape, or end it first",
             ))
         }
     }

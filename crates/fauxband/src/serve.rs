@@ -17,6 +17,8 @@ pub struct Options {
     adapter: Option<String>,
     #[arg(long)]
     no_manager: bool,
+    #[arg(long)]
+    ethernet_mtu: Option<u32>,
     /// End when standard input does.
     #[arg(long)]
     private: bool,
@@ -51,6 +53,7 @@ fn start(options: Options) -> io::Result<Daemon> {
         name,
         model: options.adapter.as_deref().and_then(adapters::model),
         has_manager: !options.no_manager,
+        ethernet_mtu: options.ethernet_mtu,
         lifeline: options.private.then(|| io::stdin().as_fd().try_clone_to_owned()).transpose()?,
         ancestor: getppid()
             .filter(|_| options.private)

@@ -7,6 +7,7 @@ use fauxband_engine::adapters;
 use fauxband_protocol::TOPOLOGY_FILE;
 use fauxband_topology::{MAX_FILE_BYTES, Topology};
 use fauxband_wire::ib::LinkSpeed;
+use fauxband_wire::net;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -33,6 +34,39 @@ pub struct Shape {
     /// The subnet manager [default: embedded].
     #[arg(long, value_name = "WHICH")]
     pub sm: Option<SubnetManager>,
+    /// The link layer [default: ib].
+    #[arg(long, value_name = "LAYER")]
+    pub link: Option<LinkLayer>,
+    /// With --link roce, the Ethernet MTU, which bounds the ports' own [default: 1500].
+    #[arg(long, value_name = "BYTES")]
+    pub mtu: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LinkLayer {
+    /// InfiniBand.
+    Ib,
+    /// Ethernet, with RoCE v1 and v2.
+    Roce,
+}
+
+impl Shape {
+    /// `None` on InfiniBand.
+    pub fn ethernet_mtu(&self) -> Result<Option<u32>> {
+        let (least, most) = net::ETHERNET_MTUS.into_inner();
+        match (self.link == Some(LinkLayer::Roce), self.mtu) {
+            (false, None) => Ok(None),
+            (false, Some(_)) => Err(Problem::new("--mtu is that of Ethernet", "add --link roce")),
+            (true, _) if self.sm == Some(SubnetManager::Embedded) => {
+                Err(Problem::new("RoCE has no subnet manager", "leave out --sm"))
+            }
+            (true, Some(mtu)) if !net::ETHERNET_MTUS.contains(&mtu) => Err(Problem::new(
+                format!("an Ethernet MTU cannot be {mtu}"),
+                format!("choose from {least} to {most}"),
+            )),
+            (true, mtu) => Ok(Some(mtu.unwrap_or(net::DEFAULT_ETHERNET_MTU))),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -11,7 +11,7 @@ mod vendor;
 use crate::Subnet;
 use fauxband_link::PortId;
 use fauxband_topology::NodeId;
-use fauxband_transport::adapter::{Bypass, Ports, Verdict};
+use fauxband_transport::adapter::{Bypass, EthernetPort, Ports, Verdict};
 use fauxband_transport::context::AdapterId;
 use fauxband_wire::mad::performance::{PortCounters, PortCountersExtended};
 use fauxband_wire::mad::subnet::attribute::SM_INFO;
@@ -112,14 +112,24 @@ pub struct AdapterPorts<'a> {
     node: NodeId,
 }
 
+impl AdapterPorts<'_> {
+    /// The subnet, and the port of this number in it.
+    pub fn locate(&self, port: u8) -> Option<(&Subnet, PortId)> {
+        Some((self.subnet, self.subnet.find_port(self.node, port)?))
+    }
+}
+
 impl Ports for AdapterPorts<'_> {
     fn count(&self) -> u8 {
         self.subnet.topology.nodes[self.node as usize].port_count
     }
 
-    /// Every InfiniBand port has one.
     fn has_smi(&self, _: u8) -> bool {
-        true
+        !self.subnet.is_ethernet()
+    }
+
+    fn ethernet(&self, port: u8) -> Option<EthernetPort> {
+        self.subnet.ethernet_port(self.subnet.find_port(self.node, port)?)
     }
 
     fn answer(

@@ -119,9 +119,13 @@ impl Groups {
         }
     }
 
-    /// A port that goes down leaves its groups.
+    /// A port that goes down leaves its groups. On Ethernet, the one group has every port.
     pub fn follow_links(&mut self, subnet: &Subnet, graph: &SwitchGraph) {
         self.0.retain(|_, group| {
+            if subnet.is_ethernet() {
+                let ports = subnet.adapters().iter().flat_map(|&node| subnet.ports_of(node));
+                group.members = ports.map(|port| (port, join_state::FULL)).collect();
+            }
             group.members.retain(|&port, _| subnet.state(port) != PortState::Down);
             group.program(subnet, graph)
         });

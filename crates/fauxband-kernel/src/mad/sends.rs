@@ -159,6 +159,17 @@ impl MadLayer {
         Ok(())
     }
 
+    /// For the kernel's own agents that keep their own transactions and timers.
+    pub fn send_once(&mut self, devices: &mut dyn Devices, id: AgentId, to: &Peer, mad: Mad) {
+        let Some(agent) = self.agents.get(id) else { return };
+        let origin = Origin {
+            key: SendKey::new(id, &mad.header, None),
+            attribute: mad.header.attribute.get(),
+        };
+        self.transmit(devices, (agent.port, agent.qp), to, mad, Some(origin));
+        self.deliver_all(devices);
+    }
+
     /// An SMP for the sender's own port never reaches a wire, and waits for no response.
     fn consume_locally(
         &mut self,

@@ -62,6 +62,8 @@ fn carry(subnet: &mut Subnet, (from, qp): Socket, to: &Peer) -> Result<(PortId, 
         let gid = source.gid(global.gid_index).ok_or(Fault::NoSourceGid(global.gid_index))?;
         let gid_index =
             target.gid_index(global.gid).ok_or(Fault::NoSuchGid { lid, gid: global.gid })?;
+        // The entry for the version of RoCE that it came by.
+        let gid_index = gid_index + if target.is_ethernet() { global.gid_index % 2 } else { 0 };
         Ok(GlobalPeer { gid, gid_index, ..global })
     };
     let sender = Peer {

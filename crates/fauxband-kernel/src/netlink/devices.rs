@@ -252,16 +252,17 @@ impl<'a> Query<'a> {
                 let kind = if client == b"umad" { FileKind::Umad } else { FileKind::Issm };
                 (kind(number), umad::ABI_VERSION)
             }
+            (b"rdma_cm", None) => (FileKind::RdmaCm, fauxband_wire::ucma::ABI_VERSION),
             (_, None) if self.attribute(PORT_INDEX).is_some() => {
                 return Err(bad_attribute(DEV_INDEX, "is missing"));
             }
             _ => return Err(Refusal::not_built("a device file of that kind").routine().into()),
         };
-        let (prefix, number, minor) = kind.device().unwrap_or_default();
+        let (major, minor) = kind.device().unwrap_or_default();
         payload
-            .put(CHARDEV, device_number(DEVICE_MAJOR, minor))
+            .put(CHARDEV, device_number(major, minor))
             .put(CHARDEV_ABI, u64::from(abi))
-            .put_text(CHARDEV_NAME, &format!("{prefix}{number}"));
+            .put_text(CHARDEV_NAME, &kind.to_string());
         Ok(payload)
     }
 }

@@ -4,6 +4,8 @@ use super::{Command, Made};
 use crate::objects::Object;
 use fauxband_transport::adapter::*;
 use fauxband_wire::Errno;
+use fauxband_wire::ib::Gid;
+use fauxband_wire::net::{Mac, roce_gid};
 use fauxband_wire::uverbs::ioctl::GidEntry;
 use fauxband_wire::uverbs::write::{CreateAh, ExQueryDeviceResp};
 use fauxband_wire::verbs::ObjectKind;
@@ -38,7 +40,19 @@ impl Command<'_> {
         let gid = gid.is_assigned().then_some(gid);
         let gid =
             gid.ok_or(Refusal::new(Errno::ENODATA, Cause::EmptyGid(index as u32)).routine())?;
-        Ok(GidEntry { gid, gid_index: index as u32, port_num: port as u32, ..GidEntry::default() })
+        let interface =
+            self.ports.locate(port as u8).and_then(|(subnet, port)| subnet.interface(port));
+        let (gid_type, netdev_ifindex) = match interface.filter(|it| it.is_ethernet) {
+            Some(interface) => (roce_gid::version(index as u8).into(), interface.index),
+            None => (0, 0),
+        };
+        Ok(GidEntry {
+            gid,
+            gid_index: index as u32,
+            port_num: port as u32,
+            gid_type,
+            netdev_ifindex,
+        })
     }
 
     pub(super) fn gid_table(&mut self) -> Vec<GidEntry> {
@@ -57,11 +71,21 @@ impl Command<'_> {
         }
     }
 
+    /// As [`crate::roce::next_hop`].
+    pub(super) fn next_hop(&self, port: u8, global: Option<(u8, Gid)>) -> Outcome<Option<Mac>> {
+        let (subnet, port) =
+            self.ports.locate(port).ok_or(Refusal::bad_value("a port's number", port))?;
+        Ok(crate::roce::next_hop(subnet, port, global)?)
+    }
+
     pub(super) fn create_ah(&mut self, request: CreateAh) -> Outcome<u32> {
         let pd = (ObjectKind::Pd, request.pd_handle);
         self.file.objects.get(pd)?;
         let path = request.attr;
         self.check_path(path.port_num, (path.is_global != 0).then_some(path.grh.sgid_index))?;
+        let global = (path.is_global != 0).then_some((path.grh.sgid_index, path.grh.dgid));
+        let neighbour = self.next_hop(path.port_num, global)?;
+        self.drive(|driver, call| driver.create_ah(call, neighbour))?;
         Ok(self.add_numbered(ObjectKind::Ah, Object { uses: vec![pd], ..Object::default() }))
     }
 }

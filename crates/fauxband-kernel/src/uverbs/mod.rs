@@ -8,6 +8,8 @@ mod multicast;
 mod queues;
 mod write;
 
+pub(crate) use queues::service;
+
 use crate::events::Events;
 use crate::objects::{Name, Object, Objects};
 use crate::{Process, Surroundings};

@@ -1,7 +1,7 @@
 //! Attaching QPs to multicast groups. Joining a group is the subnet administrator's affair.
 
 use super::Command;
-use fauxband_transport::adapter::{Cause, Outcome, Refusal};
+use fauxband_transport::adapter::{Cause, Outcome, Ports, Refusal};
 use fauxband_wire::ib::Lid;
 use fauxband_wire::uverbs::write::AttachMcast;
 use fauxband_wire::verbs::{ObjectKind, Service};
@@ -10,10 +10,10 @@ impl Command<'_> {
     pub(super) fn attach_multicast(&mut self, request: AttachMcast) -> Outcome<()> {
         let (name, gid, lid) =
             ((ObjectKind::Qp, request.qp_handle), request.gid, Lid(request.mlid));
-        let qp = self.file.objects.get(name)?;
+        let (qp, has_lids) = (self.file.objects.get(name)?, self.ports.has_smi(1));
         if let Some(service) = qp.service.filter(|&service| service != Service::Ud) {
             return Err(Refusal::invalid(Cause::MulticastService(service)).into());
-        } else if !gid.is_multicast() || lid.multicast_index().is_none() {
+        } else if !gid.is_multicast() || (has_lids && lid.multicast_index().is_none()) {
             return Err(Refusal::invalid(Cause::NotMulticast { gid, lid }).into());
         } else if qp.groups.contains(&(gid, lid)) {
             return Ok(());

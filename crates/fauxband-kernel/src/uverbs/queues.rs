@@ -138,7 +138,7 @@ impl Command<'_> {
         Ok(CreateQpResp { qp_handle, qpn: created.number, _cap: qp.cap, reserved: 0 })
     }
 
-    pub(super) fn modify_qp(&mut self, request: ModifyQp) -> Outcome<()> {
+    pub(super) fn modify_qp(&mut self, mut request: ModifyQp) -> Outcome<()> {
         only_flags(Errno::EOPNOTSUPP, "QP attributes", request.attr_mask, QpMask::all().bits())?;
         let qp = self.file.objects.number(ObjectKind::Qp, request.qp_handle)?;
         let mask = QpMask::from_bits_retain(request.attr_mask);
@@ -153,6 +153,12 @@ impl Command<'_> {
         let (of_path, of_qp) = (request.alt_dest.port_num, request.alt_port_num);
         if mask.contains(QpMask::ALT_PATH) && of_path != of_qp {
             return Err(Refusal::invalid(Cause::PortMismatch { of_path, of_qp }).into());
+        }
+        if mask.contains(QpMask::AV) {
+            let QpDest { port_num, is_global, sgid_index, dgid, dlid, .. } = request.dest;
+            let neighbour =
+                self.next_hop(port_num, (is_global != 0).then_some((sgid_index, dgid)))?;
+            request.dest.dlid = neighbour.map_or(dlid, |mac| mac.lid().0);
         }
         self.drive(|driver, call| driver.modify_qp(call, qp, &request))
     }

@@ -10,7 +10,7 @@ mod queues;
 #[cfg(test)]
 mod tests;
 
-use crate::abi::{alloc_uar, destroy_uar, query_pd};
+use crate::abi::{CreateAhResponse, alloc_uar, destroy_uar, query_pd};
 use crate::firmware::{
     Allocate, ChangeMembership, Command, CreateMkey, Destroy, Firmware, ReplaceMkey, Uid,
 };
@@ -19,6 +19,7 @@ use fauxband_transport::keys::{KeyContext, KeyKind};
 use fauxband_wire::ib::{Gid, Key, Pkey};
 use fauxband_wire::mad::{Mad, Peer};
 use fauxband_wire::memory::{DevicePage, Extent};
+use fauxband_wire::net::Mac;
 use fauxband_wire::uverbs::write::{ExQueryDeviceResp, ModifyQp, QueryQpResp, QuerySrqResp};
 use fauxband_wire::verbs::{Access, ObjectKind};
 use std::collections::HashMap;
@@ -158,6 +159,14 @@ impl Driver for Mlx5Driver {
                 Err(Refusal::invalid(Cause::NoSuchMethod { object, method }).into())
             }
         }
+    }
+
+    fn create_ah(&mut self, call: &mut Call<'_>, neighbour: Option<Mac>) -> Outcome<()> {
+        if let Some(Mac(dmac)) = neighbour {
+            let response_length = call.data.room_for::<CreateAhResponse>();
+            call.data.respond(&CreateAhResponse { response_length, dmac, reserved: [0; 6] });
+        }
+        Ok(())
     }
 
     fn create_pd(&mut self, call: &mut Call<'_>) -> Outcome<u32> {

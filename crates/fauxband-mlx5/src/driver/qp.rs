@@ -87,6 +87,7 @@ impl Mlx5Driver {
             send_blocks: own.sq_wqe_count,
             signature: own.flags & abi::QP_SIGNATURE != 0,
             scatter_to_cqe: own.flags & abi::QP_SCATTER_CQE != 0 && request.service != Service::Ud,
+            is_ethernet: call.ports.ethernet(1).is_some(),
             blocks_own_multicast: request.flags & BLOCK_MULTICAST_LOOPBACK != 0,
         };
         let signature_segments = u32::from(command.signature);
@@ -143,7 +144,10 @@ impl Mlx5Driver {
         let (snapshot, extras) = self.execute(call, QueryQp(qpn))?;
         let qp = self.qp(qpn)?;
         qp.state = snapshot.state;
-        let (attributes, alternate) = (snapshot.attributes, extras.alternate);
+        let (mut attributes, alternate) = (snapshot.attributes, extras.alternate);
+        if call.ports.ethernet(1).is_some() {
+            attributes.path.dlid = Lid(0);
+        }
         let connected = qp.service != Service::Ud;
         let has_mtu = !connected || snapshot.state != QpState::Init;
         Ok(QueryQpResp {

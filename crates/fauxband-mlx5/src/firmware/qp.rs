@@ -2,7 +2,7 @@
 
 use super::{Command, Object, Session};
 use crate::Mlx5Format;
-use crate::queues::{BLOCK, RECEIVE_SIGNATURE, record};
+use crate::queues::{BLOCK, ETHERNET, RECEIVE_SIGNATURE, record};
 use arrayvec::ArrayVec;
 use fauxband_transport::adapter::*;
 use fauxband_transport::context::{Location, Path, QpAttributes, QpContext, Ring};
@@ -47,6 +47,7 @@ pub struct CreateQp {
     pub send_blocks: u32,
     pub signature: bool,
     pub scatter_to_cqe: bool,
+    pub is_ethernet: bool,
     pub blocks_own_multicast: bool,
 }
 
@@ -71,7 +72,8 @@ impl Command for CreateQp {
         let &mut Object { slot: receive_cq_slot, entry_size, .. } = session.object(receive_cq)?;
         let context = QpContext {
             format: Mlx5Format::TAG,
-            format_flags: if self.signature { RECEIVE_SIGNATURE } else { 0 },
+            format_flags: u8::from(self.signature) * RECEIVE_SIGNATURE
+                + u8::from(self.is_ethernet) * ETHERNET,
             service: self.service,
             scatter_to_completion: if self.scatter_to_cqe { entry_size as u8 / 2 } else { 0 },
             adapter: 0,

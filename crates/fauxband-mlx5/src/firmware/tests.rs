@@ -116,6 +116,7 @@ impl Set {
             receive_stride: 0,
             send_blocks: 0,
             signature: false,
+            is_ethernet: false,
             blocks_own_multicast: false,
             scatter_to_cqe: false,
         }

@@ -19,6 +19,8 @@ use zerocopy::{FromZeros, IntoBytes, transmute};
 
 /// In `QpContext::format_flags`: each receive starts with a signature segment.
 pub const RECEIVE_SIGNATURE: u8 = 1;
+/// There too: address vectors have a MAC address in place of a LID.
+pub const ETHERNET: u8 = 2;
 
 const ARM_SEQUENCE_SHIFT: u32 = 28;
 const ARM_SOLICITED_ONLY: u32 = 1 << 24;

@@ -12,6 +12,7 @@ use fauxband_transport::work::{Binding, Datagram, Verb, WorkRequest};
 use fauxband_wire::ib::{Key, Lid, Qpn};
 use fauxband_wire::layout::read_any_length;
 use fauxband_wire::memory::Extent;
+use fauxband_wire::net::Mac;
 use fauxband_wire::verbs::{Access, Service};
 use zerocopy::FromBytes;
 
@@ -47,7 +48,7 @@ pub fn fetch(
         && (control.opmod_idx_opcode.get() >> 8) as u16 == index;
     let body =
         blocks.as_flattened().get(SEGMENT..size).filter(|_| names_itself).ok_or(malformed)?;
-    Ok(decode(&control, Segments { rest: body, malformed }, qp.service, into)?)
+    Ok(decode(&control, Segments { rest: body, malformed }, qp, into)?)
 }
 
 struct Segments<'a> {
@@ -74,10 +75,10 @@ impl Segments<'_> {
 fn decode(
     control: &Control,
     mut segments: Segments<'_>,
-    service: Service,
+    qp: &QpContext,
     into: &mut WorkRequest,
 ) -> Result<(), Fault> {
-    let immediate = control.imm.get();
+    let (service, immediate) = (qp.service, control.imm.get());
     let unsupported = Fault::Opcode { opcode: into.opcode, service };
     into.verb = match (into.opcode, service) {
         (opcode::NOP, _) => Verb::Nothing,
@@ -104,7 +105,7 @@ fn decode(
         return Ok(());
     }
     if service == Service::Ud {
-        into.datagram = datagram(&mut segments)?;
+        into.datagram = datagram(&mut segments, qp.format_flags & super::ETHERNET != 0)?;
     }
     data(segments, into)
 }
@@ -128,7 +129,7 @@ fn data(mut segments: Segments<'_>, into: &mut WorkRequest) -> Result<(), Fault>
     if into.buffers.is_empty() || into.inline.is_empty() { Ok(()) } else { Err(segments.malformed) }
 }
 
-fn datagram(segments: &mut Segments<'_>) -> Result<Datagram, Fault> {
+fn datagram(segments: &mut Segments<'_>, is_ethernet: bool) -> Result<Datagram, Fault> {
     let start = segments.rest;
     let mut vector: AddressVector = read_any_length(&segments.take::<[u8; SEGMENT]>()?);
     if vector.dqp_dct.get() & LONG_ADDRESS_VECTOR != 0 {
@@ -136,7 +137,7 @@ fn datagram(segments: &mut Segments<'_>) -> Result<Datagram, Fault> {
         vector = segments.take()?;
     }
     let route = vector.grh_gid_fl.get();
-    let path = Path {
+    let mut path = Path {
         dlid: Lid(vector.rlid.get()),
         service_level: vector.stat_rate_sl & 0xf,
         source_path_bits: vector.fl_mlid & 0x7f,
@@ -148,6 +149,10 @@ fn datagram(segments: &mut Segments<'_>) -> Result<Datagram, Fault> {
         flow_label: route & 0xf_ffff,
         dgid: vector.rgid,
     };
+    if is_ethernet {
+        (path.dlid, path.global) = (Mac(vector.rmac).lid(), true);
+        (path.service_level, path.source_path_bits) = (path.service_level >> 1, 0);
+    }
     Ok(Datagram { path, qpn: Qpn::new(vector.dqp_dct.get()), qkey: vector._qkey.get() })
 }
 

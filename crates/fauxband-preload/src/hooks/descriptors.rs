@@ -13,7 +13,9 @@ use libc::{c_int, c_uint, c_ulong, c_void, iovec};
 /// cancellation all have their usual effect.
 fn read_device(fd: c_int, file: DeviceFile, buffer: *mut c_void, size: usize) -> isize {
     match file.kind {
-        FileKind::Uverbs(_) | FileKind::Issm(_) => return to_c(Err(Errno::EINVAL)),
+        FileKind::Uverbs(_) | FileKind::Issm(_) | FileKind::RdmaCm => {
+            return to_c(Err(Errno::EINVAL));
+        }
         FileKind::Umad(_) => {
             // SAFETY: these are the arguments of the program's read.
             return to_c(unsafe { umad::read(fd, file, buffer, size) }.map(|it| it as isize));
@@ -22,16 +24,30 @@ fn read_device(fd: c_int, file: DeviceFile, buffer: *mut c_void, size: usize) ->
         FileKind::Netlink(_) => return unsafe { next::read()(fd, buffer, size) },
         FileKind::AsyncEvents | FileKind::CompletionChannel => {}
     }
-    loop {
-        let mut token = 0_u8;
-        // SAFETY: there is room for the one byte.
-        let ready = unsafe { next::recv()(fd, (&raw mut token).cast(), 1, libc::MSG_PEEK) };
-        if ready < 0 && std::io::Error::last_os_error().raw_os_error() != Some(libc::ECONNRESET) {
-            return ready;
-        }
+    while wait_until_readable(fd) {
         match device::read_event(fd, file, Extent::new(buffer as u64, size as u64)) {
             // Another reader was first.
             Err(Errno::EAGAIN) => {}
+            outcome => return to_c(outcome.map(|length| length as isize)),
+        }
+    }
+    -1
+}
+
+/// Returns false with `errno` set if it gives up.
+fn wait_until_readable(fd: c_int) -> bool {
+    let mut token = 0_u8;
+    // SAFETY: there is room for the one byte.
+    let ready = unsafe { next::recv()(fd, (&raw mut token).cast(), 1, libc::MSG_PEEK) };
+    ready >= 0 || std::io::Error::last_os_error().raw_os_error() == Some(libc::ECONNRESET)
+}
+
+/// Asking for an event is a write, which blocks as a read would.
+fn write_to_rdma_cm(fd: c_int, file: DeviceFile, from: Extent) -> isize {
+    loop {
+        match device::command(fd, file, Call::Command(from)) {
+            Err(Errno::EAGAIN) if wait_until_readable(fd) => {}
+            Err(Errno::EAGAIN) => return -1,
             outcome => return to_c(outcome.map(|length| length as isize)),
         }
     }
@@ -164,6 +180,9 @@ hooks! {
     write: (fd: c_int, buffer: *mut c_void, size: usize) -> isize = |next| match descriptors::find(fd) {
         Some(file @ DeviceFile { kind: FileKind::Uverbs(_) | FileKind::Umad(_), .. }) => {
             command(fd, file, Call::Write(Extent::new(buffer as u64, size as u64)))
+        }
+        Some(file @ DeviceFile { kind: FileKind::RdmaCm, .. }) => {
+            write_to_rdma_cm(fd, file, Extent::new(buffer as u64, size as u64))
         }
         None | Some(DeviceFile { kind: FileKind::Netlink(_), .. }) => next(fd, buffer, size),
         Some(_) => to_c(Err(Errno::EBADF)),

@@ -3,7 +3,7 @@
 use super::{hooks, to_c};
 use crate::next::Path;
 use crate::{descriptors, device, paths};
-use fauxband_wire::uverbs::DEVICE_MAJOR;
+
 use libc::{DIR, FILE, c_char, c_int, c_uint, c_void, mode_t};
 
 const DEVICE_MODE: mode_t = libc::S_IFCHR | 0o666;
@@ -23,12 +23,12 @@ unsafe fn open_by(path: Path, flags: c_int, next: impl FnOnce(Path) -> c_int + C
     }
 }
 
-/// The number of the device that a successful `stat` was of, by its path or its descriptor.
+/// The numbers of the device that a successful `stat` was of, by its path or its descriptor.
 ///
 /// # Safety
 /// `path` is null or a C string.
 #[inline]
-unsafe fn device_at(fd: c_int, path: Path) -> Option<u32> {
+unsafe fn device_at(fd: c_int, path: Path) -> Option<(u32, u32)> {
     // SAFETY: by the caller.
     let kind = if path.is_null() || unsafe { *path } == 0 {
         descriptors::find(fd)?.kind
@@ -36,7 +36,7 @@ unsafe fn device_at(fd: c_int, path: Path) -> Option<u32> {
         // SAFETY: by the caller.
         unsafe { paths::device_named(path) }?
     };
-    kind.device().map(|(_, _, minor)| minor)
+    kind.device()
 }
 
 /// # Safety
@@ -51,9 +51,8 @@ unsafe fn stat_by(
     // SAFETY: by the caller, and `status` has just been filled.
     unsafe {
         let result = paths::with(path, next);
-        if let Some(minor) = (result == 0).then(|| device_at(fd, path)).flatten() {
-            ((*status).st_mode, (*status).st_rdev) =
-                (DEVICE_MODE, libc::makedev(DEVICE_MAJOR, minor));
+        if let Some((major, minor)) = (result == 0).then(|| device_at(fd, path)).flatten() {
+            ((*status).st_mode, (*status).st_rdev) = (DEVICE_MODE, libc::makedev(major, minor));
         }
         result
     }
@@ -109,9 +108,9 @@ hooks! {
         |next| stat_by(fd, path, status, |path| next(version, fd, path, status, flags));
     statx: (fd: c_int, path: Path, flags: c_int, mask: c_uint, status: *mut libc::statx) -> c_int = |next| {
         let result = paths::with(path, |path| next(fd, path, flags, mask, status));
-        if let Some(minor) = (result == 0).then(|| device_at(fd, path)).flatten() {
+        if let Some(numbers) = (result == 0).then(|| device_at(fd, path)).flatten() {
             (*status).stx_mode = DEVICE_MODE as u16;
-            ((*status).stx_rdev_major, (*status).stx_rdev_minor) = (DEVICE_MAJOR, minor);
+            ((*status).stx_rdev_major, (*status).stx_rdev_minor) = numbers;
         }
         result
     };

@@ -6,6 +6,7 @@ use fauxband_wire::ib::{Gid, Guid, Key, LinkSpeed, Pkey};
 use fauxband_wire::layout::read_any_length;
 use fauxband_wire::mad::{Mad, Peer};
 use fauxband_wire::memory::{DevicePage, Extent, ProcessId};
+use fauxband_wire::net::Mac;
 use fauxband_wire::uverbs::ioctl::QpCap;
 use fauxband_wire::uverbs::write::{
     ExQueryDeviceResp, ModifyQp, QueryPortResp, QueryQpResp, QuerySrqResp,
@@ -216,6 +217,8 @@ pub trait Driver {
         attributes: &mut dyn Attributes,
     ) -> Outcome<u32>;
 
+    /// `neighbour` is where it leads, on an Ethernet port.
+    fn create_ah(&mut self, call: &mut Call<'_>, neighbour: Option<Mac>) -> Outcome<()>;
     fn create_pd(&mut self, call: &mut Call<'_>) -> Outcome<u32>;
     fn create_mr(&mut self, call: &mut Call<'_>, registration: Registration) -> Outcome<Key>;
     fn modify_mr(&mut self, call: &mut Call<'_>, key: Key, to: Registration) -> Outcome<()>;

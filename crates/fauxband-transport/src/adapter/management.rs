@@ -1,5 +1,7 @@
 //! Management datagrams, between the MAD layer, a driver, and the agents behind its ports.
 
+use super::{NodeFacts, capacity};
+use fauxband_wire::ib::{Gid, LinkSpeed, LinkWidth, Mtu};
 use fauxband_wire::mad::performance::{PortCounters, PortCountersExtended};
 use fauxband_wire::mad::{Mad, Peer};
 
@@ -23,10 +25,25 @@ pub struct Bypass {
     pub b_key: bool,
 }
 
+/// What a firmware knows of an Ethernet port, which has no SMA to ask.
+#[derive(Clone, Debug)]
+pub struct EthernetPort {
+    pub node: NodeFacts,
+    pub is_up: bool,
+    pub mtu: Mtu,
+    pub rate: (LinkWidth, LinkSpeed),
+    pub gids: [Gid; capacity::GIDS as usize],
+    pub qkey_violations: u16,
+}
+
 /// One adapter's ports, numbered from 1, as its firmware reaches them.
 pub trait Ports {
     fn count(&self) -> u8;
     fn has_smi(&self, port: u8) -> bool;
+    /// `None` for an InfiniBand port.
+    fn ethernet(&self, _port: u8) -> Option<EthernetPort> {
+        None
+    }
     /// The answer of the port's own agents, or why they give none. `sender` is `None` for a query
     /// of the driver's own.
     fn answer(

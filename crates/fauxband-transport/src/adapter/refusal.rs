@@ -142,6 +142,22 @@ pub enum Cause {
     StillAttached(usize),
     #[error("the adapter has no room for another attachment to a multicast group")]
     TooManyAttachments,
+    #[error("an address vector on a RoCE port needs a GRH")]
+    RoceWithoutGrh,
+    #[error("GID {own} at index {index} and GID {theirs} are not of the same IP version")]
+    MixedFamilies { index: u8, own: Gid, theirs: Gid },
+    #[error("no port that can be reached has the address {0}")]
+    NoNeighbour(std::net::IpAddr),
+    #[error("this event channel has no ID {0}")]
+    NoSuchId(u32),
+    #[error("the ID is {0}")]
+    IdState(&'static str),
+    #[error("a host has room for {0} IDs")]
+    TooManyIds(u32),
+    #[error("no interface of this node has the address {0}")]
+    ForeignAddress(std::net::IpAddr),
+    #[error("port {0} of this port space is taken")]
+    PortTaken(u16),
     #[error("port {0} has no subnet management interface")]
     NoSmi(u8),
     #[error("the port's agent did not answer: {0}")]

@@ -1,6 +1,7 @@
 //! Management datagrams (IBA volume 1, chapter 13), and the attributes of each class.
 
 pub mod administration;
+pub mod communication;
 pub mod congestion;
 pub mod performance;
 pub mod subnet;
@@ -17,6 +18,7 @@ pub mod class {
     pub const PERFORMANCE: u8 = 0x04;
     pub const BASEBOARD: u8 = 0x05;
     pub const DEVICE_MANAGEMENT: u8 = 0x06;
+    pub const COMMUNICATION: u8 = 0x07;
     pub const VENDOR_9: u8 = 0x09;
     pub const VENDOR_10: u8 = 0x0a;
     pub const DEVICE_ADMINISTRATION: u8 = 0x10;
@@ -43,6 +45,7 @@ pub mod class {
 pub mod method {
     pub const GET: u8 = 0x01;
     pub const SET: u8 = 0x02;
+    pub const SEND: u8 = 0x03;
     pub const TRAP: u8 = 0x05;
     pub const TRAP_REPRESS: u8 = 0x07;
     pub const GET_TABLE: u8 = 0x12;
@@ -185,7 +188,8 @@ impl Mad {
 
     pub fn request(class: u8, method: u8, attribute: u16, modifier: u32) -> Self {
         let mut mad = Self::new_zeroed();
-        let has_version_2 = matches!(class, class::ADMINISTRATION | class::CONGESTION);
+        let has_version_2 =
+            matches!(class, class::ADMINISTRATION | class::COMMUNICATION | class::CONGESTION);
         mad.header = Header {
             base_version: BASE_VERSION,
             class,

@@ -1,0 +1,89 @@
+//! What is different when a packet arrives at an Ethernet port.
+
+use fauxband_link::Port;
+use fauxband_transport::context::{Path, QpContext};
+use fauxband_transport::fault::Fault;
+use fauxband_transport::packet::Arrival;
+use fauxband_wire::ib::{Grh, Lid};
+use fauxband_wire::net::roce_gid;
+use fauxband_wire::verbs::Service;
+use std::net::IpAddr;
+
+const UDP: u8 = 17;
+const UDP_BYTES: u16 = 8;
+
+/// Checks a packet that was sent by `path`, and gives it the header that a receive is to have.
+#[cold]
+pub fn arrive(
+    port: &Port,
+    qp: &QpContext,
+    path: &Path,
+    arrival: &mut Arrival,
+) -> Result<(), Fault> {
+    (arrival.slid, arrival.path_bits) = (Lid(0), 0);
+    let Some(grh) = &mut arrival.grh else { return Err(Fault::NoRoute(path.dlid)) };
+    let (own, sent) = (&qp.attributes.path, roce_gid::version(path.sgid_index));
+    if qp.service == Service::Ud {
+        *grh = if sent == 2 { ip_header(grh) } else { *grh };
+        return Ok(());
+    }
+    let expected = roce_gid::version(own.sgid_index);
+    if sent != expected {
+        return Err(Fault::RoceVersion { sent, expected });
+    }
+    let own_gid = port.gid(own.sgid_index).unwrap_or_default();
+    let mut pairs = [(grh.destination, own_gid), (grh.source, own.dgid)].into_iter();
+    let different = pairs.find(|(sent, expected)| sent != expected);
+    different.map_or(Ok(()), |(sent, expected)| Err(Fault::OtherGid { sent, expected }))
+}
+
+/// An IPv6 header takes the place of the GRH, and an IPv4 one its second half (A17.4.5.2).
+fn ip_header(grh: &Grh) -> Grh {
+    const VERSION_AND_LENGTH: u8 = 0x45;
+    const DO_NOT_FRAGMENT: u16 = 0x4000;
+    const HEADER_BYTES: u16 = 20;
+    let udp_length = grh.payload_length.get() + UDP_BYTES;
+    let (IpAddr::V4(source), IpAddr::V4(target)) =
+        (grh.source.address(), grh.destination.address())
+    else {
+        return Grh { next_header: UDP, payload_length: udp_length.into(), ..*grh };
+    };
+    let traffic_class = (grh.version_class_flow.get() >> 20) as u8;
+    let halves = |address: u32| [(address >> 16) as u16, address as u16];
+    let ([s0, s1], [t0, t1]) = (halves(source.to_bits()), halves(target.to_bits()));
+    let start = u16::from_be_bytes([VERSION_AND_LENGTH, traffic_class]);
+    let life = u16::from_be_bytes([grh.hop_limit, UDP]);
+    let with = |checksum| {
+        [start, HEADER_BYTES + udp_length, 0, DO_NOT_FRAGMENT, life, checksum, s0, s1, t0, t1]
+    };
+    let sum: u32 = with(0).into_iter().map(u32::from).sum();
+    let folded = (sum & 0xffff) + (sum >> 16);
+    let checksum = !((folded & 0xffff) + (folded >> 16)) as u16;
+    zerocopy::transmute!([[0; 10], with(checksum).map(u16::to_be)])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use fauxband_wire::ib::Gid;
+    use zerocopy::IntoBytes;
+
+    #[test]
+    fn an_ipv4_header_fills_the_second_half_and_has_its_checksum() {
+        let gid = |text: &str| Gid::of_address(text.parse().unwrap());
+        let grh = Grh {
+            version_class_flow: (6 << 28).into(),
+            payload_length: (0x73 - 28).into(),
+            next_header: Grh::NEXT_HEADER_BTH,
+            hop_limit: 64,
+            source: gid("192.168.0.1"),
+            destination: gid("192.168.0.199"),
+        };
+        let expected =
+            [0x45, 0, 0, 0x73, 0, 0, 0x40, 0, 64, 17, 0xb8, 0x61, 192, 168, 0, 1, 192, 168, 0, 199];
+        assert_eq!(ip_header(&grh).as_bytes(), [[0; 20], expected].as_flattened());
+
+        let ipv6 = ip_header(&Grh { source: gid("fe80::1"), destination: gid("fe80::2"), ..grh });
+        assert_eq!((ipv6.next_header, ipv6.payload_length.get()), (17, 0x73 - 20));
+    }
+}

@@ -1,0 +1,243 @@
+//! Addresses and ports: binding, listening, and finding the device that leads to a destination.
+
+use super::ConnectionManager;
+use super::address::Address;
+use super::channels::event;
+use super::id::{Id, Key, State};
+use fauxband_fabric::Subnet;
+use fauxband_link::PortId;
+use fauxband_transport::adapter::{Cause, Refusal};
+use fauxband_wire::Errno;
+use fauxband_wire::ib::{Gid, PortState};
+use fauxband_wire::net::{self, roce_gid};
+use fauxband_wire::ucma::{EventKind, port_space};
+use std::net::{IpAddr, SocketAddr};
+
+/// Linux's defaults.
+const EPHEMERAL_PORTS: std::ops::Range<u16> = 32768..61000;
+const MAX_BACKLOG: u32 = 1024;
+
+/// The port of this host that has the address, and the index of its GID for it.
+fn own_device(subnet: &Subnet, host: usize, address: Address) -> Option<(PortId, u8)> {
+    match address {
+        Address::Ib { gid, .. } => subnet
+            .ports_of_host(host)
+            .find_map(|port| Some((port, subnet.links.port(port).gid_index(gid)?))),
+        _ => {
+            let port = subnet.port_with_address(address.host());
+            Some((
+                port.filter(|&port| subnet.host_of(port) == Some(host))?,
+                gid_index(subnet, address),
+            ))
+        }
+    }
+}
+
+/// RoCE v2 is preferred.
+fn gid_index(subnet: &Subnet, address: Address) -> u8 {
+    match address.host() {
+        _ if !subnet.is_ethernet() => 0,
+        IpAddr::V4(_) => roce_gid::IPV4_V2,
+        IpAddr::V6(_) => roce_gid::LINK_LOCAL_V2,
+    }
+}
+
+/// An InfiniBand address names its port space in its service ID.
+fn port_space_of(id: &Id, address: Address) -> Result<u16, Refusal> {
+    let Address::Ib { service, mask, .. } = address else { return Ok(id.space) };
+    let allowed = |space: &u16| id.space == port_space::IB || id.space == *space;
+    let named = |space: &u16| (u64::from(*space) << 16 ^ service) & mask & !0xffff == 0;
+    let space =
+        [port_space::IB, port_space::TCP, port_space::UDP].into_iter().filter(allowed).find(named);
+    space.ok_or(Refusal::new(
+        Errno::EPROTONOSUPPORT,
+        Cause::BadValue { what: "a service ID", value: service },
+    ))
+}
+
+impl ConnectionManager {
+    /// Whether an ID may hold a port beside those that hold it already.
+    fn check_port(
+        &self,
+        key: Key,
+        source: Address,
+        held: (u16, u16),
+        reuses: bool,
+    ) -> Result<(), Refusal> {
+        let id = &self.ids[&key];
+        let others = self.hosts.get(&id.host).and_then(|host| host.bindings.get(&held));
+        for other in others.into_iter().flatten().filter(|&&it| it != key).map(|it| &self.ids[it]) {
+            let are_apart = id.is_family_only()
+                && other.is_family_only()
+                && source.family() != other.source.family();
+            if are_apart
+                || (reuses && other.options.reuses_address && other.state != State::Listening)
+            {
+                continue;
+            } else if source.is_any() || other.source.is_any() {
+                return Err(Refusal::new(Errno::EADDRNOTAVAIL, Cause::PortTaken(held.1)));
+            } else if source.host() == other.source.host() {
+                return Err(Refusal::new(Errno::EADDRINUSE, Cause::PortTaken(held.1)));
+            }
+        }
+        Ok(())
+    }
+
+    fn free_port(&mut self, host: usize, space: u16) -> Result<u16, Refusal> {
+        let host = self.hosts.entry(host).or_default();
+        let next = (host.last_port + 1).max(EPHEMERAL_PORTS.start);
+        let mut ports = (next..EPHEMERAL_PORTS.end).chain(EPHEMERAL_PORTS.start..next);
+        let free = ports.find(|&port| !host.bindings.contains_key(&(space, port)));
+        host.last_port = free.ok_or(Refusal::new(Errno::EADDRNOTAVAIL, Cause::PortTaken(next)))?;
+        Ok(host.last_port)
+    }
+
+    pub(super) fn bind(
+        &mut self,
+        subnet: &Subnet,
+        key: Key,
+        address: Address,
+    ) -> Result<(), Refusal> {
+        let id = self.id(key);
+        id.require(&[State::Idle])?;
+        let (host, space, reuses) =
+            (id.host, port_space_of(id, address)?, id.options.reuses_address);
+        let foreign = Refusal::new(Errno::ENODEV, Cause::ForeignAddress(address.host()));
+        let device = (!address.is_any())
+            .then(|| own_device(subnet, host, address).ok_or(foreign))
+            .transpose()?;
+        id.source = address;
+        let port = match address.port() {
+            0 => self.free_port(host, space),
+            port => self.check_port(key, address, (space, port), reuses).map(|()| port),
+        };
+        let port = port.inspect_err(|_| self.id(key).source = Address::None)?;
+        self.hosts.entry(host).or_default().bindings.entry((space, port)).or_default().push(key);
+        let id = self.id(key);
+        (id.state, id.source, id.binding) =
+            (State::Bound, address.with_port(space, port), Some((space, port)));
+        (id.port, id.gid_index) = (device.map(|it| it.0), device.map_or(0, |it| it.1));
+        Ok(())
+    }
+
+    pub(super) fn unbind(&mut self, key: Key) {
+        let &mut Id { host, binding: Some(held), .. } = self.id(key) else { return };
+        let bindings = &mut self.hosts.entry(host).or_default().bindings;
+        bindings.entry(held).or_default().retain(|&holder| holder != key);
+        if bindings[&held].is_empty() {
+            bindings.remove(&held);
+        }
+    }
+
+    pub(super) fn listen(
+        &mut self,
+        subnet: &Subnet,
+        key: Key,
+        backlog: u32,
+    ) -> Result<(), Refusal> {
+        if self.id(key).state == State::Idle {
+            self.bind(subnet, key, Address::None.wildcard())?;
+        }
+        let &mut Id { source, binding: Some(held), state: State::Bound, .. } = self.id(key) else {
+            return Err(self.id(key).wrong_state());
+        };
+        self.check_port(key, source, held, false)?;
+        let id = self.id(key);
+        id.state = State::Listening;
+        id.backlog = if (1..MAX_BACKLOG).contains(&backlog) { backlog } else { MAX_BACKLOG };
+        Ok(())
+    }
+
+    /// The listeners of a host for a service.
+    pub(super) fn listeners(&self, host: usize, service: u64) -> impl Iterator<Item = (Key, &Id)> {
+        let held = u16::try_from(service >> 16).ok().map(|space| (space, service as u16));
+        let holders = held.and_then(|held| self.hosts.get(&host)?.bindings.get(&held));
+        let holders = holders.into_iter().flatten().map(|&key| (key, &self.ids[&key]));
+        holders.filter(|(_, id)| id.state == State::Listening)
+    }
+
+    pub(super) fn resolve_address(
+        &mut self,
+        subnet: &Subnet,
+        key: Key,
+        (source, destination): (Address, Address),
+        timeout_ms: u32,
+    ) -> Result<(), Refusal> {
+        if self.id(key).state == State::Idle {
+            self.bind(
+                subnet,
+                key,
+                if source == Address::None { destination.wildcard() } else { source },
+            )?;
+        }
+        let id = self.id(key);
+        id.require(&[State::Bound])?;
+        if id.source.family() != destination.family() {
+            return Err(Refusal::invalid(Cause::Malformed(
+                "its two addresses are of different families",
+            )));
+        }
+        (id.state, id.destination) = (State::ResolvingAddress, destination);
+        let is_on_link = match destination.host() {
+            IpAddr::V4(address) => net::is_in_network(address),
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        };
+        if self.find_neighbour(subnet, key) {
+            return Ok(());
+        } else if is_on_link {
+            self.start_timer(key, u64::from(timeout_ms) * 1_000_000);
+        } else {
+            self.fail_to_resolve(key, Errno::ENODEV, "no RDMA device's interface leads there");
+        }
+        Ok(())
+    }
+
+    pub(super) fn fail_to_resolve(&mut self, key: Key, errno: Errno, why: &str) {
+        self.enter(key, State::Bound);
+        let address = std::mem::take(&mut self.id(key).destination).host();
+        self.explain(key, format_args!("could not resolve {address}: {why}"));
+        self.raise(key, event(EventKind::AddressError, -errno.0));
+    }
+
+    /// Returns whether the address is resolved.
+    pub(super) fn find_neighbour(&mut self, subnet: &Subnet, key: Key) -> bool {
+        let id = self.id(key);
+        let (destination, host) = (id.destination, id.host);
+        let own = own_device(subnet, host, destination).map(|(port, _)| port);
+        let mut candidates: Vec<PortId> = match id.port.or(own) {
+            Some(port) => vec![port],
+            None => subnet.ports_of_host(host).collect(),
+        };
+        candidates.sort_by_key(|&port| subnet.state(port) != PortState::Active);
+        let index = if id.port.is_some() { id.gid_index } else { gid_index(subnet, destination) };
+        let gid_of = |port| subnet.links.port(port).gid(index);
+        let far_gid = |port| match destination {
+            _ if destination.is_any() => gid_of(port),
+            Address::Ib { gid, .. } => Some(gid),
+            _ if destination.host().is_multicast() => Some(Gid::of_address(destination.host())),
+            _ => gid_of(subnet.neighbour(port, destination.host())?),
+        };
+        let Some((port, gid)) =
+            candidates.into_iter().find_map(|port| Some((port, far_gid(port)?)))
+        else {
+            return false;
+        };
+        (id.port, id.gid_index, id.destination_gid) = (Some(port), index, gid);
+        match (&mut id.source, subnet.interface(port)) {
+            (Address::Ib { gid, .. }, _) => *gid = gid_of(port).unwrap_or_default(),
+            (Address::Ip(own), _) if destination.is_any() && own.ip().is_unspecified() => {
+                own.set_ip(destination.host())
+            }
+            (Address::Ip(_), _) if destination.is_any() => {}
+            (Address::Ip(SocketAddr::V4(own)), Some(interface)) => own.set_ip(interface.address),
+            (Address::Ip(SocketAddr::V6(own)), Some(interface)) => {
+                own.set_ip(interface.link_local);
+                own.set_scope_id(interface.index);
+            }
+            _ => {}
+        }
+        self.enter(key, State::AddressResolved);
+        self.raise(key, event(EventKind::AddressResolved, 0));
+        true
+    }
+}

@@ -1,0 +1,142 @@
+//! Event channels. librdmacm waits at an ID's destruction until as many events are acknowledged as
+//! it is told were read, so that count must be exact.
+
+use super::ConnectionManager;
+use super::id::Key;
+use fauxband_fabric::Subnet;
+use fauxband_protocol::FileId;
+use fauxband_transport::adapter::{Cause, Refusal};
+use fauxband_wire::Errno;
+use fauxband_wire::layout::read_any_length;
+use fauxband_wire::ucma::{EventKind, EventResponse};
+use std::collections::{BTreeSet, VecDeque};
+use zerocopy::{Immutable, IntoBytes};
+
+pub struct Channel {
+    pub host: usize,
+    pub ids: BTreeSet<Key>,
+    pub unread: VecDeque<Unread>,
+}
+
+pub struct Unread {
+    /// The ID that it counts against: for a connection request, the listener.
+    pub owner: Key,
+    /// The new connection, or the multicast join, that it tells of.
+    pub subject: Option<Key>,
+    pub response: EventResponse,
+}
+
+pub fn event(kind: EventKind, status: i32) -> EventResponse {
+    EventResponse { event: kind as u32, status, ..EventResponse::default() }
+}
+
+pub fn event_with(
+    kind: EventKind,
+    status: i32,
+    parameters: impl IntoBytes + Immutable,
+) -> EventResponse {
+    EventResponse { param: read_any_length(parameters.as_bytes()), ..event(kind, status) }
+}
+
+impl ConnectionManager {
+    pub fn open(&mut self, file: FileId, host: usize) {
+        self.channels.insert(file, Channel { host, ids: BTreeSet::new(), unread: VecDeque::new() });
+    }
+
+    pub fn release(&mut self, subnet: &Subnet, file: FileId) {
+        while let Some(&key) = self.channels.get(&file).and_then(|channel| channel.ids.first()) {
+            self.destroy(subnet, key);
+        }
+        self.channels.remove(&file);
+    }
+
+    pub fn unread(&self, file: FileId) -> usize {
+        self.channels.get(&file).map_or(0, |channel| channel.unread.len())
+    }
+
+    pub(super) fn channel(&mut self, file: FileId) -> Result<&mut Channel, Refusal> {
+        let missing = || Refusal::invalid(Cause::Malformed("the file is not an event channel"));
+        self.channels.get_mut(&file).ok_or_else(missing)
+    }
+
+    pub(super) fn find(&mut self, file: FileId, handle: u32) -> Result<Key, Refusal> {
+        let host = self.channel(file)?.host;
+        let key = self.hosts.get(&host).and_then(|host| *host.ids.get(handle as usize)?);
+        let key = key.ok_or(Refusal::new(Errno::ENOENT, Cause::NoSuchId(handle)))?;
+        (self.id(key).channel == file)
+            .then_some(key)
+            .ok_or(Refusal::invalid(Cause::NoSuchId(handle)))
+    }
+
+    pub(super) fn queue(&mut self, unread: Unread) {
+        let owner = self.id(unread.owner);
+        owner.unread += 1;
+        let file = owner.channel;
+        self.output.readable.push(file);
+        self.channels.entry(file).and_modify(|channel| channel.unread.push_back(unread));
+    }
+
+    /// A new connection has no events until it is accepted.
+    pub(super) fn raise(&mut self, key: Key, event: EventResponse) {
+        let id = self.id(key);
+        let response = EventResponse { uid: id.uid, id: id.handle, ..event };
+        if id.uid != 0 {
+            self.queue(Unread { owner: key, subject: None, response });
+        }
+    }
+
+    pub(super) fn explain(&mut self, key: Key, failure: impl std::fmt::Display) {
+        let id = self.id(key);
+        let line = (id.channel, format!("rdma_cm ID {} {failure}", id.handle));
+        self.output.failures.push(line);
+    }
+
+    /// Takes the first unread event off the channel.
+    pub(super) fn mark_read(&mut self, file: FileId) {
+        let Some(read) = self.channels.get_mut(&file).and_then(|it| it.unread.pop_front()) else {
+            return;
+        };
+        let owner = self.id(read.owner);
+        (owner.unread, owner.reported) = (owner.unread - 1, owner.reported.wrapping_add(1));
+        owner.backlog += u32::from(read.response.event == EventKind::ConnectRequest as u32);
+        if let Some(join) = read.subject.and_then(|subject| self.joins.get_mut(&subject)) {
+            join.reported += 1;
+        }
+    }
+
+    /// All of an ID's, or only those about one subject.
+    fn take_unread(&mut self, key: Key, subject: Option<Key>) -> VecDeque<Unread> {
+        let (file, count) = (self.id(key).channel, self.id(key).unread);
+        let Some(channel) = self.channels.get_mut(&file).filter(|_| count > 0) else {
+            return VecDeque::new();
+        };
+        let is_its = |it: &Unread| it.owner == key && (subject.is_none() || it.subject == subject);
+        let taken: VecDeque<Unread>;
+        (taken, channel.unread) = std::mem::take(&mut channel.unread).into_iter().partition(is_its);
+        self.id(key).unread -= taken.len() as u32;
+        taken
+    }
+
+    /// New connections of which the program has not heard go with their events.
+    pub(super) fn withdraw_events(&mut self, subnet: &Subnet, key: Key, subject: Option<Key>) {
+        for child in self.take_unread(key, subject).into_iter().filter_map(|unread| unread.subject)
+        {
+            if self.ids.contains_key(&child) {
+                self.destroy(subnet, child);
+            }
+        }
+    }
+
+    /// Moves an ID, with its unread events and the connections that they tell of.
+    pub(super) fn migrate(&mut self, key: Key, to: FileId) {
+        let unread = self.take_unread(key, None);
+        let children =
+            unread.iter().filter_map(|it| it.subject).filter(|it| self.ids.contains_key(it));
+        for moved in children.chain([key]).collect::<Vec<Key>>() {
+            let from = std::mem::replace(&mut self.id(moved).channel, to);
+            self.channels.entry(from).and_modify(|channel| _ = channel.ids.remove(&moved));
+            self.channels.entry(to).and_modify(|channel| _ = channel.ids.insert(moved));
+        }
+        unread.into_iter().for_each(|unread| self.queue(unread));
+    }
+}

@@ -1,0 +1,177 @@
+//! The ways that a connection, or the try for one, ends: REJ, DREQ and DREP, and silence.
+
+use super::channels::{event, event_with};
+use super::connecting::{carrying, private_data};
+use super::id::{Key, State, Terms};
+use super::{ConnectionManager, RETRIES, duration, message};
+use fauxband_fabric::Subnet;
+use fauxband_link::PortId;
+use fauxband_transport::adapter::{Cause, Refusal};
+use fauxband_wire::Errno;
+use fauxband_wire::bits::Field;
+use fauxband_wire::mad::communication::*;
+use fauxband_wire::mad::{Mad, Peer};
+use fauxband_wire::ucma::EventKind;
+
+impl ConnectionManager {
+    pub(super) fn reject(
+        &mut self,
+        subnet: &Subnet,
+        key: Key,
+        reason: u16,
+        data: &[u8],
+    ) -> Result<(), Refusal> {
+        let id = self.id(key);
+        let about = match id.state {
+            State::LookupReceived => {
+                return self.answer_lookup(key, lookup_status::REJECTED, &carrying(data));
+            }
+            State::RequestReceived => about::REQUEST,
+            State::ReplyReceived => about::REPLY,
+            State::RequestSent | State::ReplySent => about::OTHER,
+            _ => return Err(id.wrong_state()),
+        };
+        let Terms { remote_id, transaction, .. } = id.terms.unwrap_or_default();
+        let private_data = private_data(&[], data)?;
+        let mut refusal =
+            Reject { local_id: key, remote_id, about, reason, private_data, ..Field::ZERO };
+        if reason == reject::TIMEOUT {
+            (refusal.detail_length, refusal.guid) =
+                (8, subnet.links.port(id.device()?).node_guid());
+        }
+        self.enter(key, State::Closed);
+        self.send(key, message(attribute::REJECT, transaction, 0, refusal));
+        Ok(())
+    }
+
+    /// One who gives up before any answer does not know its peer's ID.
+    pub(super) fn take_reject(&mut self, port: PortId, from: &Peer, mad: &Mad) {
+        let refusal = Reject::decode(&mad.body);
+        let passive = self.accepted.get(&(port, from.lid, refusal.local_id)).copied();
+        let found = self.addressee(port, from, passive.unwrap_or(refusal.remote_id));
+        use State::*;
+        let Some((key, RequestSent | RequestReceived | ReplySent | ReplyReceived | Established)) =
+            found
+        else {
+            return;
+        };
+        self.enter(key, Closed);
+        let why = match refusal.reason {
+            reject::NO_SUCH_SERVICE => "nothing listens there",
+            reject::TIMEOUT => "the peer gave up",
+            reject::BY_CONSUMER => "the peer's program refused it, or ended",
+            _ => "see the reason's number",
+        };
+        let (peer, reason) = (self.id(key).destination, refusal.reason);
+        self.explain(key, format_args!("was rejected by {peer} with reason {reason}: {why}"));
+        self.raise(
+            key,
+            event_with(EventKind::Rejected, reason.into(), carrying(&refusal.private_data)),
+        );
+    }
+
+    fn disconnect_request(&mut self, key: Key) -> Mad {
+        let Terms { remote_id, remote_qpn, .. } = self.id(key).terms.unwrap_or_default();
+        let request = Disconnect { local_id: key, remote_id, remote_qpn, reserved: 0 };
+        message(attribute::DISCONNECT, 1 << 32 | u64::from(key), 0, request)
+    }
+
+    /// So long may packets of the connection still be about.
+    fn enter_time_wait(&mut self, key: Key) {
+        self.enter(key, State::TimeWait);
+        let life = self.id(key).path.map_or(0, |path| path.life);
+        self.start_timer(key, duration(life + 1));
+    }
+
+    /// It does no harm on a connection that has ended already, or was never made.
+    pub(super) fn disconnect(&mut self, key: Key) -> Result<(), Refusal> {
+        let id = self.id(key);
+        let Terms { remote_id, transaction, .. } =
+            id.terms.ok_or(Refusal::invalid(Cause::IdState("not connected")))?;
+        match id.state {
+            State::Established => {
+                let request = self.disconnect_request(key);
+                self.send_until_answered(key, State::DisconnectSent, request);
+            }
+            State::DisconnectReceived => {
+                self.enter_time_wait(key);
+                let reply = Ids { local_id: key, remote_id };
+                self.send(key, message(attribute::DISCONNECT_REPLY, transaction, 0, reply));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The reply waits until the program has disconnected too, or destroyed the ID.
+    pub(super) fn take_disconnect(&mut self, port: PortId, from: &Peer, mad: &Mad) {
+        let (ids, transaction) = (Ids::decode(&mad.body), mad.header.transaction.get());
+        match self.addressee(port, from, ids.remote_id) {
+            Some((key, State::ReplySent | State::Established | State::DisconnectSent)) => {
+                self.enter(key, State::DisconnectReceived);
+                self.id(key).terms.get_or_insert_default().transaction = transaction;
+                self.raise(key, event(EventKind::Disconnected, 0));
+            }
+            Some((_, State::DisconnectReceived)) => {}
+            _ => {
+                let reply = Ids { local_id: ids.remote_id, remote_id: ids.local_id };
+                self.answer(
+                    port,
+                    from,
+                    message(attribute::DISCONNECT_REPLY, transaction, 0, reply),
+                );
+            }
+        }
+    }
+
+    pub(super) fn take_disconnect_reply(&mut self, port: PortId, from: &Peer, mad: &Mad) {
+        match self.addressee(port, from, Ids::decode(&mad.body).remote_id) {
+            Some((key, State::DisconnectSent)) => {
+                self.enter_time_wait(key);
+                self.raise(key, event(EventKind::Disconnected, 0));
+            }
+            Some((key, State::DisconnectReceived)) => self.enter_time_wait(key),
+            _ => {}
+        }
+    }
+
+    /// Tells the peer of an ID that is being destroyed, once.
+    pub(super) fn say_goodbye(&mut self, subnet: &Subnet, key: Key) {
+        match self.id(key).state {
+            State::Established => {
+                let request = self.disconnect_request(key);
+                self.send(key, request);
+            }
+            State::DisconnectReceived => _ = self.disconnect(key),
+            State::RequestSent => _ = self.reject(subnet, key, reject::TIMEOUT, &[]),
+            _ => _ = self.reject(subnet, key, reject::BY_CONSUMER, &[]),
+        }
+    }
+
+    pub(super) fn time_out(&mut self, subnet: &Subnet, key: Key) {
+        let (state, peer, timed_out) =
+            (self.id(key).state, self.id(key).destination, -Errno::ETIMEDOUT.0);
+        match state {
+            State::ResolvingAddress if self.find_neighbour(subnet, key) => {}
+            State::ResolvingAddress => {
+                self.fail_to_resolve(key, Errno::ETIMEDOUT, "no port that can be reached has it")
+            }
+            State::TimeWait => {
+                self.enter(key, State::Closed);
+                self.raise(key, event(EventKind::TimewaitExit, 0));
+            }
+            State::DisconnectSent => {
+                self.enter_time_wait(key);
+                self.raise(key, event(EventKind::Disconnected, timed_out));
+            }
+            _ => {
+                self.enter(key, State::Closed);
+                self.explain(
+                    key,
+                    format_args!("got no answer from {peer} in {} tries", RETRIES + 1),
+                );
+                self.raise(key, event(EventKind::Unreachable, timed_out));
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Finding a datagram service's QP: SIDR (12.11).
+
+use super::address::Address;
+use super::attributes::address_vector;
+use super::channels::event_with;
+use super::connecting::{Admission, Caller, given_data, ip_header, private_data};
+use super::id::{Key, State, Terms};
+use super::route::service_of;
+use super::{ConnectionManager, message};
+use fauxband_fabric::Subnet;
+use fauxband_link::PortId;
+use fauxband_transport::adapter::Refusal;
+use fauxband_wire::bits::Field;
+use fauxband_wire::layout::read_any_length;
+use fauxband_wire::mad::administration::PathRecord;
+use fauxband_wire::mad::communication::*;
+use fauxband_wire::mad::{Mad, Peer};
+use fauxband_wire::ucma::{ConnectionParameters, DatagramParameters, EventKind};
+use fauxband_wire::verbs::Service;
+
+fn carrying(data: &[u8]) -> DatagramParameters {
+    let (private_data, private_data_len) = (read_any_length(data), data.len() as u8);
+    DatagramParameters { private_data, private_data_len, ..Default::default() }
+}
+
+impl ConnectionManager {
+    pub(super) fn look_up(
+        &mut self,
+        key: Key,
+        given: &ConnectionParameters,
+    ) -> Result<(), Refusal> {
+        let id = self.id(key);
+        let request = Lookup {
+            request_id: key,
+            pkey: id.path.unwrap_or_default().pkey,
+            reserved: 0,
+            service_id: service_of(id),
+            private_data: private_data(&ip_header(id), given_data(given))?,
+        };
+        self.send_until_answered(
+            key,
+            State::LookupSent,
+            message(attribute::LOOKUP, key.into(), 0, request),
+        );
+        Ok(())
+    }
+
+    pub(super) fn take_lookup(&mut self, subnet: &Subnet, port: PortId, from: &Peer, mad: &Mad) {
+        let (request, transaction) = (Lookup::decode(&mad.body), mad.header.transaction.get());
+        let Lookup { request_id, service_id, pkey, .. } = request;
+        let is_waiting = |key| self.ids[key].state == State::LookupReceived;
+        if self.accepted.get(&(port, from.lid, request_id)).is_some_and(is_waiting) {
+            return;
+        }
+        let sgid = subnet
+            .links
+            .port(port)
+            .gid(from.global.map_or(0, |it| it.gid_index))
+            .unwrap_or_default();
+        let path = PathRecord {
+            sgid,
+            dgid: from.global.map_or(Field::ZERO, |it| it.gid),
+            pkey,
+            ..Field::ZERO
+        };
+        let terms = Terms { remote_id: request_id, transaction, ..Terms::default() };
+        let (service, private_data) = (Service::Ud, &request.private_data[..]);
+        match self
+            .admit(subnet, &Caller { port, from, service_id, service, path, private_data, terms })
+        {
+            Admission::New(key, listener, data) => {
+                let id = self.id(key);
+                (id.state, id.path) = (State::LookupReceived, None);
+                self.announce(
+                    key,
+                    listener,
+                    event_with(EventKind::ConnectRequest, 0, carrying(data)),
+                );
+            }
+            Admission::NoListener => {
+                let reply =
+                    LookupReply { request_id, status: lookup_status::UNSUPPORTED, ..Field::ZERO };
+                self.answer(port, from, message(attribute::LOOKUP_REPLY, transaction, 0, reply));
+            }
+            Admission::Busy => {}
+        }
+    }
+
+    /// Only a program with InfiniBand addresses may choose the Q_Key.
+    pub(super) fn answer_lookup(
+        &mut self,
+        key: Key,
+        status: u8,
+        given: &ConnectionParameters,
+    ) -> Result<(), Refusal> {
+        let id = self.id(key);
+        let private_data = private_data(&[], given_data(given))?;
+        if matches!(id.source, Address::Ib { .. }) && given.qkey != 0 {
+            id.qkey = given.qkey;
+        }
+        let Terms { remote_id: request_id, transaction, .. } = id.terms.unwrap_or_default();
+        let (qpn, qkey, service_id) =
+            (given.qp_num, id.qkey, super::address::service_id(id.space, id.source.port()));
+        let reply =
+            LookupReply { request_id, status, qpn, service_id, qkey, private_data, ..Field::ZERO };
+        self.enter(key, State::Closed);
+        self.send(key, message(attribute::LOOKUP_REPLY, transaction, 0, reply));
+        Ok(())
+    }
+
+    pub(super) fn take_lookup_reply(
+        &mut self,
+        subnet: &Subnet,
+        port: PortId,
+        from: &Peer,
+        mad: &Mad,
+    ) {
+        let reply = LookupReply::decode(&mad.body);
+        let Some((key, State::LookupSent)) = self.addressee(port, from, reply.request_id) else {
+            return;
+        };
+        self.enter(key, State::Closed);
+        let (id, data) = (self.id(key), carrying(&reply.private_data));
+        if reply.status != lookup_status::SUCCESS {
+            let why = if reply.status == lookup_status::UNSUPPORTED {
+                "nothing listens there"
+            } else {
+                "it was refused"
+            };
+            let peer = id.destination;
+            self.explain(key, format_args!("found no datagram service at {peer}: {why}"));
+            return self.raise(key, event_with(EventKind::Unreachable, reply.status.into(), data));
+        }
+        id.qkey = reply.qkey;
+        let ah_attr = address_vector(subnet, port, id.gid_index, &id.path.unwrap_or_default());
+        let parameters =
+            DatagramParameters { qp_num: reply.qpn, qkey: reply.qkey, ah_attr, ..data };
+        self.raise(key, event_with(EventKind::Established, 0, parameters));
+    }
+}

@@ -1,0 +1,249 @@
+//! The connection manager: `/dev/infiniband/rdma_cm` above, and MADs on QP 1 below.
+//!
+//! It sends nothing itself. What it wants sent, and who is to be told of what, waits in
+//! [`ConnectionManager::output`].
+
+mod address;
+mod attributes;
+mod binding;
+mod channels;
+mod commands;
+mod connecting;
+mod ending;
+mod id;
+mod lookup;
+mod multicast;
+mod queries;
+mod route;
+
+#[cfg(test)]
+mod tests;
+
+pub use commands::Written;
+
+use channels::Channel;
+use fauxband_fabric::Subnet;
+use fauxband_link::PortId;
+use fauxband_protocol::FileId;
+use fauxband_transport::adapter::{Cause, Refusal};
+use fauxband_wire::Errno;
+use fauxband_wire::bits::Field;
+use fauxband_wire::ib::Lid;
+use fauxband_wire::mad::communication::attribute::*;
+use fauxband_wire::mad::{Mad, Peer, class, method};
+use id::{Id, Key, Repeat, State};
+use std::collections::{BTreeSet, HashMap, VecDeque};
+
+/// librdmacm looks handles up in a table of this size.
+const MAX_HANDLES: u32 = 1 << 16;
+/// These three are Linux's. Times are 4.096 µs times 2 to their power.
+const RESPONSE_TIMEOUT: u8 = 20;
+const RECEIPT_TIMEOUT: u8 = 24;
+const RETRIES: u8 = 15;
+
+/// In nanoseconds, rounded as Linux does.
+fn duration(power: u8) -> u64 {
+    1_000_000 << power.saturating_sub(8).min(31)
+}
+
+pub struct Outgoing {
+    /// The event channel whose message it is, for the log.
+    pub channel: Option<FileId>,
+    pub port: PortId,
+    pub to: Peer,
+    pub mad: Mad,
+    /// Of a query of the subnet administrator.
+    pub timeout_ms: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct Output {
+    pub mads: VecDeque<Outgoing>,
+    /// Once for each new event.
+    pub readable: Vec<FileId>,
+    pub failures: Vec<(FileId, String)>,
+}
+
+#[derive(Default)]
+struct Host {
+    /// By handle.
+    ids: Vec<Option<Key>>,
+    free_handles: Vec<u32>,
+    /// By port space and port.
+    bindings: HashMap<(u16, u16), Vec<Key>>,
+    last_port: u16,
+}
+
+#[derive(Default)]
+pub struct ConnectionManager {
+    channels: HashMap<FileId, Channel>,
+    hosts: HashMap<usize, Host>,
+    ids: HashMap<Key, Id>,
+    /// The passive sides, by their ports and their peers' LIDs and IDs.
+    accepted: HashMap<(PortId, Lid, u32), Key>,
+    joins: HashMap<Key, multicast::Join>,
+    last_key: Key,
+    timers: BTreeSet<(u64, Key)>,
+    now: u64,
+    pub output: Output,
+}
+
+fn message(attribute: u16, transaction: u64, modifier: u32, body: impl Field) -> Mad {
+    let mut mad = Mad::request(class::COMMUNICATION, method::SEND, attribute, modifier);
+    mad.header.transaction = transaction.into();
+    body.encode(&mut mad.body);
+    mad
+}
+
+impl ConnectionManager {
+    pub fn id_count(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub fn channel_count(&self) -> usize {
+        self.channels.len()
+    }
+
+    /// Every key that is handed about here is a live one.
+    fn id(&mut self, key: Key) -> &mut Id {
+        self.ids.get_mut(&key).expect("an ID outlives every use of its key")
+    }
+
+    fn new_key(&mut self) -> Key {
+        loop {
+            self.last_key = self.last_key.wrapping_add(1).max(1);
+            if !self.ids.contains_key(&self.last_key) && !self.joins.contains_key(&self.last_key) {
+                return self.last_key;
+            }
+        }
+    }
+
+    fn add(&mut self, id: Id) -> Result<Key, Refusal> {
+        let key = self.new_key();
+        let host = self.hosts.entry(id.host).or_default();
+        if host.free_handles.is_empty() && host.ids.len() < MAX_HANDLES as usize {
+            host.free_handles.push(host.ids.len() as u32);
+            host.ids.push(None);
+        }
+        let full = Refusal::new(Errno::ENOMEM, Cause::TooManyIds(MAX_HANDLES));
+        let handle = host.free_handles.pop().ok_or(full)?;
+        host.ids[handle as usize] = Some(key);
+        self.channels.entry(id.channel).and_modify(|channel| _ = channel.ids.insert(key));
+        self.ids.insert(key, Id { handle, ..id });
+        Ok(key)
+    }
+
+    /// Its peer is told, and its unread events are withdrawn. Returns how many were read.
+    fn destroy(&mut self, subnet: &Subnet, key: Key) -> u32 {
+        self.withdraw_events(subnet, key, None);
+        for join in self.id(key).joins.clone() {
+            self.leave(subnet, join);
+        }
+        self.say_goodbye(subnet, key);
+        self.enter(key, State::Closed);
+        self.unbind(key);
+        let Some(id) = self.ids.remove(&key) else { return 0 };
+        if let Some((port, terms)) = id.port.zip(id.terms) {
+            let remote = (port, id.peer.lid, terms.remote_id);
+            if self.accepted.get(&remote) == Some(&key) {
+                self.accepted.remove(&remote);
+            }
+        }
+        let host = self.hosts.entry(id.host).or_default();
+        host.ids[id.handle as usize] = None;
+        host.free_handles.push(id.handle);
+        self.channels.entry(id.channel).and_modify(|channel| _ = channel.ids.remove(&key));
+        id.reported
+    }
+
+    /// Whatever it was waiting for, it waits no more.
+    fn enter(&mut self, key: Key, state: State) {
+        let id = self.id(key);
+        (id.state, id.repeat) = (state, None);
+        if let Some(deadline) = id.deadline.take() {
+            self.timers.remove(&(deadline, key));
+        }
+    }
+
+    fn start_timer(&mut self, key: Key, nanoseconds: u64) {
+        let deadline = self.now + nanoseconds;
+        if let Some(before) = self.id(key).deadline.replace(deadline) {
+            self.timers.remove(&(before, key));
+        }
+        self.timers.insert((deadline, key));
+    }
+
+    fn send(&mut self, key: Key, mad: Mad) {
+        let &mut Id { channel, port, peer: to, .. } = self.id(key);
+        let outgoing = |port| Outgoing { channel: Some(channel), port, to, mad, timeout_ms: None };
+        self.output.mads.extend(port.map(outgoing));
+    }
+
+    /// For a message that belongs to no ID.
+    fn answer(&mut self, port: PortId, to: &Peer, mad: Mad) {
+        self.output.mads.push_back(Outgoing {
+            channel: None,
+            port,
+            to: *to,
+            mad,
+            timeout_ms: None,
+        });
+    }
+
+    /// The wait for an answer: the peer's time, and the packets' there and back.
+    fn patience(&mut self, key: Key, peers_time: u8) -> u64 {
+        duration(peers_time) + 2 * duration(self.id(key).path.map_or(0, |path| path.life))
+    }
+
+    fn send_until_answered(&mut self, key: Key, state: State, mad: Mad) {
+        self.enter(key, state);
+        self.id(key).repeat = Some(Box::new(Repeat { mad, tries_left: RETRIES }));
+        let patience = self.patience(key, RESPONSE_TIMEOUT);
+        self.start_timer(key, patience);
+        self.send(key, mad);
+    }
+
+    pub fn next_deadline(&self) -> Option<u64> {
+        self.timers.first().map(|(deadline, _)| *deadline)
+    }
+
+    pub fn advance(&mut self, subnet: &Subnet, now: u64) {
+        self.now = now;
+        while let Some(&(_, key)) = self.timers.first().filter(|(deadline, _)| *deadline <= now) {
+            self.timers.pop_first();
+            let id = self.id(key);
+            id.deadline = None;
+            match id.repeat.as_deref_mut().filter(|repeat| repeat.tries_left > 0) {
+                Some(repeat) => {
+                    repeat.tries_left -= 1;
+                    let (mad, patience) = (repeat.mad, self.patience(key, RESPONSE_TIMEOUT));
+                    self.start_timer(key, patience);
+                    self.send(key, mad);
+                }
+                None => self.time_out(subnet, key),
+            }
+        }
+    }
+
+    /// Takes a message of communication management that came in at `port`.
+    pub fn receive(&mut self, subnet: &Subnet, port: PortId, from: &Peer, mad: &Mad) {
+        match mad.header.attribute.get() {
+            REQUEST => self.take_request(subnet, port, from, mad),
+            RECEIPT => self.take_receipt(port, from, mad),
+            REPLY => self.take_reply(port, from, mad),
+            READY => self.take_ready(port, from, mad),
+            REJECT => self.take_reject(port, from, mad),
+            DISCONNECT => self.take_disconnect(port, from, mad),
+            DISCONNECT_REPLY => self.take_disconnect_reply(port, from, mad),
+            LOOKUP => self.take_lookup(subnet, port, from, mad),
+            LOOKUP_REPLY => self.take_lookup_reply(subnet, port, from, mad),
+            _ => {}
+        }
+    }
+
+    /// The ID that a message names, if the message is from its peer.
+    fn addressee(&self, port: PortId, from: &Peer, key: Key) -> Option<(Key, State)> {
+        let id = self.ids.get(&key).filter(|id| id.port == Some(port) && id.peer.lid == from.lid);
+        Some((key, id?.state))
+    }
+}

@@ -1,0 +1,204 @@
+//! Joining multicast groups: through the subnet administrator, or on Ethernet at once.
+
+use super::ConnectionManager;
+use super::address::Address;
+use super::attributes::address_vector;
+use super::channels::{Unread, event, event_with};
+use super::id::{Id, Key, State};
+use super::route::{ETHERNET_HOP_LIMIT, pkey_of, query};
+use fauxband_fabric::Subnet;
+use fauxband_link::PortId;
+use fauxband_transport::adapter::{Cause, Refusal};
+use fauxband_wire::Errno;
+use fauxband_wire::bits::Field;
+use fauxband_wire::ib::{Gid, Guid, Pkey, Qpn};
+use fauxband_wire::mad::administration::{MemberRecord, PathRecord, attribute::MEMBER};
+use fauxband_wire::mad::method;
+use fauxband_wire::ucma::{DatagramParameters, EventKind, EventResponse, port_space};
+use fauxband_wire::verbs::Service;
+use std::net::IpAddr;
+
+const FULL_MEMBER: u8 = 1;
+const SEND_ONLY_FULL_MEMBER: u8 = 8;
+/// The MGID, the port's GID and the join state.
+const TO_LEAVE: u64 = 0b11 | 1 << 16;
+/// Those, and the Q_Key, traffic class, P_Key, service level and flow label.
+const TO_JOIN: u64 = TO_LEAVE | 1 << 2 | 0b11 << 6 | 0b11 << 12;
+/// Linux's.
+const TIMEOUT_MS: u32 = 3000;
+
+pub struct Join {
+    id: Key,
+    uid: u64,
+    port: PortId,
+    record: MemberRecord,
+    /// Whether the administrator may have it as a member.
+    is_member: bool,
+    pub reported: u32,
+}
+
+/// IPoIB's mapping (RFC 4391), with another signature in the UDP port space. Zero has the
+/// administrator choose.
+fn group_of(address: Address, space: u16, pkey: Pkey) -> Gid {
+    let prefix = |version: u64| {
+        let signature = version << 12 | if space == port_space::UDP { 0x01 } else { 0x1b };
+        0xff12 << 48 | signature << 32 | u64::from(pkey.0) << 16
+    };
+    match (address, address.host()) {
+        _ if address.is_any() => Gid::default(),
+        (Address::Ib { gid, .. }, _) => gid,
+        (_, IpAddr::V4(ip)) => Gid::new(prefix(4), Guid((ip.to_bits() & 0x0fff_ffff).into())),
+        // One of the administrator's own choosing.
+        (_, IpAddr::V6(ip))
+            if ip.segments()[0] & 0xfff0 == 0xff10 && ip.segments()[1] == 0xa01b =>
+        {
+            Gid(ip.octets())
+        }
+        (_, IpAddr::V6(ip)) => {
+            Gid::new(prefix(6) | u64::from(ip.segments()[3]), Gid(ip.octets()).guid())
+        }
+    }
+}
+
+impl ConnectionManager {
+    pub(super) fn check_join(&mut self, key: Key) -> Result<PortId, Refusal> {
+        let id = self.id(key);
+        id.require(&[State::Bound, State::AddressResolved])?;
+        if id.service != Service::Ud {
+            return Err(Refusal::invalid(Cause::MulticastService(id.service)));
+        }
+        id.device()
+    }
+
+    /// `join` is a new key, which the program has been told as the join's name.
+    pub(super) fn join(
+        &mut self,
+        subnet: &Subnet,
+        (key, join): (Key, Key),
+        uid: u64,
+        address: Address,
+        sends_only: bool,
+    ) {
+        let Ok(port) = self.check_join(key) else { return };
+        let id = self.id(key);
+        let (pkey, is_ethernet, channel) = (pkey_of(subnet, id), subnet.is_ethernet(), id.channel);
+        let record = MemberRecord {
+            mgid: if is_ethernet {
+                Gid::of_address(address.host())
+            } else {
+                group_of(address, id.space, pkey)
+            },
+            port_gid: subnet.links.port(port).gid(id.gid_index).unwrap_or_default(),
+            qkey: id.qkey,
+            pkey,
+            hop_limit: if is_ethernet { ETHERNET_HOP_LIMIT } else { 0 },
+            join_state: if sends_only { SEND_ONLY_FULL_MEMBER } else { FULL_MEMBER },
+            ..Field::ZERO
+        };
+        id.joins.push(join);
+        self.joins.insert(
+            join,
+            Join { id: key, uid, port, record, is_member: !is_ethernet, reported: 0 },
+        );
+        if !is_ethernet {
+            let mad = query(join, (method::SET, MEMBER), TO_JOIN, record);
+            self.ask_administrator(subnet, (channel, port), mad, TIMEOUT_MS);
+        } else if record.mgid.is_multicast() {
+            self.finish_join(subnet, join, Ok(record));
+        } else {
+            self.finish_join(
+                subnet,
+                join,
+                Err((Errno::EINVAL, "that is no multicast address".into())),
+            );
+        }
+    }
+
+    pub(super) fn finish_join(
+        &mut self,
+        subnet: &Subnet,
+        key: Key,
+        answer: Result<MemberRecord, (Errno, String)>,
+    ) {
+        let Some(join) = self.joins.get_mut(&key) else { return };
+        let (owner, uid, port) = (join.id, join.uid, join.port);
+        let event = match answer {
+            Ok(group) => {
+                join.record.mgid = group.mgid;
+                let MemberRecord {
+                    mgid,
+                    mlid,
+                    service_level,
+                    rate,
+                    hop_limit,
+                    traffic_class,
+                    flow_label,
+                    ..
+                } = group;
+                let path = PathRecord {
+                    dgid: mgid,
+                    dlid: mlid,
+                    service_level,
+                    rate,
+                    hop_limit,
+                    ..Field::ZERO
+                };
+                let path = PathRecord { traffic_class, flow_label, ..path };
+                let ah_attr = address_vector(subnet, port, self.id(owner).gid_index, &path);
+                let (qp_num, qkey) = (Qpn::MULTICAST.0, group.qkey);
+                event_with(
+                    EventKind::MulticastJoin,
+                    0,
+                    DatagramParameters { qp_num, qkey, ah_attr, ..Default::default() },
+                )
+            }
+            Err((errno, why)) => {
+                join.is_member = false;
+                let group = join.record.mgid;
+                self.explain(owner, format_args!("is not in multicast group {group}: {why}"));
+                event(EventKind::MulticastError, -errno.0)
+            }
+        };
+        self.queue(Unread {
+            owner,
+            subject: Some(key),
+            response: EventResponse { uid, id: key, ..event },
+        });
+    }
+
+    /// The administrator forgets the memberships of a port that goes down.
+    pub fn lose_port(&mut self, subnet: &Subnet, port: PortId) {
+        let lost = self.joins.iter().filter(|(_, join)| join.port == port && join.is_member);
+        let mut lost: Vec<Key> = lost.map(|(&key, _)| key).collect();
+        lost.sort_unstable();
+        for key in lost {
+            self.finish_join(subnet, key, Err((Errno::ENETRESET, "its port went down".into())));
+        }
+    }
+
+    pub(super) fn owner_of_join(&self, join: Key) -> Option<&Id> {
+        self.ids.get(&self.joins.get(&join)?.id)
+    }
+
+    /// A port stays a member for as long as any of its programs is. Returns how many of the join's
+    /// events were read.
+    pub(super) fn leave(&mut self, subnet: &Subnet, key: Key) -> u32 {
+        let Some(Join { id, port, record, is_member, reported, .. }) = self.joins.remove(&key)
+        else {
+            return 0;
+        };
+        self.withdraw_events(subnet, id, Some(key));
+        self.id(id).joins.retain(|&join| join != key);
+        let membership = |record: &MemberRecord| (record.mgid, record.port_gid, record.join_state);
+        let is_same =
+            |other: &Join| other.is_member && membership(&other.record) == membership(&record);
+        if is_member && !self.joins.values().any(is_same) {
+            let (channel, mad) = (
+                self.id(id).channel,
+                query(self.new_key(), (method::DELETE, MEMBER), TO_LEAVE, record),
+            );
+            self.ask_administrator(subnet, (channel, port), mad, TIMEOUT_MS);
+        }
+        reported
+    }
+}
