@@ -72,7 +72,7 @@ impl Daemon {
         let Some(mut socket) = self.netlink.remove(&id) else { return };
         let mut request = vec![0; LONGEST_REQUEST];
         if ready.intersects(EventFlags::HUP | EventFlags::RDHUP) {
-            // The program's other threads may have forked a copy of this end, which would keep it.
+            // A child of the program may still have a copy of this end, which keeps it in the set.
             _ = epoll::delete(&self.epoll, &socket.end);
             return;
         } else if socket.unsent.is_empty()

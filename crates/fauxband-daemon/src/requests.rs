@@ -23,6 +23,7 @@ impl Daemon {
             (Request::PrepareNode(name), _) => plain(self.prepare_node(name.as_deref())),
             (Request::SetLink { place, up }, _) => plain(self.set_link(&place, up)),
             (Request::DownCables, _) => plain(Reply::DownCables(self.down_cables())),
+            (Request::Sysfs(node), _) => plain(self.sysfs_of(&node)),
             (Request::Follow(least), _) => {
                 self.connections[id].follows = Some(least);
                 plain(Reply::Done)

@@ -96,6 +96,19 @@ impl Daemon {
         Reply::Node(name.clone())
     }
 
+    pub(crate) fn sysfs_of(&mut self, node: &str) -> Reply {
+        let Some(host) = self.topology().find_host(node) else { return self.no_such_node(node) };
+        let in_sysfs =
+            |(path, entry): (String, _)| Some((path.strip_prefix("/sys/")?.into(), entry));
+        match self.kernel.tree(&self.devices_of(host)) {
+            Ok(tree) => Reply::Sysfs(tree.0.into_iter().filter_map(in_sysfs).collect()),
+            Err(stop) => Reply::Failed {
+                reason: format!("the adapters of {node} do not answer: {stop:?}"),
+                fix: "see the fabric's log".into(),
+            },
+        }
+    }
+
     pub(crate) fn refresh_trees_of(&mut self, adapters: &BTreeSet<AdapterId>) {
         let hosts = adapters.iter().filter_map(|adapter| self.trees.hosts.get(adapter).copied());
         for host in hosts.collect::<BTreeSet<usize>>() {

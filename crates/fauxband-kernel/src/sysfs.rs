@@ -13,14 +13,7 @@ use fauxband_wire::uverbs::ABI_VERSION;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Entry {
-    File(String),
-    Binary(Vec<u8>),
-    Link(String),
-    /// Stands for a character device. The preload library makes it look like one.
-    Device,
-}
+pub use fauxband_protocol::Entry;
 
 /// Absolute paths, and what is at them.
 #[derive(Default)]

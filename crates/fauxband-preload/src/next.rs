@@ -119,7 +119,13 @@ next! {
     faccessat: unsafe extern "C-unwind" fn(c_int, Path, c_int, c_int) -> c_int;
     fopen | fopen64: unsafe extern "C-unwind" fn(Path, Path) -> *mut FILE;
     opendir: unsafe extern "C-unwind" fn(Path) -> *mut DIR;
+    readdir | readdir64: unsafe extern "C-unwind" fn(*mut DIR) -> *mut libc::dirent64;
     scandir | scandir64: unsafe extern "C-unwind" fn(Path, Address, Address, Address) -> c_int;
+    scandirat | scandirat64: unsafe extern "C-unwind" fn(c_int, Path, Address, Address, Address) -> c_int;
+    freopen | freopen64: unsafe extern "C-unwind" fn(Path, Path, *mut FILE) -> *mut FILE;
+    glob | glob64: unsafe extern "C-unwind" fn(Path, c_int, Address, Address) -> c_int;
+    getcwd: unsafe extern "C-unwind" fn(*mut c_char, usize) -> *mut c_char;
+    __getcwd_chk: unsafe extern "C-unwind" fn(*mut c_char, usize, usize) -> *mut c_char;
     chdir: unsafe extern "C-unwind" fn(Path) -> c_int;
     readlink | listxattr | llistxattr: unsafe extern "C-unwind" fn(Path, *mut c_char, usize) -> isize;
     readlinkat: unsafe extern "C-unwind" fn(c_int, Path, *mut c_char, usize) -> isize;

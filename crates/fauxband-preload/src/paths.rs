@@ -21,6 +21,14 @@ unsafe fn redirected<'a>(path: Path) -> Option<(&'static Settings, &'a [u8])> {
     Some((settings::get()?, path))
 }
 
+/// # Safety
+/// `path` is null or a C string.
+#[inline]
+pub unsafe fn is_redirected(path: Path) -> bool {
+    // SAFETY: by the caller.
+    unsafe { redirected(path) }.is_some()
+}
+
 /// The listing itself. The machine's functions in it are reached where they are.
 #[inline]
 fn is_pci_bus(path: &[u8]) -> bool {

@@ -81,6 +81,8 @@ pub enum Request {
         up: bool,
     },
     DownCables,
+    /// Asks for what a node has in `/sys` now.
+    Sysfs(String),
     /// Asks for a `Log` reply for each line from now on that is at least this severe.
     Follow(Severity),
     /// Asks for a `Done`, which comes after the lines of all that has happened so far.
@@ -206,6 +208,8 @@ pub enum Reply {
     },
     /// Indices into the topology's cables, in order.
     DownCables(Vec<u32>),
+    /// With paths relative to `/sys`.
+    Sysfs(Vec<(String, Entry)>),
     Log(LogLine),
     /// Comes with the region's file and the daemon's doorbell. If there is an `ancestor` of all
     /// the fabric's processes, Yama can be told to let them reach each other.
@@ -217,6 +221,16 @@ pub enum Reply {
     Descriptor,
     Questions(Vec<Question>),
     Returned(Result<Returned, Errno>, Vec<Effect>),
+}
+
+/// What is at a path of a node's tree.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Entry {
+    File(String),
+    Binary(Vec<u8>),
+    Link(String),
+    /// Stands for a character device. The preload library makes it look like one.
+    Device,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ mod doctor;
 mod environment;
 mod explain;
 mod fabric;
+mod mirror;
 mod problem;
 mod program;
 mod run;
@@ -12,6 +13,7 @@ mod serve;
 mod shape;
 mod signals;
 mod status;
+mod sysfs;
 mod topology;
 
 use clap::{Args, Parser, Subcommand};
@@ -71,6 +73,8 @@ enum Command {
         #[arg(value_name = "NODE[:PORT]")]
         place: String,
     },
+    /// Keep a node's sysfs in a directory, for Go and static programs, until interrupted.
+    Sysfs(sysfs::Options),
     /// Look at a topology.
     #[command(subcommand)]
     Topology(topology::Command),
@@ -120,6 +124,7 @@ fn carry_out(command: Command) -> Result<ExitCode> {
         Command::Link { which, state, place } => {
             Fabric::require(&which)?.set_link(place, state == LinkState::Up)?
         }
+        Command::Sysfs(options) => sysfs::keep(&options)?,
         Command::Topology(command) => print(&topology::show(&command)?),
         Command::Env { which, place } => {
             let mut fabric = Fabric::require(&which)?;

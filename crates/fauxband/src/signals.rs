@@ -91,6 +91,21 @@ impl Relay {
     }
 }
 
+/// Turns the signals that ask a process to end into events. Those that are ignored, as under
+/// `nohup`, stay so.
+pub fn endings() -> io::Result<SignalFd> {
+    let all = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM];
+    let mut heeded: SigSet = all.into_iter().collect();
+    heeded.thread_block()?;
+    for ending in all {
+        // SAFETY: no handler is installed.
+        if matches!(unsafe { signal(ending, SigHandler::SigDfl) }?, SigHandler::SigIgn) {
+            heeded.remove(ending);
+        }
+    }
+    Ok(SignalFd::with_flags(&heeded, SfdFlags::SFD_CLOEXEC)?)
+}
+
 /// Ends this process the way that the command ended.
 pub fn imitate(ending: ExitStatus) -> ExitCode {
     if let Some(fatal) = ending.signal().and_then(|number| Signal::try_from(number).ok()) {

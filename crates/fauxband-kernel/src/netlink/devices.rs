@@ -9,7 +9,6 @@ use fauxband_transport::context::AdapterId;
 use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::netlink::{self, Payload, flag};
 use fauxband_wire::nldev::{self, attribute::*, command};
-use fauxband_wire::uverbs::DEVICE_MAJOR;
 use fauxband_wire::{Errno, umad};
 
 const CHANNEL_ADAPTER: u8 = 1;

@@ -2,8 +2,6 @@
 
 mod devices;
 mod resources;
-#[cfg(test)]
-mod tests;
 
 pub use devices::{Asker, Bystanders};
 

@@ -1,6 +1,7 @@
 //! One open device, with the real driver and hardware, and a program that is only memory.
 
 use super::requests::{MEMORY, REQUEST, Request};
+use crate::netlink::{Answers, Asker, Bystanders};
 use crate::{Failure, Kernel, Process, Surroundings};
 use fauxband_engine::control::Control;
 use fauxband_engine::tables::{Dimensions, Tables};
@@ -9,7 +10,7 @@ use fauxband_fabric::Subnet;
 use fauxband_protocol::{Effect, FileId, FileKind, ObjectCounts};
 use fauxband_topology::Topology;
 use fauxband_transport::adapter::{Caller, Hardware, Outcome, QueuePages};
-use fauxband_transport::context::Location;
+use fauxband_transport::context::{AdapterId, Location};
 use fauxband_wire::ib::{Gid, LinkSpeed};
 use fauxband_wire::memory::{Extent, ProcessId};
 use std::os::fd::BorrowedFd;
@@ -118,6 +119,16 @@ impl Process for Program {
     }
 }
 
+impl Bystanders for Control {
+    fn pid_of(&self, _: ProcessId) -> Option<u32> {
+        Some(std::process::id())
+    }
+
+    fn hardware(&mut self, adapter: AdapterId) -> Box<dyn Hardware + '_> {
+        Box::new(Control::hardware(self, adapter))
+    }
+}
+
 pub struct Machine {
     pub kernel: Kernel,
     pub program: Program,
@@ -163,6 +174,11 @@ impl Machine {
             self.kernel.release_at_once(program.last_file);
         }
         outcome
+    }
+
+    pub fn netlink(&mut self, port: u32, datagram: &[u8]) -> Answers {
+        let asker = Asker { port, devices: &[(0, "mlx5_0".into())] };
+        self.kernel.answer_rdma_netlink(asker, &mut self.control, datagram)
     }
 
     /// The objects, and how many rings and doorbell records they keep.

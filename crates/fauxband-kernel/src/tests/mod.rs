@@ -2,6 +2,7 @@
 
 pub mod machine;
 mod multicast;
+mod netlink;
 mod requests;
 
 use fauxband_protocol::Effect;

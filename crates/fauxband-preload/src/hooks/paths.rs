@@ -2,19 +2,18 @@
 
 use super::{hooks, to_c};
 use crate::next::Path;
-use crate::{descriptors, device, paths};
-
-use libc::{DIR, FILE, c_char, c_int, c_uint, c_void, mode_t};
+use crate::{descriptors, device, device_paths, glob, paths};
+use libc::{AT_FDCWD, DIR, FILE, c_char, c_int, c_uint, c_void, mode_t};
 
 const DEVICE_MODE: mode_t = libc::S_IFCHR | 0o666;
 
 /// # Safety
 /// `path` is null or a C string.
 #[inline]
-unsafe fn open_by(path: Path, flags: c_int, next: impl FnOnce(Path) -> c_int + Copy) -> c_int {
+unsafe fn open_by(from: c_int, path: Path, flags: c_int, next: impl FnOnce(Path) -> c_int + Copy) -> c_int {
     // SAFETY: by the caller.
     unsafe {
-        match paths::device_named(path) {
+        match device_paths::device_at(from, path) {
             Some(kind) if flags & (libc::O_PATH | libc::O_DIRECTORY) == 0 => {
                 to_c(device::open(kind, flags))
             }
@@ -34,7 +33,7 @@ unsafe fn device_at(fd: c_int, path: Path) -> Option<(u32, u32)> {
         descriptors::find(fd)?.kind
     } else {
         // SAFETY: by the caller.
-        unsafe { paths::device_named(path) }?
+        unsafe { device_paths::device_at(fd, path) }?
     };
     kind.device()
 }
@@ -58,22 +57,32 @@ unsafe fn stat_by(
     }
 }
 
-const NO_FD: c_int = -1;
 const NO_PATH: Path = std::ptr::null();
 
 hooks! {
     open | open64: (path: Path, flags: c_int, mode: mode_t) -> c_int =
-        |next| open_by(path, flags, |path| next(path, flags, mode));
+        |next| open_by(AT_FDCWD, path, flags, |path| next(path, flags, mode));
     __open_2 | __open64_2: (path: Path, flags: c_int) -> c_int =
-        |next| open_by(path, flags, |path| next(path, flags));
+        |next| open_by(AT_FDCWD, path, flags, |path| next(path, flags));
     openat | openat64: (from: c_int, path: Path, flags: c_int, mode: mode_t) -> c_int =
-        |next| open_by(path, flags, |path| next(from, path, flags, mode));
+        |next| open_by(from, path, flags, |path| next(from, path, flags, mode));
     __openat_2 | __openat64_2: (from: c_int, path: Path, flags: c_int) -> c_int =
-        |next| open_by(path, flags, |path| next(from, path, flags));
+        |next| open_by(from, path, flags, |path| next(from, path, flags));
     fopen | fopen64: (path: Path, mode: Path) -> *mut FILE = |next| paths::opening(path, |path| next(path, mode));
+    freopen | freopen64: (path: Path, mode: Path, stream: *mut FILE) -> *mut FILE =
+        |next| paths::opening(path, |path| next(path, mode, stream));
     opendir: (path: Path) -> *mut DIR = |next| paths::with(path, |path| next(path));
+    readdir | readdir64: (directory: *mut DIR) -> *mut libc::dirent64 =
+        |next| device_paths::with_true_type(directory, next(directory));
     scandir | scandir64: (path: Path, list: *mut c_void, filter: *mut c_void, order: *mut c_void) -> c_int =
         |next| paths::with(path, |path| next(path, list, filter, order));
+    scandirat | scandirat64: (from: c_int, path: Path, list: *mut c_void, filter: *mut c_void, order: *mut c_void) -> c_int =
+        |next| paths::with(path, |path| next(from, path, list, filter, order));
+    glob | glob64: (pattern: Path, flags: c_int, on_error: *mut c_void, matches: *mut c_void) -> c_int =
+        |next| glob::through_hooks(pattern, flags, matches.cast(), |flags| next(pattern, flags, on_error, matches));
+    getcwd: (buffer: *mut c_char, size: usize) -> *mut c_char = |next| paths::leave_tree(next(buffer, size));
+    __getcwd_chk: (buffer: *mut c_char, size: usize, room: usize) -> *mut c_char =
+        |next| paths::leave_tree(next(buffer, size, room));
     chdir: (path: Path) -> c_int = |next| paths::with(path, |path| next(path));
     access | euidaccess | eaccess: (path: Path, mode: c_int) -> c_int =
         |next| paths::with(path, |path| next(path, mode));
@@ -95,9 +104,9 @@ hooks! {
         |next| paths::leave_tree(paths::with(path, |path| next(path)));
 
     stat | stat64 | lstat | lstat64: (path: Path, status: *mut libc::stat) -> c_int =
-        |next| stat_by(NO_FD, path, status, |path| next(path, status));
+        |next| stat_by(AT_FDCWD, path, status, |path| next(path, status));
     __xstat | __xstat64 | __lxstat | __lxstat64: (version: c_int, path: Path, status: *mut libc::stat) -> c_int =
-        |next| stat_by(NO_FD, path, status, |path| next(version, path, status));
+        |next| stat_by(AT_FDCWD, path, status, |path| next(version, path, status));
     fstat | fstat64: (fd: c_int, status: *mut libc::stat) -> c_int =
         |next| stat_by(fd, NO_PATH, status, |_| next(fd, status));
     __fxstat | __fxstat64: (version: c_int, fd: c_int, status: *mut libc::stat) -> c_int =
