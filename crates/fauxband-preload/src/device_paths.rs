@@ -33,7 +33,8 @@ fn is_the_nodes(from: c_int, path: &CStr, name: &[u8]) -> Option<()> {
     own.iter_mut().zip(bytes).for_each(|(place, byte)| *place = *byte);
     let own = stat(CStr::from_bytes_until_nul(&own).ok()?).ok()?;
     // SAFETY: the kernel checks the number.
-    let from = (from >= 0 || from == libc::AT_FDCWD).then(|| unsafe { BorrowedFd::borrow_raw(from) })?;
+    let from =
+        (from >= 0 || from == libc::AT_FDCWD).then(|| unsafe { BorrowedFd::borrow_raw(from) })?;
     let found = statat(from, path, AtFlags::SYMLINK_NOFOLLOW).ok()?;
     ((own.st_dev, own.st_ino) == (found.st_dev, found.st_ino)).then_some(())
 }

@@ -200,9 +200,11 @@ impl Command<'_> {
             other => return Err(Refusal::bad_value("a port space", other).into()),
         };
         let host = self.manager.channel(self.file)?.host;
-        let key = self
-            .manager
-            .add(Id { uid: request.uid, ..Id::new(self.file, host, request.ps, service) })?;
+        let key = self.manager.add(Id {
+            uid: request.uid,
+            creator: self.process.process(),
+            ..Id::new(self.file, host, request.ps, service)
+        })?;
         let handle = self.manager.id(key).handle;
         self.respond_with_number(request.response, handle)
             .inspect_err(|_| _ = self.manager.destroy(self.subnet, key))

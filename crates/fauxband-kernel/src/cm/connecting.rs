@@ -156,6 +156,7 @@ impl ConnectionManager {
             ..Terms::default()
         });
         let mad = message(attribute::REQUEST, transaction, command.ece.attr_mod, request);
+        self.id(key).qpn = given.qp_num;
         self.send_until_answered(key, State::RequestSent, mad);
         Ok(())
     }
@@ -191,6 +192,7 @@ impl ConnectionManager {
         };
         let parent = self.id(listener);
         let child = Id {
+            creator: parent.creator,
             options: parent.options,
             source,
             destination,
@@ -353,6 +355,7 @@ impl ConnectionManager {
                 let Reply { responder_resources, initiator_depth, .. } = reply;
                 id.terms = Some(Terms { responder_resources, initiator_depth, ..terms });
                 let mad = message(attribute::REPLY, terms.transaction, command.ece.attr_mod, reply);
+                self.id(key).qpn = given.qp_num;
                 self.send_until_answered(key, State::ReplySent, mad);
             }
             _ => return Err(id.wrong_state()),

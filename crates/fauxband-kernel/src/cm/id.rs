@@ -7,6 +7,7 @@ use fauxband_transport::adapter::{Cause, Refusal};
 use fauxband_wire::ib::Gid;
 use fauxband_wire::mad::administration::PathRecord;
 use fauxband_wire::mad::{Mad, Peer};
+use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::Service;
 
 /// It is also the ID's communication ID on the wire.
@@ -87,6 +88,9 @@ pub struct Repeat {
 pub struct Id {
     pub channel: FileId,
     pub host: usize,
+    /// These two are only for netlink to show.
+    pub creator: ProcessId,
+    pub qpn: u32,
     /// These two are the program's names for it. A new connection has no `uid` until it is accepted.
     pub handle: u32,
     pub uid: u64,
@@ -123,6 +127,8 @@ impl Id {
         Self {
             channel,
             host,
+            creator: ProcessId::default(),
+            qpn: 0,
             handle: 0,
             uid: 0,
             unread: 0,

@@ -11,6 +11,7 @@ mod commands;
 mod connecting;
 mod ending;
 mod id;
+mod listing;
 mod lookup;
 mod multicast;
 mod queries;
@@ -20,6 +21,7 @@ mod route;
 mod tests;
 
 pub use commands::Written;
+pub use listing::Listed;
 
 use channels::Channel;
 use fauxband_fabric::Subnet;

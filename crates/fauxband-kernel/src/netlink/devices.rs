@@ -151,7 +151,7 @@ impl<'a> Query<'a> {
         self.device_at(self.required_number(DEV_INDEX)?)
     }
 
-    fn port_ids(&self, adapter: AdapterId) -> std::ops::Range<u32> {
+    pub fn port_ids(&self, adapter: AdapterId) -> std::ops::Range<u32> {
         let subnet = &self.kernel.subnet;
         subnet.ports_of(subnet.adapters()[adapter as usize])
     }
@@ -226,6 +226,9 @@ impl<'a> Query<'a> {
                 .put(LMC, facts.lmc);
         }
         payload.put(PORT_STATE, facts.state).put(PORT_PHYS_STATE, facts.phys_state);
+        if let Some(interface) = self.kernel.subnet.interface(id) {
+            payload.put(NDEV_INDEX, interface.index).put_text(NDEV_NAME, &interface.name);
+        }
         Ok(payload)
     }
 

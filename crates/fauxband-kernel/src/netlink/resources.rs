@@ -2,6 +2,7 @@
 
 use super::LONGEST_DATAGRAM;
 use super::devices::{Device, Query, bad_attribute};
+use crate::cm::Listed;
 use crate::objects::Object;
 use crate::uverbs::UverbsFile;
 use fauxband_transport::adapter::{Cause, Outcome, Refusal};
@@ -149,8 +150,25 @@ fn describe(file: &UverbsFile, kind: ObjectKind, object: &Object) -> Entry {
 }
 
 impl Query<'_> {
-    fn connections(&self, _: Device<'_>) -> Vec<Entry> {
-        Vec::new()
+    fn connections(&self, device: Device<'_>) -> Vec<Entry> {
+        const SOCKADDR_STORAGE: usize = 128;
+        let (subnet, ports) = (&self.kernel.subnet, self.port_ids(device.adapter));
+        let describe = |Listed { number, creator, port, space, state, qp, addresses }| {
+            let mut details = Payload::default();
+            details.put(RES_PS, u32::from(space)).put(RES_STATE, state);
+            if let Some((qpn, service)) = qp {
+                details.put(RES_LQPN, qpn).put(RES_TYPE, qp_type(service));
+            }
+            for (id, mut address) in [RES_SRC_ADDR, RES_DST_ADDR].into_iter().zip(addresses) {
+                if !address.is_empty() {
+                    address.resize(SOCKADDR_STORAGE, 0);
+                    details.put_bytes(id, &address);
+                }
+            }
+            Entry { number, port: port.map(|port| subnet.place(port).number), creator, details }
+        };
+        let manager = &self.kernel.management.connections.manager;
+        manager.list(subnet.host_of(ports.start), ports).map(describe).collect()
     }
 
     fn add_qp_state(

@@ -1,8 +1,8 @@
 //! RDMA netlink's requests, good and bad.
 
+use super::damage;
 use super::machine::Machine;
 use super::requests::{Request, creations};
-use super::damage;
 use fauxband_wire::Errno;
 use fauxband_wire::netlink::{self, Header, Payload, flag};
 use fauxband_wire::nldev::{self, attribute::*, command};
@@ -21,7 +21,10 @@ fn request(command: u16, flags: u16, numbers: &[(u16, u32)], client: &str) -> Ve
         payload.put_text(CHARDEV_TYPE, client);
     }
     let (nlmsg_type, nlmsg_flags) = (nldev::message_type(command), flags | flag::REQUEST);
-    netlink::message(Header { nlmsg_type, nlmsg_flags, nlmsg_seq: 9, ..Header::default() }, &payload.0)
+    netlink::message(
+        Header { nlmsg_type, nlmsg_flags, nlmsg_seq: 9, ..Header::default() },
+        &payload.0,
+    )
 }
 
 /// Each message's type and payload, once its framing has been checked.
@@ -46,8 +49,10 @@ fn code((kind, payload): &(u16, Vec<u8>)) -> Option<Errno> {
 
 #[test]
 fn damaged_requests_are_answered_or_ignored_and_change_nothing() {
-    let everything = [(DEV_INDEX, 0), (PORT_INDEX, 1), (RES_LQPN, 0x48), (RES_PDN, 1), (RES_CQN, 1)];
-    let shapes = [(flag::DUMP, &everything[..1]), (flag::DUMP, &everything), (flag::ACK, &everything)];
+    let everything =
+        [(DEV_INDEX, 0), (PORT_INDEX, 1), (RES_LQPN, 0x48), (RES_PDN, 1), (RES_CQN, 1)];
+    let shapes =
+        [(flag::DUMP, &everything[..1]), (flag::DUMP, &everything), (flag::ACK, &everything)];
     let good: Vec<Vec<u8>> = (0..=command::STAT_GET_STATUS + 1)
         .flat_map(|command| shapes.map(|(flags, numbers)| request(command, flags, numbers, "umad")))
         .collect();
@@ -70,7 +75,10 @@ fn damaged_requests_are_answered_or_ignored_and_change_nothing() {
         }
         Ok(())
     });
-    assert_eq!((outcome.map_err(|it| it.to_string()), machine.borrow().holdings()), (Ok(()), before));
+    assert_eq!(
+        (outcome.map_err(|it| it.to_string()), machine.borrow().holdings()),
+        (Ok(()), before)
+    );
 }
 
 #[test]

@@ -10,7 +10,12 @@ const DEVICE_MODE: mode_t = libc::S_IFCHR | 0o666;
 /// # Safety
 /// `path` is null or a C string.
 #[inline]
-unsafe fn open_by(from: c_int, path: Path, flags: c_int, next: impl FnOnce(Path) -> c_int + Copy) -> c_int {
+unsafe fn open_by(
+    from: c_int,
+    path: Path,
+    flags: c_int,
+    next: impl FnOnce(Path) -> c_int + Copy,
+) -> c_int {
     // SAFETY: by the caller.
     unsafe {
         match device_paths::device_at(from, path) {

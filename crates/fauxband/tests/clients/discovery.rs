@@ -45,7 +45,11 @@ fn rdma_shows_the_device_and_follows_its_link() {
         "ifindex": 0, "ifname": "mlx5_0", "node_type": "ca", "fw": "20.37.1700", "node_guid": guid.trim()
     });
     assert_rows(&rdma(&sandbox, "node2", "dev"), &[device]);
-    assert_rows(&rdma(&sandbox, "node2", "system"), &[json!({ "netns": "shared" })]);
+    let system = sandbox.run("rdma").arg("system").succeed();
+    assert!(
+        system.stdout.contains("netns shared") && system.stdout.contains("fork on"),
+        "{system}"
+    );
     let link = json!({
         "ifname": "mlx5_0", "port": 1, "lid": 2, "subnet_prefix": "fe80:0000:0000:0000",
         "state": "ACTIVE", "physical_state": "LINK_UP"
@@ -76,7 +80,8 @@ fn rdma_resource_lists_a_programs_objects_until_it_ends() {
     let [pid, connected, fresh, datagram] = numbers[..] else { panic!("{numbers:?}") };
     let show = |words: &str| rdma(&sandbox, "node1", &format!("resource show {words}"));
 
-    let counts = json!({ "pd": 1, "cq": 1, "qp": 3, "cm_id": 0, "mr": REGIONS, "ctx": 1, "srq": 1 });
+    let counts =
+        json!({ "pd": 1, "cq": 1, "qp": 3, "cm_id": 0, "mr": REGIONS, "ctx": 1, "srq": 1 });
     let nothing = [json!({ "pd": 0, "cq": 0, "qp": 0, "mr": 0, "ctx": 0, "srq": 0 })];
     assert_rows(&show(""), &[counts]);
     assert_rows(&rdma(&sandbox, "node2", "resource"), &nothing);
@@ -88,7 +93,10 @@ fn rdma_resource_lists_a_programs_objects_until_it_ends() {
     assert_rows(&pds, &[json!({ "pid": pid, "ctxn": context, "users": REGIONS + 4 })]);
     assert_rows(&show("cq"), &[json!({ "pid": pid, "ctxn": context, "cqe": 127, "users": 6 })]);
     let attached = format!("{connected}-{fresh}");
-    assert_rows(&show("srq"), &[json!({ "pid": pid, "pdn": pd, "type": "BASIC", "lqpn": attached })]);
+    assert_rows(
+        &show("srq"),
+        &[json!({ "pid": pid, "pdn": pd, "type": "BASIC", "lqpn": [attached] })],
+    );
 
     let qps = [
         json!({
@@ -99,7 +107,7 @@ fn rdma_resource_lists_a_programs_objects_until_it_ends() {
         json!({ "lqpn": datagram, "rqpn": null, "type": "UD", "state": "RESET" }),
     ];
     assert_rows(&show("qp link mlx5_0/-"), &qps[1..]);
-    assert_rows(&show("qp link mlx5_0"), &qps);
+    assert_rows(&show("qp"), &qps[..1]);
     assert_rows(&show(&format!("qp link mlx5_0/1 lqpn {connected}")), &qps[..1]);
 
     let regions = show("mr");
@@ -111,6 +119,37 @@ fn rdma_resource_lists_a_programs_objects_until_it_ends() {
     drop(holder);
     sandbox.wait_until_fabric_is_empty();
     assert_rows(&show(""), &nothing);
+}
+
+#[test]
+fn rdma_shows_a_roce_ports_interface_and_no_lid() {
+    let sandbox = Sandbox::new();
+    sandbox.up("--link roce");
+    let link = json!({ "state": "ACTIVE", "netdev": "roce0", "lid": null });
+    assert_rows(&rdma(&sandbox, "node1", "link"), &[link]);
+}
+
+#[test]
+fn rdma_resource_lists_a_listener_and_both_ends_of_a_connection() {
+    installed("rping", "rdmacm-utils");
+    let sandbox = Sandbox::new();
+    sandbox.up("");
+    let ids = |node| rdma(&sandbox, node, "resource show cm_id link mlx5_0");
+    let mut server = sandbox.fauxband("run -- rping -s -a 0.0.0.0 -p 7000").spawn();
+    server.wait_until("it listens", |_| !ids("node1").is_empty());
+    let listener =
+        json!({ "state": "LISTEN", "ps": "TCP", "comm": "rping", "src-addr": "0.0.0.0:7000" });
+    assert_rows(&ids("node1"), std::slice::from_ref(&listener));
+
+    let mut client = sandbox.fauxband("run --on node2 -- rping -c -a 198.18.0.1 -p 7000").spawn();
+    client.wait_until("it is accepted", |_| ids("node1").iter().any(|id| id["lqpn"].is_number()));
+    let active = ids("node2");
+    let qpn = &rdma(&sandbox, "node2", "resource show qp link mlx5_0")[0]["lqpn"];
+    let expected =
+        json!({ "state": "CONNECT", "lqpn": qpn, "qp-type": "RC", "dst-addr": "198.18.0.1:7000" });
+    assert_rows(&active, &[expected]);
+    let passive = json!({ "state": "CONNECT", "comm": "rping", "dst-addr": active[0]["src-addr"] });
+    assert_rows(&ids("node1"), &[listener, passive]);
 }
 
 in_every_variant!(libibverbs_by_dlopen_finds_the_device_through_netlink, |sandbox| {

@@ -98,7 +98,8 @@ fn users_files_in_the_tree_are_neither_removed_nor_overwritten() {
     let sandbox = Sandbox::new();
     sandbox.up("");
     let tamper = |directory: &str| {
-        let script = format!("cd {directory}/{PORT}; echo a >notes; chmod u+w state; echo b >state");
+        let script =
+            format!("cd {directory}/{PORT}; echo a >notes; chmod u+w state; echo b >state");
         sandbox.shell(&script).succeed();
     };
     let left = |directory: &str| {
