@@ -107,7 +107,9 @@ fn rdma_resource_lists_a_programs_objects_until_it_ends() {
         json!({ "lqpn": datagram, "rqpn": null, "type": "UD", "state": "RESET" }),
     ];
     assert_rows(&show("qp link mlx5_0/-"), &qps[1..]);
-    assert_rows(&show("qp"), &qps[..1]);
+    let mut all = show("qp");
+    all.sort_by_key(|qp| qp["lqpn"].as_u64());
+    assert_rows(&all, &qps);
     assert_rows(&show(&format!("qp link mlx5_0/1 lqpn {connected}")), &qps[..1]);
 
     let regions = show("mr");
