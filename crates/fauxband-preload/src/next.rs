@@ -53,7 +53,7 @@ pub fn heap_is_glibcs() -> bool {
 }
 
 /// Where the library that holds `function` is loaded.
-fn library_of(function: *const c_void) -> Option<*mut c_void> {
+pub fn library_of(function: *const c_void) -> Option<*mut c_void> {
     let mut found = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
     // SAFETY: it is filled if the call succeeds.
     unsafe {

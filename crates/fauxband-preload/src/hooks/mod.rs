@@ -7,6 +7,7 @@ mod descriptors;
 mod memory;
 mod netlink;
 mod paths;
+mod symbols;
 
 use fauxband_wire::Errno;
 
