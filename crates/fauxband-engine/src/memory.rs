@@ -2,7 +2,7 @@
 
 use crate::{Engine, Pass};
 use arrayvec::ArrayVec;
-use fauxband_shm::{Direction, Peer, extent_of, extent_of_mut};
+use fauxband_shm::{Direction, MAX_EXTENTS, Peer, extent_of, extent_of_mut};
 use fauxband_transport::Busy;
 use fauxband_transport::adapter::QueueMemory;
 use fauxband_transport::context::Location;
@@ -116,7 +116,25 @@ impl Pass<'_> {
                 self.pull(from, &[extent_of_mut(&mut bounce)])?;
                 self.push_in_order(&[extent_of(&bounce)], to, ordered)
             }
+            Payload::Mixed(&(head, rest)) => self.copy_mixed(head, rest, to, ordered),
         }
+    }
+
+    #[inline(never)]
+    fn copy_mixed(
+        &self,
+        head: &[u8],
+        rest: Buffers<'_>,
+        to: Buffers<'_>,
+        ordered: bool,
+    ) -> Result<(), DmaError> {
+        let mut local = ArrayVec::<Extent, MAX_EXTENTS>::from_iter([extent_of(head)]);
+        if rest.owner == self.engine.me && local.try_extend_from_slice(rest.extents).is_ok() {
+            return self.push_in_order(&local, to, ordered);
+        }
+        let mut bounce = vec![0; total(rest.extents) as usize];
+        self.pull(rest, &[extent_of_mut(&mut bounce)])?;
+        self.push_in_order(&[extent_of(head), extent_of(&bounce)], to, ordered)
     }
 
     /// Only RDMA writes ask for order, and they have one remote extent.

@@ -80,6 +80,8 @@ pub struct Buffers<'a> {
 pub enum Payload<'a> {
     Inline(&'a [u8]),
     Memory(Buffers<'a>),
+    /// Inline bytes, and then buffers.
+    Mixed(&'a (&'a [u8], Buffers<'a>)),
 }
 
 /// What the link layer says of a packet that came in.

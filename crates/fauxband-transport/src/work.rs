@@ -71,7 +71,7 @@ pub struct WorkRequest {
     pub signalled: bool,
     pub solicited: bool,
     pub datagram: Datagram,
-    /// At most one of these two has anything in it.
+    /// The message is `inline`, and then these.
     pub buffers: SgeList,
     pub inline: ArrayVec<u8, MAX_INLINE>,
 }

@@ -110,6 +110,7 @@ fn decode(
     data(segments, into)
 }
 
+/// Inline data may come before the buffers, as a protocol's header does, but not after one.
 #[inline]
 fn data(mut segments: Segments<'_>, into: &mut WorkRequest) -> Result<(), Fault> {
     const COUNT: usize = size_of::<u32>();
@@ -121,12 +122,15 @@ fn data(mut segments: Segments<'_>, into: &mut WorkRequest) -> Result<(), Fault>
             into.buffers.push(sge);
             continue;
         }
+        if !into.buffers.is_empty() {
+            return Err(segments.malformed);
+        }
         let end = COUNT + sge.length as usize;
         let bytes = start.get(COUNT..end).ok_or(segments.malformed)?;
         into.inline.try_extend_from_slice(bytes).map_err(|_| segments.malformed)?;
         segments.rest = &start[end.next_multiple_of(SEGMENT)..];
     }
-    if into.buffers.is_empty() || into.inline.is_empty() { Ok(()) } else { Err(segments.malformed) }
+    Ok(())
 }
 
 fn datagram(segments: &mut Segments<'_>, is_ethernet: bool) -> Result<Datagram, Fault> {

@@ -52,19 +52,23 @@ impl Requester {
         };
 
         let length = if pipelined { (total - offset).min(env.segment(mtu)) } else { 0 };
-        let payload = if request.buffers.is_empty() || !pipelined {
-            Payload::Inline(
-                request
-                    .inline
-                    .get(offset as usize..)
-                    .map_or(&[], |rest| &rest[..rest.len().min(length as usize)]),
-            )
+        let inline = request.inline.get(offset as usize..).unwrap_or_default();
+        let inline = &inline[..inline.len().min(length as usize)];
+        let both;
+        let payload = if inline.len() == length as usize {
+            Payload::Inline(inline)
         } else {
-            let part = Extent::new(offset.into(), length.into());
+            let skip = u64::from(offset).saturating_sub(request.inline.len() as u64);
+            let part = Extent::new(skip, u64::from(length) - inline.len() as u64);
             resolved
                 .set(env, Domain::of(qp), &request.buffers, part, Access::empty())
                 .map_err(halt(Status::LocalProtection))?;
-            Payload::Memory(resolved.buffers())
+            if inline.is_empty() {
+                Payload::Memory(resolved.buffers())
+            } else {
+                both = (inline, resolved.buffers());
+                Payload::Mixed(&both)
+            }
         };
         let (path, destination, qkey) = match (qp.service, &request.datagram) {
             (Service::Ud, to) if to.qkey & USE_OWN_QKEY == 0 => (&to.path, to.qpn, to.qkey),

@@ -182,6 +182,7 @@ impl World {
                 .flat_map(|&extent| &self.memory[range(extent)])
                 .copied()
                 .collect(),
+            Payload::Mixed(&(bytes, from)) => [bytes, &self.gather(Payload::Memory(from))].concat(),
         }
     }
 
