@@ -53,7 +53,14 @@ impl Connections {
     pub fn send_next(&mut self, layer: &mut MadLayer, network: &mut Network<'_>) -> bool {
         let next = self.manager.output.mads.pop_front();
         self.sender = next.as_ref().and_then(|next| next.channel);
-        let Some(Outgoing { port, to, mad, timeout_ms, .. }) = next else { return false };
+        let Some(Outgoing { port, to, mad, timeout_ms, .. }) = next else {
+            for (port, key) in self.manager.output.cancelled.drain(..) {
+                if let Some(&[_, client]) = self.agents.get(&port) {
+                    layer.cancel(client, class::ADMINISTRATION, key);
+                }
+            }
+            return false;
+        };
         match (self.agents.get(&port), timeout_ms) {
             (Some(&[server, _]), None) => layer.send_once(network, server, &to, mad),
             (Some(&[_, client]), Some(timeout_ms)) => {
@@ -79,10 +86,14 @@ impl Connections {
         let Some(&port) = self.ports.get(&agent) else { return Some(event) };
         match event {
             Event::Received { from, message } => match Mad::starting(&message) {
-                mad if mad.header.class == class::COMMUNICATION => {
+                // Any program can aim a response at an agent.
+                mad if mad.header.class == class::COMMUNICATION && !mad.header.is_response() => {
                     self.manager.receive(subnet, port, &from, &mad)
                 }
-                answer => self.manager.take_answer(subnet, &answer, Some(&answer)),
+                answer if self.agents.get(&port).is_some_and(|&[_, client]| client == agent) => {
+                    self.manager.take_answer(subnet, &answer, Some(&answer))
+                }
+                _ => {}
             },
             Event::TimedOut(send) => {
                 self.manager.take_answer(subnet, &Mad::starting(&send.message), None)

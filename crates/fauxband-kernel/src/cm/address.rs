@@ -156,13 +156,13 @@ impl Address {
         self
     }
 
-    /// The wildcard of the same family, and for an InfiniBand one of the same port space.
+    /// The wildcard of the same family.
     pub fn wildcard(self) -> Self {
         match self {
             Self::None | Self::Ip(SocketAddr::V4(_)) => Self::Ip(([0; 4], 0).into()),
             Self::Ip(SocketAddr::V6(_)) => Self::Ip(([0_u8; 16], 0).into()),
-            Self::Ib { pkey, service, mask, .. } => {
-                Self::Ib { pkey, gid: Gid::new(0, Guid(0)), service, mask: mask & !0xffff }
+            Self::Ib { pkey, .. } => {
+                Self::Ib { pkey, gid: Gid::new(0, Guid(0)), service: 0, mask: 0 }
             }
         }
     }

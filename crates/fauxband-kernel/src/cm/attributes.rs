@@ -43,7 +43,7 @@ pub fn for_state(
     let mut attributes =
         QpAttributes { qp_state, port_num: subnet.place(port).number, ..Default::default() };
     let mask = match (terms, u8::try_from(qp_state).ok().and_then(QpState::from_code)) {
-        (None, _) | (_, Some(QpState::Init)) => {
+        (None, Some(_)) | (_, Some(QpState::Init)) => {
             let pkey = id.path.map_or(pkey_of(subnet, id), |path| path.pkey);
             let reads = terms.is_some_and(|terms| terms.responder_resources > 0);
             let access = if reads { Access::REMOTE } else { Access::REMOTE_WRITE };

@@ -102,7 +102,16 @@ impl ConnectionManager {
         id.require(&[State::Idle])?;
         let (host, space, reuses) =
             (id.host, port_space_of(id, address)?, id.options.reuses_address);
-        let foreign = Refusal::new(Errno::ENODEV, Cause::ForeignAddress(address.host()));
+        if matches!(address, Address::Ip(SocketAddr::V6(own)) if own.ip().is_unicast_link_local() && own.scope_id() == 0)
+        {
+            return Err(Refusal::invalid(Cause::Malformed("its link-local address has no scope")));
+        }
+        // Any address outside the fabric's network may be that of an interface with no RDMA device.
+        let errno = match address.host() {
+            IpAddr::V4(address) if net::is_in_network(address) => Errno::EADDRNOTAVAIL,
+            _ => Errno::ENODEV,
+        };
+        let foreign = Refusal::new(errno, Cause::ForeignAddress(address.host()));
         let device = (!address.is_any())
             .then(|| own_device(subnet, host, address).ok_or(foreign))
             .transpose()?;

@@ -9,13 +9,14 @@ use fauxband_transport::adapter::{Cause, Refusal};
 use fauxband_wire::Errno;
 use fauxband_wire::layout::read_any_length;
 use fauxband_wire::ucma::{EventKind, EventResponse};
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use zerocopy::{Immutable, IntoBytes};
 
 pub struct Channel {
     pub host: usize,
     pub ids: BTreeSet<Key>,
-    pub unread: VecDeque<Unread>,
+    /// By their serial numbers, so that any can be withdrawn without a search.
+    pub unread: BTreeMap<u64, Unread>,
 }
 
 pub struct Unread {
@@ -40,7 +41,7 @@ pub fn event_with(
 
 impl ConnectionManager {
     pub fn open(&mut self, file: FileId, host: usize) {
-        self.channels.insert(file, Channel { host, ids: BTreeSet::new(), unread: VecDeque::new() });
+        self.channels.insert(file, Channel { host, ids: BTreeSet::new(), unread: BTreeMap::new() });
     }
 
     pub fn release(&mut self, subnet: &Subnet, file: FileId) {
@@ -69,11 +70,12 @@ impl ConnectionManager {
     }
 
     pub(super) fn queue(&mut self, unread: Unread) {
-        let owner = self.id(unread.owner);
-        owner.unread += 1;
+        self.last_event += 1;
+        let (serial, owner) = (self.last_event, self.id(unread.owner));
+        owner.unread.insert((unread.subject, serial));
         let file = owner.channel;
         self.output.readable.push(file);
-        self.channels.entry(file).and_modify(|channel| channel.unread.push_back(unread));
+        self.channels.entry(file).and_modify(|channel| _ = channel.unread.insert(serial, unread));
     }
 
     /// A new connection has no events until it is accepted.
@@ -93,11 +95,14 @@ impl ConnectionManager {
 
     /// Takes the first unread event off the channel.
     pub(super) fn mark_read(&mut self, file: FileId) {
-        let Some(read) = self.channels.get_mut(&file).and_then(|it| it.unread.pop_front()) else {
+        let Some((serial, read)) =
+            self.channels.get_mut(&file).and_then(|it| it.unread.pop_first())
+        else {
             return;
         };
         let owner = self.id(read.owner);
-        (owner.unread, owner.reported) = (owner.unread - 1, owner.reported.wrapping_add(1));
+        owner.unread.remove(&(read.subject, serial));
+        owner.reported = owner.reported.wrapping_add(1);
         owner.backlog += u32::from(read.response.event == EventKind::ConnectRequest as u32);
         if let Some(join) = read.subject.and_then(|subject| self.joins.get_mut(&subject)) {
             join.reported += 1;
@@ -105,16 +110,14 @@ impl ConnectionManager {
     }
 
     /// All of an ID's, or only those about one subject.
-    fn take_unread(&mut self, key: Key, subject: Option<Key>) -> VecDeque<Unread> {
-        let (file, count) = (self.id(key).channel, self.id(key).unread);
-        let Some(channel) = self.channels.get_mut(&file).filter(|_| count > 0) else {
-            return VecDeque::new();
-        };
-        let is_its = |it: &Unread| it.owner == key && (subject.is_none() || it.subject == subject);
-        let taken: VecDeque<Unread>;
-        (taken, channel.unread) = std::mem::take(&mut channel.unread).into_iter().partition(is_its);
-        self.id(key).unread -= taken.len() as u32;
-        taken
+    fn take_unread(&mut self, key: Key, subject: Option<Key>) -> Vec<Unread> {
+        let id = self.id(key);
+        let (file, last) = (id.channel, (subject.or(Some(Key::MAX)), u64::MAX));
+        let mut taken: Vec<_> = id.unread.range((subject, 0)..=last).copied().collect();
+        taken.iter().for_each(|entry| _ = id.unread.remove(entry));
+        taken.sort_unstable_by_key(|&(_, serial)| serial);
+        let Some(channel) = self.channels.get_mut(&file) else { return Vec::new() };
+        taken.iter().filter_map(|(_, serial)| channel.unread.remove(serial)).collect()
     }
 
     /// New connections of which the program has not heard go with their events.
@@ -130,13 +133,13 @@ impl ConnectionManager {
     /// Moves an ID, with its unread events and the connections that they tell of.
     pub(super) fn migrate(&mut self, key: Key, to: FileId) {
         let unread = self.take_unread(key, None);
-        let children =
-            unread.iter().filter_map(|it| it.subject).filter(|it| self.ids.contains_key(it));
-        for moved in children.chain([key]).collect::<Vec<Key>>() {
-            let from = std::mem::replace(&mut self.id(moved).channel, to);
-            self.channels.entry(from).and_modify(|channel| _ = channel.ids.remove(&moved));
-            self.channels.entry(to).and_modify(|channel| _ = channel.ids.insert(moved));
+        let from = std::mem::replace(&mut self.id(key).channel, to);
+        self.channels.entry(from).and_modify(|channel| _ = channel.ids.remove(&key));
+        self.channels.entry(to).and_modify(|channel| _ = channel.ids.insert(key));
+        for unread in unread {
+            let child = unread.subject.filter(|subject| self.ids.contains_key(subject));
+            self.queue(unread);
+            child.into_iter().for_each(|child| self.migrate(child, to));
         }
-        unread.into_iter().for_each(|unread| self.queue(unread));
     }
 }

@@ -8,7 +8,6 @@ use fauxband_fabric::Subnet;
 use fauxband_protocol::{Effect, FileId};
 use fauxband_transport::adapter::{Cause, Outcome, Refusal, Stop, at_most};
 use fauxband_wire::Errno;
-use fauxband_wire::bits::Field;
 use fauxband_wire::layout::read_any_length;
 use fauxband_wire::mad::communication::reject;
 use fauxband_wire::memory::Extent;
@@ -102,15 +101,15 @@ impl Command<'_> {
         Ok(self.manager.find(self.file, handle)?)
     }
 
+    fn require_room(&self, least: usize) -> Outcome<()> {
+        let cramped =
+            Refusal::new(Errno::ENOSPC, Cause::Malformed("it has no room for the response"));
+        Ok((self.room >= least).then_some(()).ok_or(cramped)?)
+    }
+
     /// Older programs have room for only `least` bytes.
     fn respond(&mut self, address: u64, bytes: &[u8], least: usize) -> Outcome<()> {
-        if self.room < least {
-            return Err(Refusal::new(
-                Errno::ENOSPC,
-                Cause::Malformed("it has no room for the response"),
-            )
-            .into());
-        }
+        self.require_room(least)?;
         copy_out(self.process, address, &bytes[..bytes.len().min(self.room)])
     }
 
@@ -300,7 +299,7 @@ impl Command<'_> {
 
     fn get_event(&mut self) -> Outcome<Written> {
         let Query { response, .. } = self.request();
-        let Some(unread) = self.manager.channel(self.file)?.unread.front() else {
+        let Some(unread) = self.manager.channel(self.file)?.unread.values().next() else {
             return Ok(Written::NoEvent);
         };
         let event = unread.response;
@@ -310,46 +309,11 @@ impl Command<'_> {
     }
 
     fn set_option(&mut self) -> Outcome<()> {
-        const TYPE_OF_SERVICE: (u32, u32) = (0, 0);
-        const REUSE_ADDRESS: (u32, u32) = (0, 1);
-        const FAMILY_ONLY: (u32, u32) = (0, 2);
-        const ACK_TIMEOUT: (u32, u32) = (0, 3);
-        const PATH: (u32, u32) = (1, 1);
         let request: SetOption = self.request();
         at_most("an option's length", request.optlen, u16::MAX)?;
-        let (key, value) = (
-            self.find(request.id)?,
-            copy_in(self.process, request.optval, request.optlen as usize)?,
-        );
-        let (id, is_on) = (self.manager.id(key), value.iter().any(|&byte| byte != 0));
-        match ((request.level, request.optname), &value[..]) {
-            (TYPE_OF_SERVICE, &[class]) => id.options.type_of_service = Some(class),
-            (ACK_TIMEOUT, &[power]) if id.service == Service::Rc => {
-                id.options.ack_timeout = Some(power)
-            }
-            (REUSE_ADDRESS, [_, _, _, _])
-                if id.state == State::Idle || (is_on && id.state != State::Listening) =>
-            {
-                id.options.reuses_address = is_on
-            }
-            (FAMILY_ONLY, [_, _, _, _]) if matches!(id.state, State::Idle | State::Bound) => {
-                id.options.is_family_only = Some(is_on)
-            }
-            (PATH, paths) => {
-                id.require(&[State::AddressResolved])?;
-                let mut paths =
-                    paths.chunks_exact(size_of::<PathData>()).map(read_any_length::<PathData>);
-                let primary = paths.find(|path| path.flags == queries::PATH_FLAGS);
-                let primary =
-                    primary.ok_or(malformed("it has no primary path for both directions"))?;
-                self.manager.take_path(self.subnet, key, Field::decode(&primary.path_rec));
-            }
-            (TYPE_OF_SERVICE | ACK_TIMEOUT | REUSE_ADDRESS | FAMILY_ONLY, _) => {
-                return Err(malformed("the option has another size, or the ID cannot take it now"));
-            }
-            _ => return Err(Refusal::new(Errno::ENOSYS, Cause::NotBuilt("that option")).into()),
-        }
-        Ok(())
+        let key = self.find(request.id)?;
+        let value = copy_in(self.process, request.optval, request.optlen as usize)?;
+        Ok(self.manager.set_option(self.subnet, key, (request.level, request.optname), &value)?)
     }
 
     fn join(&mut self, request: Join, address: Address) -> Outcome<()> {
@@ -371,8 +335,10 @@ impl Command<'_> {
 
     fn leave(&mut self) -> Outcome<()> {
         let Query { response, id: join, .. } = self.request();
-        if self.manager.owner_of_join(join).is_none_or(|owner| owner.channel != self.file) {
-            return Err(Refusal::new(Errno::ENOENT, Cause::NoSuchId(join)).into());
+        self.require_room(size_of::<u32>())?;
+        let owner = self.manager.owner_of_join(join);
+        if owner.ok_or(Refusal::new(Errno::ENOENT, Cause::NoSuchId(join)))?.channel != self.file {
+            return Err(Refusal::invalid(Cause::NoSuchId(join)).into());
         }
         let reported = self.manager.leave(self.subnet, join);
         self.respond_with_number(response, reported)

@@ -1,98 +1,32 @@
 //! Making a connection: REQ, REP and RTU (12.9).
 
-use super::address::Address;
-use super::channels::{Unread, event, event_with};
-use super::id::{Id, Key, State, Terms, first_psn};
+use super::admission::{Admission, Caller};
+use super::channels::{event, event_with};
+use super::id::{Key, State, Terms, first_psn};
+use super::private_data::{carrying, given_data, ip_header, private_data};
 use super::route::service_of;
-use super::{ConnectionManager, RECEIPT_TIMEOUT, RESPONSE_TIMEOUT, RETRIES, message};
+use super::{ConnectionManager, RECEIPT_TIMEOUT, RESPONSE_TIMEOUT, RETRIES, duration, message};
 use fauxband_fabric::Subnet;
 use fauxband_link::PortId;
-use fauxband_transport::adapter::{Cause, Refusal};
+use fauxband_transport::adapter::Refusal;
 use fauxband_wire::bits::Field;
-use fauxband_wire::ib::{Gid, Guid, Lid};
-use fauxband_wire::layout::read_any_length;
+use fauxband_wire::ib::Lid;
 use fauxband_wire::mad::administration::{PathRecord, selector};
 use fauxband_wire::mad::communication::*;
 use fauxband_wire::mad::{Mad, Peer};
 use fauxband_wire::ucma::{Connect, ConnectionParameters, Ece, EventKind, EventResponse};
 use fauxband_wire::verbs::Service;
-use std::net::{IpAddr, SocketAddr};
 
 const RC: u8 = 0;
 const UC: u8 = 1;
 const MOST_RETRIES: u8 = 7;
 /// The adapter's own time to send an ACK, as a power.
 const ACK_DELAY: u8 = 16;
-const IP_HEADER: usize = IpHeader::BITS / 8;
 
-/// `header` and then the program's private data, in a field of `N` bytes.
-pub fn private_data<const N: usize>(header: &[u8], data: &[u8]) -> Result<[u8; N], Refusal> {
-    let (asked, limit) = (data.len() as u64, (N - header.len()) as u64);
-    if asked > limit {
-        return Err(Refusal::invalid(Cause::OverLimit {
-            what: "the private data's length",
-            asked,
-            limit,
-        }));
-    }
-    Ok(read_any_length(&[header, data].concat()))
-}
-
-pub fn given_data(parameters: &ConnectionParameters) -> &[u8] {
-    &parameters.private_data[..parameters.private_data_len.into()]
-}
-
-/// A program gets the whole field, however much of it the peer filled.
-pub fn carrying(data: &[u8]) -> ConnectionParameters {
-    let (private_data, private_data_len) = (read_any_length(data), data.len() as u8);
-    ConnectionParameters { private_data, private_data_len, ..Default::default() }
-}
-
-/// Empty between InfiniBand addresses.
-pub fn ip_header(id: &Id) -> Vec<u8> {
-    let (Address::Ip(from), Address::Ip(to)) = (id.source, id.destination) else {
-        return Vec::new();
-    };
-    let field = |address: IpAddr| match address {
-        IpAddr::V4(address) => Gid::new(0, Guid(address.to_bits().into())),
-        IpAddr::V6(address) => Gid(address.octets()),
-    };
-    let (source, destination, source_port) = (field(from.ip()), field(to.ip()), from.port());
-    let (ip_version, mut bytes) = (if from.is_ipv4() { 4 } else { 6 }, vec![0; IP_HEADER]);
-    IpHeader { ip_version, source_port, source, destination, ..Field::ZERO }.encode(&mut bytes);
-    bytes
-}
-
-/// The receiver's address and the sender's.
-fn addresses_in(private_data: &[u8], port: u16) -> Option<[Address; 2]> {
-    let header = IpHeader::decode(private_data);
-    let address = |field: Gid| match (header.version, header.ip_version) {
-        (0, 4) => Some(IpAddr::from((field.guid().0 as u32).to_be_bytes())),
-        (0, 6) => Some(IpAddr::from(field.0)),
-        _ => None,
-    };
-    let ends =
-        [(address(header.destination)?, port), (address(header.source)?, header.source_port)];
-    Some(ends.map(|end| Address::Ip(SocketAddr::from(end))))
-}
-
-/// A request of either kind, as far as finding its listener goes.
-pub struct Caller<'a> {
-    pub port: PortId,
-    pub from: &'a Peer,
-    pub service_id: u64,
-    pub service: Service,
-    pub path: PathRecord,
-    pub private_data: &'a [u8],
-    pub terms: Terms,
-}
-
-pub enum Admission<'a> {
-    /// With the listener, and the program's part of the private data.
-    New(Key, Key, &'a [u8]),
-    NoListener,
-    /// The caller will try again.
-    Busy,
+/// A packet's way there and back and the adapter's delay, rounded to a power as Linux does.
+fn ack_timeout(packet_life: u8) -> u8 {
+    let round_trip = packet_life + 1;
+    (round_trip.max(ACK_DELAY) + u8::from(round_trip.abs_diff(ACK_DELAY) <= 1)).min(31)
 }
 
 impl ConnectionManager {
@@ -109,7 +43,7 @@ impl ConnectionManager {
         }
         let (port, path) = (id.device()?, id.path.unwrap_or_default());
         let lid = |lid| if subnet.is_ethernet() { Lid::PERMISSIVE } else { lid };
-        let ack_timeout = (path.life + 1).clamp(ACK_DELAY + 1, 31);
+        let ack_timeout = ack_timeout(path.life);
         let request = Request {
             local_id: key,
             vendor_id: command.ece.vendor_id,
@@ -153,6 +87,8 @@ impl ConnectionManager {
             responder_resources,
             retry_count,
             ack_timeout,
+            patience: duration(RESPONSE_TIMEOUT) + 2 * duration(path.life),
+            cm_retries: RETRIES,
             ..Terms::default()
         });
         let mad = message(attribute::REQUEST, transaction, command.ece.attr_mod, request);
@@ -161,77 +97,19 @@ impl ConnectionManager {
         Ok(())
     }
 
-    /// Makes the passive side's ID.
-    pub(super) fn admit<'a>(&mut self, subnet: &Subnet, caller: &Caller<'a>) -> Admission<'a> {
-        let &Caller { port, from, service_id, service, path, private_data, terms } = caller;
-        let by_ip = addresses_in(private_data, service_id as u16);
-        let native =
-            |gid| Address::Ib { pkey: path.pkey, gid, service: service_id, mask: u64::MAX };
-        let addresses = |listener: &Id| match (listener.source, by_ip) {
-            _ if listener.service != service || listener.port.is_some_and(|own| own != port) => {
-                None
-            }
-            (Address::Ib { .. }, _) => Some(([native(path.sgid), native(path.dgid)], private_data)),
-            (own, Some(ends))
-                if own.is_any()
-                    && (!listener.is_family_only() || own.family() == ends[0].family()) =>
-            {
-                Some((ends, &private_data[IP_HEADER..]))
-            }
-            (own, Some(ends)) => {
-                (own.host() == ends[0].host()).then_some((ends, &private_data[IP_HEADER..]))
-            }
-            (_, None) => None,
-        };
-        let listeners =
-            subnet.host_of(port).into_iter().flat_map(|host| self.listeners(host, service_id));
-        let Some((listener, ([source, destination], data))) =
-            { listeners }.find_map(|(key, listener)| Some((key, addresses(listener)?)))
-        else {
-            return Admission::NoListener;
-        };
-        let parent = self.id(listener);
-        let child = Id {
-            creator: parent.creator,
-            options: parent.options,
-            source,
-            destination,
-            port: Some(port),
-            gid_index: from.global.map_or(0, |global| global.gid_index),
-            destination_gid: path.dgid,
-            path: Some(path),
-            peer: *from,
-            terms: Some(terms),
-            ..Id::new(parent.channel, parent.host, parent.space, service)
-        };
-        let Some(Ok(key)) = (parent.backlog > 0).then(|| self.add(child)) else {
-            return Admission::Busy;
-        };
-        self.id(listener).backlog -= 1;
-        self.accepted.insert((port, from.lid, terms.remote_id), key);
-        Admission::New(key, listener, data)
-    }
-
-    pub(super) fn announce(&mut self, key: Key, listener: Key, event: EventResponse) {
-        let response =
-            EventResponse { uid: self.id(listener).uid, id: self.id(key).handle, ..event };
-        self.queue(Unread { owner: listener, subject: Some(key), response });
+    /// Asks the peer to wait for a program that is slow to answer.
+    fn send_receipt(&mut self, key: Key, about: u8) {
+        let Terms { remote_id, transaction, .. } = self.id(key).terms.unwrap_or_default();
+        let receipt =
+            Receipt { local_id: key, remote_id, about, timeout: RECEIPT_TIMEOUT, ..Field::ZERO };
+        self.send(key, message(attribute::RECEIPT, transaction, 0, receipt));
     }
 
     /// A request comes again when its answer is slow, or was lost.
-    fn take_repeated_request(&mut self, key: Key, request: &Request, transaction: u64) {
-        let (local_id, remote_id, id) = (key, request.local_id, self.id(key));
-        let receipt = Receipt {
-            local_id,
-            remote_id,
-            about: about::REQUEST,
-            timeout: RECEIPT_TIMEOUT,
-            ..Field::ZERO
-        };
+    fn take_repeated_request(&mut self, key: Key) {
+        let id = self.id(key);
         match (id.state, id.repeat.as_ref().map(|repeat| repeat.mad)) {
-            (State::RequestReceived, _) => {
-                self.send(key, message(attribute::RECEIPT, transaction, 0, receipt))
-            }
+            (State::RequestReceived, _) => self.send_receipt(key, about::REQUEST),
             (State::ReplySent, Some(reply)) => self.send(key, reply),
             _ => {}
         }
@@ -240,7 +118,7 @@ impl ConnectionManager {
     pub(super) fn take_request(&mut self, subnet: &Subnet, port: PortId, from: &Peer, mad: &Mad) {
         let (request, transaction) = (Request::decode(&mad.body), mad.header.transaction.get());
         if let Some(&key) = self.accepted.get(&(port, from.lid, request.local_id)) {
-            return self.take_repeated_request(key, &request, transaction);
+            return self.take_repeated_request(key);
         }
         let (theirs, lid) =
             (request.primary, |lid| if subnet.is_ethernet() { Lid(0) } else { lid });
@@ -276,6 +154,8 @@ impl ConnectionManager {
             retry_count: request.retry_count,
             rnr_retry: request.rnr_retry,
             ack_timeout: theirs.ack_timeout,
+            patience: duration(request.local_timeout),
+            cm_retries: request.cm_retries,
         };
         let service = if request.transport == UC { Service::Uc } else { Service::Rc };
         let (service_id, private_data) = (request.service_id, &request.private_data[..]);
@@ -302,18 +182,35 @@ impl ConnectionManager {
         self.answer(port, from, message(attribute::REJECT, transaction, 0, refusal));
     }
 
+    /// The first sets the wait for all the tries that are left.
     pub(super) fn take_receipt(&mut self, port: PortId, from: &Peer, mad: &Mad) {
         let receipt = Receipt::decode(&mad.body);
-        if let Some((key, State::RequestSent | State::ReplySent)) =
-            self.addressee(port, from, receipt.remote_id)
-        {
-            let patience = self.patience(key, receipt.timeout);
+        let key = match (self.addressee(port, from, Ids::decode(&mad.body)), receipt.about) {
+            (Some((key, State::RequestSent)), about::REQUEST)
+            | (Some((key, State::ReplySent)), about::REPLY) => key,
+            _ => return,
+        };
+        let id = self.id(key);
+        let patience = duration(receipt.timeout) + duration(id.path.map_or(0, |it| it.life + 1));
+        if let Some(repeat) = id.repeat.as_mut().filter(|repeat| repeat.patience.is_none()) {
+            repeat.patience = Some(patience);
             self.start_timer(key, patience);
         }
     }
 
-    /// With no parameters, it is the active side's last step.
+    /// With no parameters, it is the active side's last step. One that fails rejects the peer.
     pub(super) fn accept(
+        &mut self,
+        subnet: &Subnet,
+        key: Key,
+        uid: u64,
+        command: &Connect,
+    ) -> Result<(), Refusal> {
+        self.try_to_accept(subnet, key, uid, command)
+            .inspect_err(|_| _ = self.reject(subnet, key, reject::BY_CONSUMER, &[]))
+    }
+
+    fn try_to_accept(
         &mut self,
         subnet: &Subnet,
         key: Key,
@@ -371,8 +268,9 @@ impl ConnectionManager {
 
     pub(super) fn take_reply(&mut self, port: PortId, from: &Peer, mad: &Mad) {
         let reply = Reply::decode(&mad.body);
-        let key = match self.addressee(port, from, reply.remote_id) {
+        let key = match self.addressee(port, from, Ids::decode(&mad.body)) {
             Some((key, State::RequestSent)) => key,
+            Some((key, State::ReplyReceived)) => return self.send_receipt(key, about::REPLY),
             Some((key, State::Established)) => return self.send_ready(key),
             _ => return,
         };
@@ -400,9 +298,7 @@ impl ConnectionManager {
     }
 
     pub(super) fn take_ready(&mut self, port: PortId, from: &Peer, mad: &Mad) {
-        if let Some((key, State::ReplySent)) =
-            self.addressee(port, from, Ids::decode(&mad.body).remote_id)
-        {
+        if let Some((key, State::ReplySent)) = self.addressee(port, from, Ids::decode(&mad.body)) {
             self.establish(key);
         }
     }

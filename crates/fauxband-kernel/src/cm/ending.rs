@@ -1,8 +1,8 @@
 //! The ways that a connection, or the try for one, ends: REJ, DREQ and DREP, and silence.
 
 use super::channels::{event, event_with};
-use super::connecting::{carrying, private_data};
 use super::id::{Key, State, Terms};
+use super::private_data::{carrying, private_data};
 use super::{ConnectionManager, RETRIES, duration, message};
 use fauxband_fabric::Subnet;
 use fauxband_link::PortId;
@@ -47,11 +47,15 @@ impl ConnectionManager {
     /// One who gives up before any answer does not know its peer's ID.
     pub(super) fn take_reject(&mut self, port: PortId, from: &Peer, mad: &Mad) {
         let refusal = Reject::decode(&mad.body);
-        let passive = self.accepted.get(&(port, from.lid, refusal.local_id)).copied();
-        let found = self.addressee(port, from, passive.unwrap_or(refusal.remote_id));
+        let Reject { local_id, remote_id, .. } = refusal;
+        let passive = self.accepted.get(&(port, from.lid, local_id)).filter(|_| remote_id == 0);
+        let ids = Ids { local_id, remote_id: passive.copied().unwrap_or(remote_id) };
         use State::*;
-        let Some((key, RequestSent | RequestReceived | ReplySent | ReplyReceived | Established)) =
-            found
+        let Some((
+            key,
+            RequestSent | RequestReceived | ReplySent | ReplyReceived | Established
+            | DisconnectSent,
+        )) = self.addressee(port, from, ids)
         else {
             return;
         };
@@ -79,8 +83,8 @@ impl ConnectionManager {
     /// So long may packets of the connection still be about.
     fn enter_time_wait(&mut self, key: Key) {
         self.enter(key, State::TimeWait);
-        let life = self.id(key).path.map_or(0, |path| path.life);
-        self.start_timer(key, duration(life + 1));
+        let power = self.id(key).terms.unwrap_or_default().ack_timeout;
+        self.start_timer(key, duration(power));
     }
 
     /// It does no harm on a connection that has ended already, or was never made.
@@ -106,13 +110,14 @@ impl ConnectionManager {
     /// The reply waits until the program has disconnected too, or destroyed the ID.
     pub(super) fn take_disconnect(&mut self, port: PortId, from: &Peer, mad: &Mad) {
         let (ids, transaction) = (Ids::decode(&mad.body), mad.header.transaction.get());
-        match self.addressee(port, from, ids.remote_id) {
+        match self.addressee(port, from, ids) {
             Some((key, State::ReplySent | State::Established | State::DisconnectSent)) => {
                 self.enter(key, State::DisconnectReceived);
                 self.id(key).terms.get_or_insert_default().transaction = transaction;
                 self.raise(key, event(EventKind::Disconnected, 0));
             }
-            Some((_, State::DisconnectReceived)) => {}
+            // One that is not connected yet has to hear it again when it is.
+            Some((_, State::DisconnectReceived | State::RequestSent | State::ReplyReceived)) => {}
             _ => {
                 let reply = Ids { local_id: ids.remote_id, remote_id: ids.local_id };
                 self.answer(
@@ -125,7 +130,7 @@ impl ConnectionManager {
     }
 
     pub(super) fn take_disconnect_reply(&mut self, port: PortId, from: &Peer, mad: &Mad) {
-        match self.addressee(port, from, Ids::decode(&mad.body).remote_id) {
+        match self.addressee(port, from, Ids::decode(&mad.body)) {
             Some((key, State::DisconnectSent)) => {
                 self.enter_time_wait(key);
                 self.raise(key, event(EventKind::Disconnected, 0));

@@ -9,6 +9,7 @@ use fauxband_wire::mad::administration::PathRecord;
 use fauxband_wire::mad::{Mad, Peer};
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::Service;
+use std::collections::BTreeSet;
 
 /// It is also the ID's communication ID on the wire.
 pub type Key = u32;
@@ -68,6 +69,9 @@ pub struct Terms {
     pub retry_count: u8,
     pub rnr_retry: u8,
     pub ack_timeout: u8,
+    /// In nanoseconds, how long a message waits for its answer.
+    pub patience: u64,
+    pub cm_retries: u8,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -83,6 +87,8 @@ pub struct Options {
 pub struct Repeat {
     pub mad: Mad,
     pub tries_left: u8,
+    /// What the peer has asked for with a receipt, in place of the usual wait.
+    pub patience: Option<u64>,
 }
 
 pub struct Id {
@@ -94,7 +100,8 @@ pub struct Id {
     /// These two are the program's names for it. A new connection has no `uid` until it is accepted.
     pub handle: u32,
     pub uid: u64,
-    pub unread: u32,
+    /// The subjects and serial numbers of its events.
+    pub unread: BTreeSet<(Option<Key>, u64)>,
     pub reported: u32,
 
     pub space: u16,
@@ -107,7 +114,7 @@ pub struct Id {
     pub binding: Option<(u16, u16)>,
     /// How many more connection requests a listener may have unread.
     pub backlog: u32,
-    pub joins: Vec<Key>,
+    pub joins: BTreeSet<Key>,
 
     pub port: Option<PortId>,
     pub gid_index: u8,
@@ -131,7 +138,7 @@ impl Id {
             qpn: 0,
             handle: 0,
             uid: 0,
-            unread: 0,
+            unread: BTreeSet::new(),
             reported: 0,
             space,
             service,
@@ -141,7 +148,7 @@ impl Id {
             destination: Address::None,
             binding: None,
             backlog: 0,
-            joins: Vec::new(),
+            joins: BTreeSet::new(),
             port: None,
             gid_index: 0,
             destination_gid: Gid::default(),

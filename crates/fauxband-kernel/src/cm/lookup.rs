@@ -1,12 +1,13 @@
 //! Finding a datagram service's QP: SIDR (12.11).
 
 use super::address::Address;
+use super::admission::{Admission, Caller};
 use super::attributes::address_vector;
 use super::channels::event_with;
-use super::connecting::{Admission, Caller, given_data, ip_header, private_data};
 use super::id::{Key, State, Terms};
+use super::private_data::{given_data, ip_header, private_data};
 use super::route::service_of;
-use super::{ConnectionManager, message};
+use super::{ConnectionManager, RESPONSE_TIMEOUT, RETRIES, duration, message};
 use fauxband_fabric::Subnet;
 use fauxband_link::PortId;
 use fauxband_transport::adapter::Refusal;
@@ -37,6 +38,8 @@ impl ConnectionManager {
             service_id: service_of(id),
             private_data: private_data(&ip_header(id), given_data(given))?,
         };
+        let patience = duration(RESPONSE_TIMEOUT);
+        id.terms = Some(Terms { patience, cm_retries: RETRIES, ..Terms::default() });
         self.send_until_answered(
             key,
             State::LookupSent,
@@ -48,8 +51,7 @@ impl ConnectionManager {
     pub(super) fn take_lookup(&mut self, subnet: &Subnet, port: PortId, from: &Peer, mad: &Mad) {
         let (request, transaction) = (Lookup::decode(&mad.body), mad.header.transaction.get());
         let Lookup { request_id, service_id, pkey, .. } = request;
-        let is_waiting = |key| self.ids[key].state == State::LookupReceived;
-        if self.accepted.get(&(port, from.lid, request_id)).is_some_and(is_waiting) {
+        if self.accepted.contains_key(&(port, from.lid, request_id)) {
             return;
         }
         let sgid = subnet
@@ -65,25 +67,23 @@ impl ConnectionManager {
         };
         let terms = Terms { remote_id: request_id, transaction, ..Terms::default() };
         let (service, private_data) = (Service::Ud, &request.private_data[..]);
-        match self
+        let status = match self
             .admit(subnet, &Caller { port, from, service_id, service, path, private_data, terms })
         {
             Admission::New(key, listener, data) => {
                 let id = self.id(key);
                 (id.state, id.path) = (State::LookupReceived, None);
-                self.announce(
+                return self.announce(
                     key,
                     listener,
                     event_with(EventKind::ConnectRequest, 0, carrying(data)),
                 );
             }
-            Admission::NoListener => {
-                let reply =
-                    LookupReply { request_id, status: lookup_status::UNSUPPORTED, ..Field::ZERO };
-                self.answer(port, from, message(attribute::LOOKUP_REPLY, transaction, 0, reply));
-            }
-            Admission::Busy => {}
-        }
+            Admission::NoListener => lookup_status::UNSUPPORTED,
+            Admission::Busy => lookup_status::REJECTED,
+        };
+        let reply = LookupReply { request_id, status, ..Field::ZERO };
+        self.answer(port, from, message(attribute::LOOKUP_REPLY, transaction, 0, reply));
     }
 
     /// Only a program with InfiniBand addresses may choose the Q_Key.
@@ -116,7 +116,8 @@ impl ConnectionManager {
         mad: &Mad,
     ) {
         let reply = LookupReply::decode(&mad.body);
-        let Some((key, State::LookupSent)) = self.addressee(port, from, reply.request_id) else {
+        let ids = Ids { local_id: 0, remote_id: reply.request_id };
+        let Some((key, State::LookupSent)) = self.addressee(port, from, ids) else {
             return;
         };
         self.enter(key, State::Closed);

@@ -4,6 +4,7 @@
 //! [`ConnectionManager::output`].
 
 mod address;
+mod admission;
 mod attributes;
 mod binding;
 mod channels;
@@ -14,6 +15,8 @@ mod id;
 mod listing;
 mod lookup;
 mod multicast;
+mod options;
+mod private_data;
 mod queries;
 mod route;
 
@@ -31,9 +34,9 @@ use fauxband_transport::adapter::{Cause, Refusal};
 use fauxband_wire::Errno;
 use fauxband_wire::bits::Field;
 use fauxband_wire::ib::Lid;
-use fauxband_wire::mad::communication::attribute::*;
+use fauxband_wire::mad::communication::{Ids, attribute::*};
 use fauxband_wire::mad::{Mad, Peer, class, method};
-use id::{Id, Key, Repeat, State};
+use id::{Id, Key, Repeat, State, Terms};
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
 /// librdmacm looks handles up in a table of this size.
@@ -61,6 +64,8 @@ pub struct Outgoing {
 #[derive(Default)]
 pub struct Output {
     pub mads: VecDeque<Outgoing>,
+    /// Queries of the subnet administrator whose answers nobody waits for any more.
+    pub cancelled: Vec<(PortId, Key)>,
     /// Once for each new event.
     pub readable: Vec<FileId>,
     pub failures: Vec<(FileId, String)>,
@@ -84,7 +89,10 @@ pub struct ConnectionManager {
     /// The passive sides, by their ports and their peers' LIDs and IDs.
     accepted: HashMap<(PortId, Lid, u32), Key>,
     joins: HashMap<Key, multicast::Join>,
+    /// The joins that the subnet administrator has, or may have, as members.
+    members: BTreeSet<(multicast::Membership, Key)>,
     last_key: Key,
+    last_event: u64,
     timers: BTreeSet<(u64, Key)>,
     now: u64,
     pub output: Output,
@@ -142,15 +150,12 @@ impl ConnectionManager {
             self.leave(subnet, join);
         }
         self.say_goodbye(subnet, key);
+        if let &mut Id { state: State::ResolvingRoute, port: Some(port), .. } = self.id(key) {
+            self.output.cancelled.push((port, key));
+        }
         self.enter(key, State::Closed);
         self.unbind(key);
         let Some(id) = self.ids.remove(&key) else { return 0 };
-        if let Some((port, terms)) = id.port.zip(id.terms) {
-            let remote = (port, id.peer.lid, terms.remote_id);
-            if self.accepted.get(&remote) == Some(&key) {
-                self.accepted.remove(&remote);
-            }
-        }
         let host = self.hosts.entry(id.host).or_default();
         host.ids[id.handle as usize] = None;
         host.free_handles.push(id.handle);
@@ -162,8 +167,14 @@ impl ConnectionManager {
     fn enter(&mut self, key: Key, state: State) {
         let id = self.id(key);
         (id.state, id.repeat) = (state, None);
+        let caller = id.port.zip(id.terms).map(|(port, it)| (port, id.peer.lid, it.remote_id));
         if let Some(deadline) = id.deadline.take() {
             self.timers.remove(&(deadline, key));
+        }
+        // A request that comes again now is a new one: the rejection of it may have been lost.
+        let is_its = |caller: &_| state == State::Closed && self.accepted.get(caller) == Some(&key);
+        if let Some(caller) = caller.filter(is_its) {
+            self.accepted.remove(&caller);
         }
     }
 
@@ -192,15 +203,11 @@ impl ConnectionManager {
         });
     }
 
-    /// The wait for an answer: the peer's time, and the packets' there and back.
-    fn patience(&mut self, key: Key, peers_time: u8) -> u64 {
-        duration(peers_time) + 2 * duration(self.id(key).path.map_or(0, |path| path.life))
-    }
-
     fn send_until_answered(&mut self, key: Key, state: State, mad: Mad) {
         self.enter(key, state);
-        self.id(key).repeat = Some(Box::new(Repeat { mad, tries_left: RETRIES }));
-        let patience = self.patience(key, RESPONSE_TIMEOUT);
+        let id = self.id(key);
+        let Terms { patience, cm_retries: tries_left, .. } = id.terms.unwrap_or_default();
+        id.repeat = Some(Box::new(Repeat { mad, tries_left, patience: None }));
         self.start_timer(key, patience);
         self.send(key, mad);
     }
@@ -215,10 +222,11 @@ impl ConnectionManager {
             self.timers.pop_first();
             let id = self.id(key);
             id.deadline = None;
+            let usual = id.terms.unwrap_or_default().patience;
             match id.repeat.as_deref_mut().filter(|repeat| repeat.tries_left > 0) {
                 Some(repeat) => {
                     repeat.tries_left -= 1;
-                    let (mad, patience) = (repeat.mad, self.patience(key, RESPONSE_TIMEOUT));
+                    let (mad, patience) = (repeat.mad, repeat.patience.unwrap_or(usual));
                     self.start_timer(key, patience);
                     self.send(key, mad);
                 }
@@ -243,9 +251,13 @@ impl ConnectionManager {
         }
     }
 
-    /// The ID that a message names, if the message is from its peer.
-    fn addressee(&self, port: PortId, from: &Peer, key: Key) -> Option<(Key, State)> {
-        let id = self.ids.get(&key).filter(|id| id.port == Some(port) && id.peer.lid == from.lid);
-        Some((key, id?.state))
+    /// The ID that a message names, if the message is from its peer. Until its peer has replied,
+    /// an active side does not know the peer's ID.
+    fn addressee(&self, port: PortId, from: &Peer, ids: Ids) -> Option<(Key, State)> {
+        let id = self.ids.get(&ids.remote_id)?;
+        let is_named = matches!(id.state, State::RequestSent | State::LookupSent)
+            || id.terms?.remote_id == ids.local_id;
+        (is_named && id.port == Some(port) && id.peer.lid == from.lid)
+            .then_some((ids.remote_id, id.state))
     }
 }

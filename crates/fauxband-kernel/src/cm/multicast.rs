@@ -32,9 +32,18 @@ pub struct Join {
     uid: u64,
     port: PortId,
     record: MemberRecord,
-    /// Whether the administrator may have it as a member.
-    is_member: bool,
+    /// For the administrator's answer.
+    pub is_waiting: bool,
     pub reported: u32,
+}
+
+/// A port, a group and a join state.
+pub type Membership = (PortId, [u8; 16], u8);
+
+impl Join {
+    fn membership(&self) -> Membership {
+        (self.port, self.record.mgid.0, self.record.join_state)
+    }
 }
 
 /// IPoIB's mapping (RFC 4391), with another signature in the UDP port space. Zero has the
@@ -95,11 +104,10 @@ impl ConnectionManager {
             join_state: if sends_only { SEND_ONLY_FULL_MEMBER } else { FULL_MEMBER },
             ..Field::ZERO
         };
-        id.joins.push(join);
-        self.joins.insert(
-            join,
-            Join { id: key, uid, port, record, is_member: !is_ethernet, reported: 0 },
-        );
+        id.joins.insert(join);
+        let new = Join { id: key, uid, port, record, is_waiting: true, reported: 0 };
+        self.members.insert((new.membership(), join));
+        self.joins.insert(join, new);
         if !is_ethernet {
             let mad = query(join, (method::SET, MEMBER), TO_JOIN, record);
             self.ask_administrator(subnet, (channel, port), mad, TIMEOUT_MS);
@@ -122,9 +130,14 @@ impl ConnectionManager {
     ) {
         let Some(join) = self.joins.get_mut(&key) else { return };
         let (owner, uid, port) = (join.id, join.uid, join.port);
+        join.is_waiting = false;
+        self.members.remove(&(join.membership(), key));
         let event = match answer {
             Ok(group) => {
                 join.record.mgid = group.mgid;
+                if !subnet.is_ethernet() {
+                    self.members.insert((join.membership(), key));
+                }
                 let MemberRecord {
                     mgid,
                     mlid,
@@ -153,7 +166,6 @@ impl ConnectionManager {
                 )
             }
             Err((errno, why)) => {
-                join.is_member = false;
                 let group = join.record.mgid;
                 self.explain(owner, format_args!("is not in multicast group {group}: {why}"));
                 event(EventKind::MulticastError, -errno.0)
@@ -168,9 +180,9 @@ impl ConnectionManager {
 
     /// The administrator forgets the memberships of a port that goes down.
     pub fn lose_port(&mut self, subnet: &Subnet, port: PortId) {
-        let lost = self.joins.iter().filter(|(_, join)| join.port == port && join.is_member);
-        let mut lost: Vec<Key> = lost.map(|(&key, _)| key).collect();
-        lost.sort_unstable();
+        let members = self.members.range(((port, [0; 16], 0), 0)..((port + 1, [0; 16], 0), 0));
+        let has_joined = |key: &Key| self.joins.get(key).is_some_and(|join| !join.is_waiting);
+        let lost: Vec<Key> = members.map(|&(_, key)| key).filter(has_joined).collect();
         for key in lost {
             self.finish_join(subnet, key, Err((Errno::ENETRESET, "its port went down".into())));
         }
@@ -183,16 +195,16 @@ impl ConnectionManager {
     /// A port stays a member for as long as any of its programs is. Returns how many of the join's
     /// events were read.
     pub(super) fn leave(&mut self, subnet: &Subnet, key: Key) -> u32 {
-        let Some(Join { id, port, record, is_member, reported, .. }) = self.joins.remove(&key)
-        else {
-            return 0;
-        };
+        let Some(join) = self.joins.remove(&key) else { return 0 };
+        let (membership, Join { id, port, record, is_waiting, reported, .. }) =
+            (join.membership(), join);
         self.withdraw_events(subnet, id, Some(key));
-        self.id(id).joins.retain(|&join| join != key);
-        let membership = |record: &MemberRecord| (record.mgid, record.port_gid, record.join_state);
-        let is_same =
-            |other: &Join| other.is_member && membership(&other.record) == membership(&record);
-        if is_member && !self.joins.values().any(is_same) {
+        self.id(id).joins.remove(&key);
+        self.output.cancelled.extend(is_waiting.then_some((port, key)));
+        let was_member = self.members.remove(&(membership, key));
+        if was_member
+            && self.members.range((membership, 0)..=(membership, Key::MAX)).next().is_none()
+        {
             let (channel, mad) = (
                 self.id(id).channel,
                 query(self.new_key(), (method::DELETE, MEMBER), TO_LEAVE, record),

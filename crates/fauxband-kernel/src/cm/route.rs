@@ -103,7 +103,7 @@ impl ConnectionManager {
             }
             None => Err((Errno::ETIMEDOUT, "no subnet administrator answered".into())),
         };
-        if self.joins.contains_key(&key) {
+        if self.joins.get(&key).is_some_and(|join| join.is_waiting) {
             self.finish_join(subnet, key, record.map(Field::decode));
         } else if self.ids.get(&key).is_some_and(|id| id.state == State::ResolvingRoute) {
             match record {

@@ -170,6 +170,12 @@ impl MadLayer {
         self.deliver_all(devices);
     }
 
+    /// Forgets a request that waits for its response. `transaction` is the agent's own half.
+    pub fn cancel(&mut self, agent: AgentId, class: u8, transaction: u32) {
+        let transaction = u64::from(agent.0) << 32 | u64::from(transaction);
+        self.remove_pending(SendKey { agent, transaction, class, client: None });
+    }
+
     /// An SMP for the sender's own port never reaches a wire, and waits for no response.
     fn consume_locally(
         &mut self,

@@ -1,0 +1,89 @@
+//! Finding the listener for a request, and making the passive side's ID.
+
+use super::ConnectionManager;
+use super::address::Address;
+use super::channels::Unread;
+use super::id::{Id, Key, Terms};
+use super::private_data::{IP_HEADER, addresses_in};
+use fauxband_fabric::Subnet;
+use fauxband_link::PortId;
+use fauxband_wire::mad::Peer;
+use fauxband_wire::mad::administration::PathRecord;
+use fauxband_wire::ucma::EventResponse;
+use fauxband_wire::verbs::Service;
+
+/// A request of either kind, as far as finding its listener goes.
+pub struct Caller<'a> {
+    pub port: PortId,
+    pub from: &'a Peer,
+    pub service_id: u64,
+    pub service: Service,
+    pub path: PathRecord,
+    pub private_data: &'a [u8],
+    pub terms: Terms,
+}
+
+pub enum Admission<'a> {
+    /// With the listener, and the program's part of the private data.
+    New(Key, Key, &'a [u8]),
+    NoListener,
+    /// Its backlog is full.
+    Busy,
+}
+
+impl ConnectionManager {
+    pub(super) fn admit<'a>(&mut self, subnet: &Subnet, caller: &Caller<'a>) -> Admission<'a> {
+        let &Caller { port, from, service_id, service, path, private_data, terms } = caller;
+        let by_ip = addresses_in(private_data, service_id as u16);
+        let native =
+            |gid| Address::Ib { pkey: path.pkey, gid, service: service_id, mask: u64::MAX };
+        let addresses = |listener: &Id| match (listener.source, by_ip) {
+            _ if listener.service != service || listener.port.is_some_and(|own| own != port) => {
+                None
+            }
+            (Address::Ib { .. }, _) => Some(([native(path.sgid), native(path.dgid)], private_data)),
+            (own, Some(ends))
+                if own.is_any()
+                    && (!listener.is_family_only() || own.family() == ends[0].family()) =>
+            {
+                Some((ends, &private_data[IP_HEADER..]))
+            }
+            (own, Some(ends)) => {
+                (own.host() == ends[0].host()).then_some((ends, &private_data[IP_HEADER..]))
+            }
+            (_, None) => None,
+        };
+        let listeners =
+            subnet.host_of(port).into_iter().flat_map(|host| self.listeners(host, service_id));
+        let Some((listener, ([source, destination], data))) =
+            { listeners }.find_map(|(key, listener)| Some((key, addresses(listener)?)))
+        else {
+            return Admission::NoListener;
+        };
+        let parent = self.id(listener);
+        let child = Id {
+            creator: parent.creator,
+            source,
+            destination,
+            port: Some(port),
+            gid_index: from.global.map_or(0, |global| global.gid_index),
+            destination_gid: path.dgid,
+            path: Some(path),
+            peer: *from,
+            terms: Some(terms),
+            ..Id::new(parent.channel, parent.host, parent.space, service)
+        };
+        let Some(Ok(key)) = (parent.backlog > 0).then(|| self.add(child)) else {
+            return Admission::Busy;
+        };
+        self.id(listener).backlog -= 1;
+        self.accepted.insert((port, from.lid, terms.remote_id), key);
+        Admission::New(key, listener, data)
+    }
+
+    pub(super) fn announce(&mut self, key: Key, listener: Key, event: EventResponse) {
+        let response =
+            EventResponse { uid: self.id(listener).uid, id: self.id(key).handle, ..event };
+        self.queue(Unread { owner: listener, subject: Some(key), response });
+    }
+}
