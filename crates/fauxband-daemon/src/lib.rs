@@ -11,6 +11,7 @@ mod log;
 mod management;
 mod motherboard;
 mod netlink;
+mod network;
 mod nodes;
 mod processes;
 mod requests;
@@ -120,6 +121,7 @@ pub struct Daemon {
     waiting_since: Instant,
     log: Log,
     trees: trees::Trees,
+    network: network::Network,
     /// The subnet's time counts from here.
     started: Instant,
     last_mad: Instant,
@@ -188,6 +190,7 @@ impl Daemon {
             files: Files::new(epoll.clone()),
             spare_descriptor: Some(doorbell.try_clone()?),
             trees: trees::Trees::default(),
+            network: network::Network::new(&settings.directory, &kernel.subnet)?,
             started: Instant::now(),
             last_mad: Instant::now() - management::EAGERNESS,
             kernel,
@@ -254,6 +257,7 @@ impl Daemon {
             self.resume_waiting();
             if surveyed.elapsed() >= SURVEY_PERIOD {
                 self.bury_the_dead();
+                self.network.survey();
                 surveyed = Instant::now();
             }
         }
@@ -266,7 +270,8 @@ impl Daemon {
 
     fn patience_with_processes(&self) -> Option<Duration> {
         if self.waiting.is_empty() {
-            return (!self.processes.is_empty()).then_some(SURVEY_PERIOD);
+            return (!self.processes.is_empty() || self.network.has_claims())
+                .then_some(SURVEY_PERIOD);
         }
         let waited = self.waiting_since.elapsed();
         if waited < Duration::from_micros(300) {

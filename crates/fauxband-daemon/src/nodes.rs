@@ -82,10 +82,15 @@ impl Daemon {
 
     pub(crate) fn status(&self) -> Status {
         let (topology, subnet) = (self.topology(), &self.kernel.subnet);
-        let port_status = |port| PortStatus {
-            port: subnet.place(port).number,
-            lid: if subnet.is_ethernet() { Lid(0) } else { subnet.port_info(port).lid },
-            state: subnet.state(port).name().to_lowercase(),
+        let port_status = |port| {
+            let interface = subnet.interface(port)?;
+            Some(PortStatus {
+                port: subnet.place(port).number,
+                lid: if subnet.is_ethernet() { Lid(0) } else { subnet.port_info(port).lid },
+                state: subnet.state(port).name().to_lowercase(),
+                interface: interface.name,
+                address: interface.address,
+            })
         };
         let adapter_status = |(id, device): (AdapterId, String)| {
             let node = subnet.adapters()[id as usize];
@@ -93,11 +98,12 @@ impl Daemon {
                 device,
                 model: self.kernel.driver(id).model().name.into(),
                 guid: topology.nodes[node as usize].guid.to_string(),
-                ports: subnet.ports_of(node).map(port_status).collect(),
+                ports: subnet.ports_of(node).filter_map(port_status).collect(),
             }
         };
         let nodes = topology.hosts.iter().enumerate().map(|(index, host)| NodeStatus {
             name: host.name.clone(),
+            address: self.interfaces_of(index).first().map(|it| it.address),
             adapters: self.devices_of(index).into_iter().map(adapter_status).collect(),
         });
         let processes = self.processes.values().map(|process| {

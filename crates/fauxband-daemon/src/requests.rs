@@ -24,6 +24,10 @@ impl Daemon {
             (Request::SetLink { place, up }, _) => plain(self.set_link(&place, up)),
             (Request::DownCables, _) => plain(Reply::DownCables(self.down_cables())),
             (Request::Sysfs(node), _) => plain(self.sysfs_of(&node)),
+            (Request::Network { node, query }, _) => {
+                let asker = (self.connections[id].pid, node.as_str());
+                plain(self.answer_about_network(asker, query, descriptor))
+            }
             (Request::Follow(least), _) => {
                 self.connections[id].follows = Some(least);
                 plain(Reply::Done)

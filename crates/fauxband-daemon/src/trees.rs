@@ -64,7 +64,8 @@ impl Daemon {
     /// A new tree appears whole, or not at all.
     fn write_tree_of(&mut self, host: usize) -> Result<(), String> {
         let devices = self.devices_of(host);
-        let tree = self.kernel.tree(&devices).map_err(|stop| format!("{stop:?}"))?;
+        let mut tree = self.kernel.tree(&devices).map_err(|stop| format!("{stop:?}"))?;
+        self.add_host_files(host, &mut tree);
         let nodes = self.settings.directory.join(NODES_DIRECTORY);
         let (root, unfinished) =
             (nodes.join(&self.topology().hosts[host].name), nodes.join(UNFINISHED));

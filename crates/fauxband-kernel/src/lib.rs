@@ -4,12 +4,14 @@
 mod cm;
 mod connections;
 mod events;
+mod interface_files;
 mod mad;
 mod management;
 pub mod netlink;
 mod objects;
 mod pci;
 mod roce;
+pub mod route_netlink;
 pub mod sysfs;
 mod umad;
 mod uverbs;

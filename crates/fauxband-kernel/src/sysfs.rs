@@ -42,8 +42,10 @@ impl Kernel {
                     tree.file(&directory, "port", port);
                 }
                 ports_so_far += 1;
-                let interface = ports.locate(port).and_then(|(subnet, at)| subnet.interface(at));
-                if let Some(interface) = interface.filter(|it| it.is_ethernet) {
+                let Some((subnet, at)) = ports.locate(port) else { continue };
+                let Some(interface) = subnet.interface(at) else { continue };
+                tree.add_interface(&pci, port, &interface, subnet.rate(at));
+                if interface.is_ethernet {
                     let directory = format!("{pci}/infiniband/{name}/ports/{port}/gid_attrs/ndevs");
                     for index in 0..roce_gid::COUNT {
                         tree.file(&directory, &index.to_string(), &interface.name);

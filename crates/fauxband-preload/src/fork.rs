@@ -1,6 +1,7 @@
 //! What `fork` means here. A child keeps the descriptors of devices, as on Linux, and nothing else:
 //! it has copies of the rings, and attaches by itself if it uses a device.
 
+use crate::network::route_netlink;
 use crate::{INSIDE, allocator, attachment, private_fd, rings, watch};
 use std::cell::{Cell, UnsafeCell};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
@@ -48,11 +49,13 @@ extern "C" fn before() {
     attachment::ATTACHING.acquire();
     rings::SHARED.acquire();
     watch::REGIONS.acquire();
+    route_netlink::WAITING.acquire();
     allocator::HEAP.0.acquire();
 }
 
 extern "C" fn after() {
     allocator::HEAP.0.release();
+    route_netlink::WAITING.release();
     watch::REGIONS.release();
     rings::SHARED.release();
     attachment::ATTACHING.release();

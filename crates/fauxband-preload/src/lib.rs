@@ -16,6 +16,7 @@ mod glob;
 mod hooks;
 mod memory_files;
 mod netlink;
+mod network;
 mod next;
 mod paths;
 mod private_fd;

@@ -4,7 +4,8 @@
 //! cancelled in them.
 
 use libc::{
-    DIR, FILE, c_char, c_int, c_uint, c_ulong, c_void, iovec, msghdr, off_t, sockaddr, socklen_t,
+    DIR, FILE, addrinfo, c_char, c_int, c_uint, c_ulong, c_void, iovec, mmsghdr, msghdr, off_t,
+    sockaddr, socklen_t,
 };
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
@@ -101,6 +102,7 @@ macro_rules! next {
 
 pub type Path = *const c_char;
 type Address = *mut c_void;
+type Entry = *mut libc::hostent;
 
 next! {
     // First, because looking up a function that is missing frees memory.
@@ -152,8 +154,33 @@ next! {
     close | dup: unsafe extern "C-unwind" fn(c_int) -> c_int;
     dup2: unsafe extern "C-unwind" fn(c_int, c_int) -> c_int;
     dup3 | socket: unsafe extern "C-unwind" fn(c_int, c_int, c_int) -> c_int;
+    listen: unsafe extern "C-unwind" fn(c_int, c_int) -> c_int;
+    accept: unsafe extern "C-unwind" fn(c_int, *mut sockaddr, *mut socklen_t) -> c_int;
+    accept4: unsafe extern "C-unwind" fn(c_int, *mut sockaddr, *mut socklen_t, c_int) -> c_int;
+    send: unsafe extern "C-unwind" fn(c_int, Address, usize, c_int) -> isize;
+    sendto: unsafe extern "C-unwind" fn(c_int, Address, usize, c_int, *const sockaddr, socklen_t) -> isize;
+    sendmsg: unsafe extern "C-unwind" fn(c_int, *const msghdr, c_int) -> isize;
+    sendmmsg: unsafe extern "C-unwind" fn(c_int, *mut mmsghdr, c_uint, c_int) -> c_int;
+    __recv_chk: unsafe extern "C-unwind" fn(c_int, Address, usize, usize, c_int) -> isize;
+    recvmmsg: unsafe extern "C-unwind" fn(c_int, *mut mmsghdr, c_uint, c_int, Address) -> c_int;
     close_range: unsafe extern "C-unwind" fn(c_uint, c_uint, c_int) -> c_int;
     closefrom: unsafe extern "C-unwind" fn(c_int);
+
+    getifaddrs: unsafe extern "C-unwind" fn(*mut *mut libc::ifaddrs) -> c_int;
+    if_nameindex: unsafe extern "C-unwind" fn() -> *mut libc::if_nameindex;
+    if_nametoindex: unsafe extern "C-unwind" fn(Path) -> c_uint;
+    if_indextoname: unsafe extern "C-unwind" fn(c_uint, *mut c_char) -> *mut c_char;
+    uname: unsafe extern "C-unwind" fn(*mut libc::utsname) -> c_int;
+    gethostname: unsafe extern "C-unwind" fn(*mut c_char, usize) -> c_int;
+    __gethostname_chk: unsafe extern "C-unwind" fn(*mut c_char, usize, usize) -> c_int;
+    getaddrinfo: unsafe extern "C-unwind" fn(Path, Path, *const addrinfo, *mut *mut addrinfo) -> c_int;
+    getnameinfo: unsafe extern "C-unwind" fn(*const sockaddr, socklen_t, *mut c_char, socklen_t, *mut c_char, socklen_t, c_int) -> c_int;
+    gethostbyname: unsafe extern "C-unwind" fn(Path) -> Entry;
+    gethostbyname2: unsafe extern "C-unwind" fn(Path, c_int) -> Entry;
+    gethostbyaddr: unsafe extern "C-unwind" fn(*const c_void, socklen_t, c_int) -> Entry;
+    gethostbyname_r: unsafe extern "C-unwind" fn(Path, Entry, *mut c_char, usize, *mut Entry, *mut c_int) -> c_int;
+    gethostbyname2_r: unsafe extern "C-unwind" fn(Path, c_int, Entry, *mut c_char, usize, *mut Entry, *mut c_int) -> c_int;
+    gethostbyaddr_r: unsafe extern "C-unwind" fn(*const c_void, socklen_t, c_int, Entry, *mut c_char, usize, *mut Entry, *mut c_int) -> c_int;
 
     bind | connect: unsafe extern "C-unwind" fn(c_int, *const sockaddr, socklen_t) -> c_int;
     getsockname | getpeername: unsafe extern "C-unwind" fn(c_int, *mut sockaddr, *mut socklen_t) -> c_int;

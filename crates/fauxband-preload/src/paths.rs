@@ -3,7 +3,9 @@
 use crate::next::Path;
 use crate::settings::{self, Settings};
 use crate::{KeptErrno, inside, providers};
-use fauxband_protocol::{COUNTER_FILES, Channel, FileKind, MERGED, PCI_BUS, REDIRECTED, Request};
+use fauxband_protocol::{
+    COUNTER_FILES, Channel, FileKind, INTERFACES_DIRECTORY, MERGED, PCI_BUS, REDIRECTED, Request,
+};
 use fauxband_wire::Errno;
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,7 +19,7 @@ unsafe fn redirected<'a>(path: Path) -> Option<(&'static Settings, &'a [u8])> {
     // SAFETY: by the caller.
     let path = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) })?.to_bytes();
     let is_the_nodes = REDIRECTED.iter().any(|prefix| path.starts_with(prefix.as_bytes()));
-    (is_the_nodes || is_pci_bus(path)).then_some(())?;
+    (is_the_nodes || is_pci_bus(path) || is_list_of_interfaces(path)).then_some(())?;
     Some((settings::get()?, path))
 }
 
@@ -33,6 +35,11 @@ pub unsafe fn is_redirected(path: Path) -> bool {
 #[inline]
 fn is_pci_bus(path: &[u8]) -> bool {
     matches!(path.strip_prefix(PCI_BUS.as_bytes()), Some(b"" | b"/"))
+}
+
+#[inline]
+fn is_list_of_interfaces(path: &[u8]) -> bool {
+    matches!(path.strip_prefix(INTERFACES_DIRECTORY.as_bytes()), Some(b"" | b"/"))
 }
 
 /// Calls `call` with the path to use in place of `path`.
@@ -70,6 +77,10 @@ pub unsafe fn opening<T>(path: Path, call: impl FnOnce(Path) -> T + Copy) -> T {
 fn in_tree<T>(settings: &Settings, path: &[u8], call: impl FnOnce(Path) -> T + Copy) -> T {
     prepare_tree(settings);
     providers::note_access(path);
+    // The machine's come and go.
+    if is_list_of_interfaces(path) {
+        ask_for_tree(settings);
+    }
     // A path that is too long is cut to one that the kernel still finds too long.
     let mut buffer = [0_u8; PATH_MAX + 1];
     let part = if is_pci_bus(path) { MERGED.as_bytes() } else { &[] };

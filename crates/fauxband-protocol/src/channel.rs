@@ -20,15 +20,14 @@ const GREETING_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The version, and a hash of the messages' source for builds between versions.
 pub fn greeting() -> String {
-    const MESSAGES: u32 = {
-        let source = include_bytes!("messages.rs");
-        let (mut hash, mut index) = (0x811c_9dc5_u32, 0);
-        while index < source.len() {
-            hash = (hash ^ source[index] as u32).wrapping_mul(0x0100_0193);
-            index += 1;
+    const fn mix(mut hash: u32, mut source: &[u8]) -> u32 {
+        while let [byte, rest @ ..] = source {
+            (hash, source) = ((hash ^ *byte as u32).wrapping_mul(0x0100_0193), rest);
         }
         hash
-    };
+    }
+    const MESSAGES: u32 =
+        mix(mix(0x811c_9dc5, include_bytes!("messages.rs")), include_bytes!("network.rs"));
     format!("fauxband {}+{MESSAGES:08x}", env!("CARGO_PKG_VERSION"))
 }
 

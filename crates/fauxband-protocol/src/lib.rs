@@ -3,10 +3,12 @@
 mod channel;
 mod messages;
 pub mod netlink;
+mod network;
 mod shortcut;
 
 pub use channel::{Channel, ConnectError, Frames, greeting};
 pub use messages::*;
+pub use network::*;
 pub use shortcut::{LONG_MESSAGE_TOKEN, Shortcut};
 
 /// The directory of the fabric that a process belongs to.
@@ -34,6 +36,10 @@ pub const REDIRECTED: &[&str] = &[
     PCI_ROOT,
     "/sys/bus/pci/devices/fab0:",
     "/sys/bus/pci/drivers/mlx5_core",
+    "/sys/class/net/ib",
+    "/sys/class/net/roce",
+    HOST_NAME_FILE,
+    BOOT_ID_FILE,
 ];
 pub const PCI_BUS: &str = "/sys/bus/pci/devices";
 /// In a node's tree: holds a [`PCI_BUS`] that lists the machine's functions too.

@@ -1,11 +1,12 @@
 //! The messages. Each request has one reply, unless it says otherwise.
 
-use crate::Shortcut;
+use crate::{NetworkAnswer, NetworkQuery, Shortcut};
 use fauxband_wire::Errno;
 use fauxband_wire::ib::{Key, Lid};
 use fauxband_wire::memory::{DevicePage, Extent, ProcessId, Unpinnable};
 use fauxband_wire::verbs::ObjectKind;
 use serde::{Deserialize, Serialize};
+use std::net::Ipv4Addr;
 
 /// An open file of a device: the inode of the socket that stands for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -83,6 +84,10 @@ pub enum Request {
     DownCables,
     /// Asks for what a node has in `/sys` now.
     Sysfs(String),
+    Network {
+        node: String,
+        query: NetworkQuery,
+    },
     /// Asks for a `Log` reply for each line from now on that is at least this severe.
     Follow(Severity),
     /// Asks for a `Done`, which comes after the lines of all that has happened so far.
@@ -211,6 +216,7 @@ pub enum Reply {
     /// With paths relative to `/sys`.
     Sysfs(Vec<(String, Entry)>),
     Log(LogLine),
+    Network(NetworkAnswer),
     /// Comes with the region's file and the daemon's doorbell. If there is an `ancestor` of all
     /// the fabric's processes, Yama can be told to let them reach each other.
     Attached {
@@ -273,6 +279,8 @@ pub struct Status {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeStatus {
     pub name: String,
+    /// What its name resolves to.
+    pub address: Option<Ipv4Addr>,
     pub adapters: Vec<AdapterStatus>,
 }
 
@@ -289,6 +297,8 @@ pub struct PortStatus {
     pub port: u8,
     pub lid: Lid,
     pub state: String,
+    pub interface: String,
+    pub address: Ipv4Addr,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -319,6 +329,7 @@ impl Request {
         matches!(
             self,
             Self::Attach { .. }
+                | Self::Network { query: NetworkQuery::Socket(_), .. }
                 | Self::AdoptNetlink { .. }
                 | Self::Call(_, Call::Read(_) | Call::Command(_))
         )

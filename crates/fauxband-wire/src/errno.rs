@@ -53,6 +53,7 @@ errnos! {
     ENETUNREACH = 101,
     ENETRESET = 102,
     ETIMEDOUT = 110,
+    EHOSTUNREACH = 113,
 }
 
 impl fmt::Debug for Errno {

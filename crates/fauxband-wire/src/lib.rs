@@ -8,6 +8,7 @@ pub mod libibverbs;
 pub mod mad;
 pub mod memory;
 pub mod net;
+pub mod netdev;
 pub mod netlink;
 pub mod nldev;
 pub mod ucma;

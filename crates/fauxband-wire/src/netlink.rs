@@ -12,6 +12,7 @@ crate::c_structs! {
 
 pub const FAMILY: u16 = 16;
 
+pub const NOOP: u16 = 1;
 pub const ERROR: u16 = 2;
 pub const DONE: u16 = 3;
 /// Lower types are netlink's own.

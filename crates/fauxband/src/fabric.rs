@@ -80,6 +80,7 @@ fn is_fabric_directory(directory: &Path) -> bool {
         LIBRARY_FILE,
         TOPOLOGY_FILE,
         NODES_DIRECTORY,
+        NETWORK_FILE,
         environment::OPENSM_DIRECTORY,
         "log",
         "log.old",

@@ -12,6 +12,7 @@ mod runtime_directory;
 mod serve;
 mod shape;
 mod signals;
+mod ssh;
 mod status;
 mod sysfs;
 mod topology;
@@ -37,6 +38,8 @@ struct Cli {
 enum Command {
     /// Run a command on a node. With no fabric up, it gets one of its own.
     Run(run::Options),
+    /// Run a shell command on another node, as ssh would: a launcher for mpirun.
+    Ssh(ssh::Options),
     /// Start a fabric that lasts until `down`.
     Up {
         #[command(flatten)]
@@ -114,6 +117,7 @@ fn print(text: &str) {
 fn carry_out(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(options) => return run::run(&options),
+        Command::Ssh(options) => return ssh::run(options),
         Command::Doctor => return Ok(doctor::examine()),
         Command::Probe { role } => return Ok(doctor::probe(&role)),
         Command::Daemon(options) => return Ok(serve::serve(options)),

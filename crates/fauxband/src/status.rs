@@ -28,8 +28,8 @@ pub fn as_text(status: &Status) -> String {
     let width = status.nodes.iter().map(|node| node.name.chars().count()).fold(8, usize::max);
     _ = writeln!(
         text,
-        "{:<width$} {:<7} {:<18} {:>4} {:>5}  STATE",
-        "NODE", "DEVICE", "GUID", "PORT", "LID"
+        "{:<width$} {:<7} {:<18} {:>4} {:>5}  {:<7} {:<9} ADDRESS",
+        "NODE", "DEVICE", "GUID", "PORT", "LID", "STATE", "INTERFACE"
     );
     for node in &status.nodes {
         for adapter in &node.adapters {
@@ -37,8 +37,8 @@ pub fn as_text(status: &Status) -> String {
                 let (name, device, guid) = (&node.name, &adapter.device, &adapter.guid);
                 _ = writeln!(
                     text,
-                    "{name:<width$} {device:<7} {guid} {:>4} {:>5}  {}",
-                    port.port, port.lid.0, port.state
+                    "{name:<width$} {device:<7} {guid} {:>4} {:>5}  {:<7} {:<9} {}",
+                    port.port, port.lid.0, port.state, port.interface, port.address
                 );
             }
         }

@@ -2,6 +2,7 @@
 
 use super::{hooks, to_c};
 use crate::descriptors::{self, DeviceFile};
+use crate::network::interfaces;
 use crate::{KeptErrno, device, fork, is_inside, next, private_fd, umad};
 use fauxband_protocol::{Call, FileKind};
 use fauxband_wire::Errno;
@@ -188,6 +189,9 @@ hooks! {
         Some(_) => to_c(Err(Errno::EBADF)),
     };
     ioctl: (fd: c_int, request: c_ulong, argument: u64) -> c_int = |next| {
+        if interfaces::is_request(request) {
+            return to_c(interfaces::ioctl(fd, request, argument, || next(fd, request, argument)));
+        }
         // A request's second byte says whose it is.
         let is_rdma = request as u32 & 0xff00 == REQUEST & 0xff00;
         let call = Call::Ioctl { request: request as u32, argument };

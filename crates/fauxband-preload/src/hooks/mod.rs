@@ -4,9 +4,10 @@
 //! the same way on x86-64 and aarch64.
 
 mod descriptors;
+mod hosts;
 mod memory;
-mod netlink;
 mod paths;
+mod sockets;
 mod symbols;
 
 use fauxband_wire::Errno;

@@ -37,7 +37,7 @@ fn no_descriptor_thread_or_signal_setting_is_added() {
 #[test]
 fn paths_that_only_resemble_the_devices_are_left_alone() {
     let script = "mkdir -p sys/class/infiniband dev/infiniband; echo mine >dev/infiniband/uverbs0
-        ls /sys/class/infiniband_not /dev/infiniband2 || ls sys/class/infiniband /sys/class/net
+        ls /sys/class/infiniband_not /dev/infiniband2 || ls sys/class/infiniband /sys/class/net/lo
         cat dev/infiniband/uverbs0";
     assert_unchanged(script, "mine\n");
 }

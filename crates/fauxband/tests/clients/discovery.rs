@@ -165,7 +165,8 @@ in_every_variant!(libibverbs_by_dlopen_finds_the_device_through_netlink, |sandbo
 fn lstopo_shows_the_device_under_its_pci_function() {
     let shown = under_run(&format!("{} -v", installed("lstopo-no-graphics", "hwloc-nox")));
     let mut lines = shown.lines().skip_while(|line| !line.contains("busid=fab0:01:00.0"));
-    let (function, device) = (lines.next().unwrap_or(""), lines.next().unwrap_or(""));
+    let [function, interface, device] = [(); 3].map(|()| lines.next().unwrap_or(""));
+    assert!(interface.contains("Network") && interface.ends_with("\"ib0\""), "{shown}");
     assert!(function.contains("id=15b3:101b class=0207(InfiniBand) link=31.51GB/s"), "{shown}");
     assert!(device.contains("OpenFabrics") && device.ends_with("\"mlx5_0\""), "{shown}");
     assert!(device.contains("Port1State=4 Port1LID=0x1"), "{shown}");

@@ -11,6 +11,7 @@ mod diags;
 mod discovery;
 mod fabrics;
 mod multicast;
+mod network;
 mod opensm;
 mod perftest;
 mod pingpong;

@@ -1,0 +1,230 @@
+//! The part of route netlink that concerns a node's own interfaces. The machine answers the rest.
+
+use fauxband_protocol::NetlinkAnswer;
+use fauxband_wire::Errno;
+use fauxband_wire::layout::read_any_length;
+use fauxband_wire::net::{Interface, NETWORK, PREFIX_LENGTH, is_in_network};
+use fauxband_wire::netdev::*;
+use fauxband_wire::netlink::{self, Header, Payload, flag as message_flag};
+use std::net::Ipv4Addr;
+use zerocopy::{Immutable, IntoBytes};
+
+const ANY_FAMILY: u8 = 0;
+const IPV4: u8 = 2;
+const IPV6: u8 = 10;
+const BRIDGE: u8 = 7;
+const SCOPE_UNIVERSE: u8 = 0;
+const SCOPE_LINK: u8 = 253;
+const MAIN_TABLE: u8 = 254;
+const LOOPBACK_INDEX: u32 = 1;
+
+/// What a message asks to have changed on an interface.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Change {
+    Mtu(u32),
+    Other,
+}
+
+struct Request<'a> {
+    header: Header,
+    body: &'a [u8],
+}
+
+/// A message's type and what follows its header.
+struct Message(u16, Payload);
+
+impl Message {
+    fn new(kind: u16, fixed: &(impl IntoBytes + Immutable)) -> Self {
+        Self(kind, Payload(fixed.as_bytes().to_vec()))
+    }
+
+    fn with(mut self, kind: u16, value: &(impl IntoBytes + Immutable + ?Sized)) -> Self {
+        self.1.put_bytes(kind, value.as_bytes());
+        self
+    }
+
+    fn with_text(self, kind: u16, text: &str) -> Self {
+        self.with(kind, format!("{text}\0").as_bytes())
+    }
+}
+
+impl<'a> Request<'a> {
+    fn is_dump(&self) -> bool {
+        self.header.nlmsg_flags & message_flag::DUMP != 0
+    }
+
+    /// Those after the fixed part `T`.
+    fn attributes<T>(&self) -> impl Iterator<Item = (u16, &'a [u8])> {
+        netlink::attributes(self.body.get(size_of::<T>()..).unwrap_or_default())
+    }
+
+    fn attribute<T>(&self, wanted: u16) -> Option<&'a [u8]> {
+        self.attributes::<T>().find_map(|(kind, value)| (kind == wanted).then_some(value))
+    }
+
+    fn encode(&self, Message(nlmsg_type, body): Message, nlmsg_flags: u16) -> Vec<u8> {
+        netlink::message(Header { nlmsg_type, nlmsg_flags, ..self.header }, &body.0)
+    }
+
+    fn dump(&self, found: impl Iterator<Item = Message>, is_addition: bool) -> NetlinkAnswer {
+        let end = (!is_addition).then(|| Message::new(netlink::DONE, &0_i32));
+        let messages = found.chain(end).map(|it| self.encode(it, message_flag::MULTI)).collect();
+        NetlinkAnswer { messages, is_addition }
+    }
+
+    fn reply(&self, outcome: Result<Option<Message>, Errno>) -> NetlinkAnswer {
+        let error = outcome.as_ref().err().map_or(0, |errno| -errno.0);
+        let mut messages: Vec<_> =
+            outcome.into_iter().flatten().map(|it| self.encode(it, 0)).collect();
+        if error != 0 || self.header.nlmsg_flags & message_flag::ACK != 0 {
+            let body = [error.as_bytes(), self.header.as_bytes()].concat();
+            messages
+                .push(self.encode(Message(netlink::ERROR, Payload(body)), message_flag::CAPPED));
+        }
+        NetlinkAnswer { messages, is_addition: false }
+    }
+
+    fn named_link<'i>(&self, interfaces: &'i [Interface]) -> Option<&'i Interface> {
+        let name = self.attribute::<Link>(link_attribute::NAME);
+        let name = name.and_then(|name| name.split(|&byte| byte == 0).next());
+        interfaces.iter().find(|it| match read_any_length::<Link>(self.body).ifi_index {
+            0 => name == Some(it.name.as_bytes()),
+            index => index == it.index,
+        })
+    }
+
+    fn changes(&self, interface: &Interface) -> Vec<Change> {
+        let link: Link = read_any_length(self.body);
+        let mut changes = Vec::new();
+        if (link.ifi_flags ^ interface.flags()) & link.ifi_change != 0 {
+            changes.push(Change::Other);
+        }
+        changes.extend(self.attributes::<Link>().filter_map(|(kind, value)| match kind {
+            link_attribute::MTU => Some(Change::Mtu(read_any_length(value))),
+            link_attribute::NAME if link.ifi_index == 0 => None,
+            _ => Some(Change::Other),
+        }));
+        // So that a request which is refused has changed nothing.
+        changes.sort_by_key(|change| *change != Change::Other);
+        changes
+    }
+}
+
+fn link(interface: &Interface) -> Message {
+    use link_attribute::*;
+    const DOWN: u8 = 2;
+    const UP: u8 = 6;
+    let fixed = Link {
+        ifi_type: interface.hardware_type(),
+        ifi_index: interface.index,
+        ifi_flags: interface.flags(),
+        ..Link::default()
+    };
+    Message::new(message::NEW_LINK, &fixed)
+        .with_text(NAME, &interface.name)
+        .with(QUEUE_LENGTH, &interface.queue_length())
+        .with(STATE, &if interface.is_running { UP } else { DOWN })
+        .with(MODE, &0_u8)
+        .with(MTU, &interface.mtu)
+        .with(GROUP, &0_u32)
+        .with(CARRIER, &interface.is_running)
+        .with_text(QDISC, "mq")
+        .with(ADDRESS, &interface.hardware_address[..])
+        .with(BROADCAST, interface.hardware_broadcast())
+}
+
+fn addresses(interface: &Interface, family: u8) -> impl Iterator<Item = Message> + use<> {
+    use address_attribute as kind;
+    const PERMANENT: u8 = 0x80;
+    const FOR_EVER: [u32; 4] = [u32::MAX, u32::MAX, 0, 0];
+    let start = |ifa_family, ifa_prefixlen, ifa_scope| {
+        let (ifa_flags, ifa_index) = (PERMANENT, interface.index);
+        let fixed = Address { ifa_family, ifa_prefixlen, ifa_flags, ifa_scope, ifa_index };
+        Message::new(message::NEW_ADDRESS, &fixed).with(kind::LIFETIMES, &FOR_EVER)
+    };
+    let four = start(IPV4, PREFIX_LENGTH, SCOPE_UNIVERSE)
+        .with(kind::ADDRESS, &interface.address.octets())
+        .with(kind::LOCAL, &interface.address.octets())
+        .with(kind::BROADCAST, &BROADCAST.octets())
+        .with_text(kind::LABEL, &interface.name);
+    let six = start(IPV6, LINK_LOCAL_PREFIX_LENGTH, SCOPE_LINK)
+        .with(kind::ADDRESS, &interface.link_local.octets());
+    let both = [(IPV4, four), (IPV6, six)].into_iter();
+    both.filter_map(move |(own, it)| [own, ANY_FAMILY].contains(&family).then_some(it))
+}
+
+/// The route to the whole network, or to one `destination` in it.
+fn route(interface: &Interface, destination: Option<Ipv4Addr>) -> Message {
+    use route_attribute::*;
+    const UNICAST: u8 = 1;
+    const LOCAL: u8 = 2;
+    const BY_KERNEL: u8 = 2;
+    const CLONED: u32 = 0x200;
+    let is_local = destination == Some(interface.address);
+    let rtm_type = if is_local { LOCAL } else { UNICAST };
+    let common = Route { rtm_family: IPV4, rtm_table: MAIN_TABLE, rtm_type, ..Route::default() };
+    let fixed = match destination {
+        Some(_) => Route { rtm_dst_len: 32, rtm_flags: CLONED, ..common },
+        None => Route {
+            rtm_dst_len: PREFIX_LENGTH,
+            rtm_protocol: BY_KERNEL,
+            rtm_scope: SCOPE_LINK,
+            ..common
+        },
+    };
+    Message::new(message::NEW_ROUTE, &fixed)
+        .with(TABLE, &u32::from(MAIN_TABLE))
+        .with(DESTINATION, &destination.unwrap_or(NETWORK).octets())
+        .with(SOURCE, &interface.address.octets())
+        .with(INTERFACE, &if is_local { LOOPBACK_INDEX } else { interface.index })
+}
+
+/// The answer to the message in `bytes`, or `None` if it is all the machine's.
+pub fn answer(
+    bytes: &[u8],
+    interfaces: &[Interface],
+    mut apply: impl FnMut(&Interface, Change) -> Result<(), Errno>,
+) -> Option<NetlinkAnswer> {
+    let (header, body) = netlink::messages(bytes).next()?;
+    let (request, family) = (Request { header, body }, *body.first()?);
+    (header.nlmsg_flags & message_flag::REQUEST != 0).then_some(())?;
+    // Index 0 asks for all, the machine's too.
+    let with_index = |index: u32| {
+        let found: Vec<_> = interfaces.iter().filter(|it| [0, it.index].contains(&index)).collect();
+        (!found.is_empty()).then_some(found.into_iter())
+    };
+    Some(match header.nlmsg_type {
+        message::GET_LINK if request.is_dump() => {
+            let filters = [link_attribute::MASTER, link_attribute::INFO];
+            let is_filtered = request.attributes::<Link>().any(|(it, _)| filters.contains(&it));
+            (!is_filtered && family != BRIDGE).then_some(())?;
+            request.dump(interfaces.iter().map(link), true)
+        }
+        message::GET_LINK => request.reply(Ok(Some(link(request.named_link(interfaces)?)))),
+        message::NEW_LINK | message::SET_LINK => {
+            let interface = request.named_link(interfaces)?;
+            let mut changes = request.changes(interface).into_iter();
+            request.reply(changes.try_for_each(|change| apply(interface, change)).map(|()| None))
+        }
+        message::GET_ADDRESS if request.is_dump() => {
+            let index = read_any_length::<Address>(body).ifa_index;
+            request.dump(with_index(index)?.flat_map(|it| addresses(it, family)), index == 0)
+        }
+        message::GET_ROUTE => {
+            let index = request.attribute::<Route>(route_attribute::INTERFACE);
+            let index = index.map_or(0, read_any_length);
+            let (mut candidates, is_ipv4) =
+                (with_index(index)?, [ANY_FAMILY, IPV4].contains(&family));
+            if request.is_dump() {
+                let routes = candidates.filter(|_| is_ipv4).map(|it| route(it, None));
+                return Some(request.dump(routes, index == 0));
+            }
+            let to = request.attribute::<Route>(route_attribute::DESTINATION)?;
+            let to = Ipv4Addr::from(<[u8; 4]>::try_from(to).ok()?);
+            is_in_network(to).then_some(())?;
+            let own = interfaces.iter().find(|it| it.address == to);
+            request.reply(Ok(Some(route(own.or_else(|| candidates.next())?, Some(to)))))
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,36 @@
+//! Makes a node look like an IP host of its own. docs/network.md has the design.
+
+pub mod address;
+pub mod interfaces;
+pub mod names;
+pub mod route_netlink;
+pub mod sockets;
+
+use crate::{KeptErrno, inside, settings};
+use fauxband_protocol::{Channel, NetworkAnswer, NetworkQuery, Reply, Request};
+use fauxband_wire::Errno;
+use rustix::fd::BorrowedFd;
+
+/// On a connection of its own, so that a program with no device is left with no descriptor.
+/// `None` if there is no fabric to ask, or if the matter is the machine's.
+fn exchange(
+    query: NetworkQuery,
+    descriptors: &[BorrowedFd<'_>],
+) -> Option<Result<NetworkAnswer, Errno>> {
+    let settings = settings::get()?;
+    let mut channel = Channel::connect(settings.directory()).ok()?;
+    channel.send(&Request::Network { node: settings.node(), query }, descriptors).ok()?;
+    match channel.receive().ok()?.0 {
+        Reply::Network(NetworkAnswer::NotOurs) => None,
+        Reply::Network(answer) => Some(Ok(answer)),
+        Reply::Refused(errno) => Some(Err(errno)),
+        _ => None,
+    }
+}
+
+/// Does `work` as the library's own, which alone may use its heap.
+fn privately<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+    settings::get()?;
+    let _errno = KeptErrno::new();
+    inside(|| Ok(work())).ok().flatten()
+}

@@ -1,0 +1,147 @@
+//! Questions about the nodes' IP network, and the file that answers the most frequent ones.
+
+use fauxband_wire::net::{FIRST_ADDRESS, Interface};
+use serde::{Deserialize, Serialize};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::{Range, RangeInclusive};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, Ordering::Relaxed};
+
+/// In a fabric's directory. It holds a [`NetworkMap`].
+pub const NETWORK_FILE: &str = "network";
+/// In a node's tree.
+pub const HOST_NAME_FILE: &str = "/proc/sys/kernel/hostname";
+pub const BOOT_ID_FILE: &str = "/proc/sys/kernel/random/boot_id";
+pub const INTERFACES_DIRECTORY: &str = "/sys/class/net";
+
+/// The loopback addresses that the machine's fabrics share out, to stand in for their nodes'.
+pub const STAND_IN_ADDRESSES: Range<Ipv4Addr> =
+    Ipv4Addr::new(127, 192, 0, 0)..Ipv4Addr::new(127, 224, 0, 0);
+/// Where a socket goes when its port is taken. Linux picks none of these by itself.
+pub const STAND_IN_PORTS: RangeInclusive<u16> = 61_000..=u16::MAX;
+const STAND_IN_PORT_COUNT: usize = (*STAND_IN_PORTS.end() - *STAND_IN_PORTS.start()) as usize + 1;
+
+/// Whether a node may have an interface of this name.
+pub fn may_name_an_interface(name: &[u8]) -> bool {
+    let number = name.strip_prefix(b"ib").or_else(|| name.strip_prefix(b"roce"));
+    number.and_then(<[u8]>::first).is_some_and(u8::is_ascii_digit)
+}
+
+/// The stand-ins for a fabric's addresses.
+#[derive(Clone, Copy, Debug)]
+pub struct AddressBlock {
+    pub first: u32,
+    pub count: u32,
+}
+
+impl AddressBlock {
+    pub fn stand_in(self, address: Ipv4Addr) -> Option<Ipv4Addr> {
+        let place = address.to_bits().wrapping_sub(FIRST_ADDRESS.to_bits());
+        (place < self.count).then(|| Ipv4Addr::from_bits(self.first + place))
+    }
+
+    pub fn shown(self, stand_in: Ipv4Addr) -> Option<Ipv4Addr> {
+        let place = stand_in.to_bits().wrapping_sub(self.first);
+        (place < self.count).then(|| Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + place))
+    }
+}
+
+/// The daemon writes each entry once, before any socket depends on it. So an address can be
+/// translated with no lock, also after its listener or the daemon has gone.
+#[repr(C)]
+pub struct NetworkMap {
+    pub first: AtomicU32,
+    pub count: AtomicU32,
+    /// For each of [`STAND_IN_PORTS`], the port that it stands for, or 0.
+    pub stands_for: [AtomicU16; STAND_IN_PORT_COUNT],
+    /// For each port, whether anything stands for it.
+    pub has_stand_in: [AtomicU8; 1 << 16],
+}
+
+impl NetworkMap {
+    pub fn block(&self) -> AddressBlock {
+        AddressBlock { first: self.first.load(Relaxed), count: self.count.load(Relaxed) }
+    }
+
+    pub fn shown_port(&self, real: u16) -> u16 {
+        let place = real.checked_sub(*STAND_IN_PORTS.start());
+        let shown = place.map(|place| self.stands_for[usize::from(place)].load(Relaxed));
+        shown.filter(|&port| port != 0).unwrap_or(real)
+    }
+
+    pub fn has_stand_in(&self, port: u16) -> bool {
+        self.has_stand_in[usize::from(port)].load(Relaxed) != 0
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum NetworkQuery {
+    Interfaces,
+    SetMtu {
+        index: u32,
+        mtu: u32,
+    },
+    HostNamed(String),
+    HostWith(Ipv4Addr),
+    /// A message that the program is sending to the kernel.
+    RouteNetlink(Vec<u8>),
+    /// The node whose wildcard TCP socket has this real port.
+    HostAtPort(u16),
+    /// Comes with the socket.
+    Socket(SocketCall),
+}
+
+/// The daemon binds and listens itself, so that its table is never behind the kernel's.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum SocketCall {
+    Bind(SocketAddr),
+    Listen {
+        backlog: i32,
+    },
+    /// Asks where to connect or send to instead.
+    Route {
+        to: SocketAddr,
+        connects: bool,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum NetworkAnswer {
+    Done,
+    /// The call is for the machine to answer.
+    NotOurs,
+    Interfaces(Vec<Interface>),
+    Host(HostEntry),
+    RouteNetlink(NetlinkAnswer),
+    Route(SocketRoute),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostEntry {
+    pub name: String,
+    /// Of its first port.
+    pub address: Ipv4Addr,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NetlinkAnswer {
+    pub messages: Vec<Vec<u8>>,
+    /// They go at the end of the kernel's dump. Otherwise they are the whole answer.
+    pub is_addition: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct SocketRoute {
+    pub address: Option<Ipv4Addr>,
+    pub port: u16,
+    pub source: Source,
+}
+
+/// What it takes for the peer to see the sender's node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    Settled,
+    BindTo(Ipv4Addr),
+    NameInPacket(Ipv4Addr),
+    /// A datagram that no socket of that node would receive.
+    Discard,
+}

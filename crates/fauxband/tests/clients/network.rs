@@ -1,0 +1,124 @@
+//! The nodes as IP hosts: `ip`, the C library, and sockets between nodes and fabrics.
+
+use crate::harness::{CProgram, Sandbox, installed, programs_dir};
+use serde_json::{Value, json};
+
+const INTERFACES: CProgram = CProgram { name: "interfaces", source: "interfaces.c", flags: "" };
+
+#[track_caller]
+fn on_node2(sandbox: &Sandbox, script: &str) -> String {
+    installed("ip", "iproute2");
+    let run = sandbox.fauxband("run --on node2 -- sh -ec").arg(script).succeed();
+    assert_eq!(run.stderr, "", "{run}");
+    run.stdout
+}
+
+#[track_caller]
+fn ip(sandbox: &Sandbox, words: &str) -> Value {
+    serde_json::from_str(&on_node2(sandbox, &format!("ip -j {words}"))).unwrap()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
+#[track_caller]
+fn assert_all_views_agree(sandbox: &Sandbox, name: &str, mtu: u32) {
+    let shown = &ip(sandbox, &format!("addr show {name}"))[0];
+    let [index, hardware] = ["ifindex", "address"].map(|field| text(&shown[field]));
+    let [four, six] = [0, 1].map(|place| text(&shown["addr_info"][place]["local"]));
+    assert_eq!((four.as_str(), &shown["mtu"]), ("198.18.0.2", &json!(mtu)), "{shown:#}");
+    assert!(ip(sandbox, "addr").as_array().unwrap().contains(shown));
+
+    let library = on_node2(sandbox, &format!("{} {name}", sandbox.build(&INTERFACES).display()));
+    assert_eq!(library, format!("{index}\n{hardware}\n{four}/255.254.0.0\n{six}\n{mtu}\n"));
+    let script = format!(
+        "ls /sys/class/infiniband/mlx5_0/device/net
+        cd /sys/class/net/{name}; cat ifindex address mtu operstate"
+    );
+    assert_eq!(on_node2(sandbox, &script), format!("{name}\n{index}\n{hardware}\n{mtu}\nup\n"));
+
+    let node = &sandbox.status("")["nodes"][1];
+    let port = &node["adapters"][0]["ports"][0];
+    assert_eq!([&node["address"], &port["address"], &port["interface"]], [&four, &four, name]);
+    let route = &ip(sandbox, "route get 198.18.0.1")[0];
+    assert_eq!([&route["dev"], &route["prefsrc"]], [name, &four]);
+}
+
+#[test]
+fn infiniband_interface_is_the_same_everywhere_and_follows_its_link() {
+    let sandbox = Sandbox::new();
+    sandbox.up("");
+    assert_all_views_agree(&sandbox, "ib0", 2044);
+    let gid = on_node2(&sandbox, "cat /sys/class/infiniband/mlx5_0/ports/1/gids/0");
+    let hardware = text(&ip(&sandbox, "link show ib0")[0]["address"]);
+    assert!(hardware.replace(':', "").ends_with(&gid.trim().replace(':', "")), "{hardware}");
+
+    sandbox.fauxband("link down node2").succeed();
+    assert_eq!(ip(&sandbox, "link show ib0")[0]["operstate"], "DOWN");
+    assert_eq!(on_node2(&sandbox, "cat /sys/class/net/ib0/carrier"), "0\n");
+}
+
+#[test]
+fn ethernet_mtu_is_set_by_netlink_and_by_ioctl() {
+    let sandbox = Sandbox::new();
+    sandbox.up("--link roce");
+    assert_all_views_agree(&sandbox, "roce0", 1500);
+    on_node2(&sandbox, "ip link set roce0 up mtu 9000");
+    assert_all_views_agree(&sandbox, "roce0", 9000);
+    assert!(on_node2(&sandbox, "ibv_devinfo | grep active_mtu").contains("4096"));
+    on_node2(&sandbox, &format!("{} roce0 2200", sandbox.build(&INTERFACES).display()));
+    assert!(on_node2(&sandbox, "ibv_devinfo | grep active_mtu").contains("2048"));
+
+    for (change, reason) in [("mtu 99999", "no MTU of 99999"), ("down", "only the MTU")] {
+        let refused = sandbox.fauxband("run --explain -- ip link set roce0").words(change).finish();
+        assert!(!refused.status.success() && refused.stderr.contains(reason), "{refused}");
+    }
+}
+
+#[test]
+fn machines_interfaces_stay_beside_the_nodes() {
+    let sandbox = Sandbox::new();
+    let script =
+        "ls /sys/class/net; ip -br link; ip -4 -br addr; ip route; cat /sys/class/net/lo/mtu";
+    let (outside, inside) = (sandbox.shell(script).succeed().stdout, on_node2(&sandbox, script));
+    let (own, others): (Vec<&str>, Vec<&str>) = inside.lines().partition(|it| it.contains("ib0"));
+    assert_eq!(others, outside.lines().filter(|it| !it.contains("ib0")).collect::<Vec<&str>>());
+    assert!(own.len() >= 4, "{inside}");
+}
+
+#[test]
+fn each_node_is_a_host_of_its_own() {
+    let sandbox = Sandbox::new();
+    let script = "for node in node1 198.18.0.2 node2; do
+        fauxband ssh $node 'uname -n;' cat /proc/sys/kernel/random/boot_id; done";
+    let printed = sandbox.run_shell(script).succeed().stdout;
+    let lines: Vec<&str> = printed.lines().collect();
+    let ["node1", first, "node2", second, "node2", again] = lines[..] else { panic!("{printed}") };
+    assert!(first != second && second == again && first.len() == 36, "{printed}");
+    assert_eq!(sandbox.run_shell("fauxband ssh node2 exit 7").finish().status.code(), Some(7));
+}
+
+macro_rules! scenarios {
+    ($($name:ident)*) => {$(
+        #[test]
+        fn $name() {
+            let sandbox = Sandbox::new();
+            sandbox.up("--fabric a");
+            sandbox.up("--fabric b");
+            let script = sandbox.reachable(&programs_dir().join("sockets.py"));
+            sandbox.command(installed("python3", "python3")).arg(script).arg(stringify!($name)).succeed();
+        }
+    )*};
+}
+
+scenarios! {
+    both_ends_show_the_nodes_addresses
+    nodes_and_fabrics_share_a_port
+    all_may_bind_before_any_listens
+    only_the_listeners_node_answers
+    a_connection_to_another_node_is_never_accepted
+    localhost_is_the_fabric_and_then_the_machine
+    datagrams_go_both_ways
+    names_resolve_both_ways
+}
