@@ -11,7 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::probe::{Quantity, Readings};
 use crate::rig::{Background, MemoryPath, Rig, output};
 
-const OPENSM: &str = "/usr/sbin/opensm";
+/// `scripts/bench` puts it on the path, from wherever `scripts/setup` left it.
+const OPENSM: &str = "opensm";
 const IBNETDISCOVER: &str = "/usr/sbin/ibnetdiscover";
 
 fn milliseconds_since(start: Instant) -> f64 {
