@@ -154,6 +154,27 @@ fn rdma_resource_lists_a_listener_and_both_ends_of_a_connection() {
     assert_rows(&ids("node1"), &[listener, passive]);
 }
 
+#[test]
+fn netlink_socket_has_its_port_and_one_that_is_not_read_holds_up_nobody() {
+    let script = r#"
+import os, socket, struct
+request = struct.pack("IHHII", 16, 5 << 10 | 1, 0x301, 7, 0)
+deaf, bound = (socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 20) for _ in range(2))
+deaf.setblocking(False)
+try:
+    while True:
+        deaf.send(request)
+except BlockingIOError:
+    pass
+bound.bind((4242, 0))
+bound.sendto(request, (0, 0))
+answer, sender = bound.dup().recvfrom(4096)
+print(bound.getsockname(), sender, struct.unpack_from("II", answer, 8), b"mlx5_0" in answer)
+print(deaf.fileno(), bound.fileno(), len(os.listdir("/proc/self/task")))"#;
+    let run = Sandbox::new().run(installed("python3", "python3")).args(["-c", script]).succeed();
+    assert_eq!(run.stdout, "(4242, 0) (0, 0) (7, 4242) True\n3 4 1\n");
+}
+
 in_every_variant!(libibverbs_by_dlopen_finds_the_device_through_netlink, |sandbox| {
     installed("/usr/include/infiniband/verbs.h", "libibverbs-dev");
     let run = sandbox.run(sandbox.build(&DLOPEN_VERBS)).succeed();
