@@ -178,6 +178,10 @@ impl Daemon {
             return Errno::EAGAIN;
         };
         let (name, errno) = (self.name_of(id), refusal.errno);
+        // A process that ended during its call took its memory with it, and made no mistake.
+        if errno == Errno::EFAULT && self.control.engine().tables().thread_of(id).is_none() {
+            return errno;
+        }
         let severity = if refusal.routine { Severity::Routine } else { Severity::Failure };
         self.record(
             format!("{name}: {command} was refused with {errno}: {}", refusal.cause),

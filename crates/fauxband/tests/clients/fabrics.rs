@@ -169,3 +169,22 @@ in_every_variant!(doctor_accepts_a_working_machine, |sandbox| {
     assert!(doctor.stdout.contains("mlx5") && doctor.stdout.contains("process_vm"), "{doctor}");
     assert!(sandbox.runtime_files().is_empty());
 });
+
+#[test]
+fn process_that_dies_during_a_call_is_not_blamed_for_its_memory() {
+    const DIE_IN_A_WRITE: &str = "
+import os, signal, sys
+file = os.open('/dev/infiniband/rdma_cm', os.O_RDWR)
+os.kill(int(sys.argv[1]), signal.SIGSTOP)
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+os.write(file, bytes(32))";
+    let sandbox = Sandbox::new();
+    let daemon = sandbox.up("");
+    let python = sandbox.run(installed("python3", "python3")).args(["-c", DIE_IN_A_WRITE]);
+    let run = python.arg(daemon.as_raw_nonzero().to_string()).finish();
+    rustix::process::kill_process(daemon, Signal::CONT).unwrap();
+    assert!(!run.status.success() && run.stderr.is_empty(), "{run}");
+    sandbox.wait_until_fabric_is_empty();
+    let log = Path::new(sandbox.status("")["directory"].as_str().unwrap()).join("log");
+    assert_eq!(std::fs::read_to_string(log).unwrap(), "");
+}
