@@ -122,12 +122,15 @@ impl ConnectionManager {
 
     /// New connections of which the program has not heard go with their events.
     pub(super) fn withdraw_events(&mut self, subnet: &Subnet, key: Key, subject: Option<Key>) {
-        for child in self.take_unread(key, subject).into_iter().filter_map(|unread| unread.subject)
-        {
-            if self.ids.contains_key(&child) {
-                self.destroy(subnet, child);
-            }
+        let file = self.id(key).channel;
+        for unread in self.take_unread(key, subject) {
+            self.child_on(file, &unread).into_iter().for_each(|it| _ = self.destroy(subnet, it));
         }
+    }
+
+    /// A program that guesses its handle can destroy or move a connection before it reads of it.
+    fn child_on(&self, file: FileId, unread: &Unread) -> Option<Key> {
+        unread.subject.filter(|it| self.ids.get(it).is_some_and(|child| child.channel == file))
     }
 
     /// Moves an ID, with its unread events and the connections that they tell of.
@@ -137,7 +140,7 @@ impl ConnectionManager {
         self.channels.entry(from).and_modify(|channel| _ = channel.ids.remove(&key));
         self.channels.entry(to).and_modify(|channel| _ = channel.ids.insert(key));
         for unread in unread {
-            let child = unread.subject.filter(|subject| self.ids.contains_key(subject));
+            let child = self.child_on(from, &unread);
             self.queue(unread);
             child.into_iter().for_each(|child| self.migrate(child, to));
         }

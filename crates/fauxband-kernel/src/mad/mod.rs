@@ -10,7 +10,7 @@ mod sends;
 mod wire;
 
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub use agents::{AgentId, Interest, Registration};
 pub use rmpp::MAX_MESSAGE_BYTES;

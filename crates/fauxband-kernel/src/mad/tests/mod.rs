@@ -6,7 +6,7 @@ mod noise;
 mod rmpp;
 mod routes;
 #[path = "../../../../fauxband-fabric/src/tests/topologies.rs"]
-mod topologies;
+pub mod topologies;
 mod transactions;
 mod umad;
 
