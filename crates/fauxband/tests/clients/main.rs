@@ -10,6 +10,7 @@ mod devinfo;
 mod diags;
 mod discovery;
 mod fabrics;
+mod mpi;
 mod multicast;
 mod network;
 mod opensm;

@@ -99,6 +99,31 @@ fn each_node_is_a_host_of_its_own() {
     assert_eq!(sandbox.run_shell("fauxband ssh node2 exit 7").finish().status.code(), Some(7));
 }
 
+#[test]
+fn wildcard_listener_answers_at_each_port_of_its_node() {
+    let sandbox = Sandbox::new();
+    let topology = r#"Switch 4 "s"
+        [1] "a HCA-1"[1]
+        [2] "a HCA-1"[2]
+        [3] "b HCA-1"[1]
+
+        Hca 2 "a HCA-1"
+        [1] "s"[1]
+        [2] "s"[2]
+
+        Hca 1 "b HCA-1"
+        [1] "s"[3]"#;
+    std::fs::write(sandbox.path("topology"), topology).unwrap();
+    sandbox.up("--topology topology --fabric a");
+    run_scenario(&sandbox, "each_port_has_its_address");
+}
+
+#[track_caller]
+fn run_scenario(sandbox: &Sandbox, name: &str) {
+    let script = sandbox.reachable(&programs_dir().join("sockets.py"));
+    sandbox.command(installed("python3", "python3")).arg(script).arg(name).succeed();
+}
+
 macro_rules! scenarios {
     ($($name:ident)*) => {$(
         #[test]
@@ -106,8 +131,7 @@ macro_rules! scenarios {
             let sandbox = Sandbox::new();
             sandbox.up("--fabric a");
             sandbox.up("--fabric b");
-            let script = sandbox.reachable(&programs_dir().join("sockets.py"));
-            sandbox.command(installed("python3", "python3")).arg(script).arg(stringify!($name)).succeed();
+            run_scenario(&sandbox, stringify!($name));
         }
     )*};
 }

@@ -89,6 +89,17 @@ def both_ends_show_the_nodes_addresses():
     same((own[0], one("server.accept()[1]")), (TWO, own))
 
 
+def each_port_has_its_address():
+    a, b = Node("a"), Node("b")
+    same(a("if_nameindex()[-2:]"), [(1001, "ib0"), (1002, "ib1")])
+    port = a.listen("0.0.0.0", 0)
+    for address in [ONE, TWO]:
+        same(talk(b, address, port, a), ("198.18.0.3", address))
+    port = a.listen(TWO, 0)
+    same(b.connect("a", port), "ECONNREFUSED")
+    talk(b, TWO, port, a)
+
+
 def nodes_and_fabrics_share_a_port():
     nodes = {(name, fabric): Node(name, fabric) for fabric in "ab" for name in ["node1", "node2"]}
     for host, options in [("0.0.0.0", ""), ("::", "SO_REUSEADDR"), ("", "SO_REUSEPORT")]:

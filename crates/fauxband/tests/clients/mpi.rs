@@ -1,0 +1,45 @@
+//! Open MPI with its ranks on several nodes, by the command in docs/network.md.
+
+use crate::harness::{CProgram, Sandbox, installed};
+
+const MPI_CHECK: CProgram = CProgram { name: "mpi_check", source: "mpi_check.c", flags: "-lmpi" };
+
+const SCRIPT: &str = r#"
+    mpirun --host node1:2,node2:2,node3:2,node4:2 \
+        --mca plm_rsh_agent 'fauxband ssh' --mca oob_tcp_if_include 198.18.0.0/15 \
+        --mca pml ucx --mca osc ucx --bind-to none --mca mpi_yield_when_idle 1 "$0"
+    for node in node1 node2 node3 node4; do
+        fauxband ssh $node cat '/sys/class/infiniband/mlx5_0/ports/1/counters/port_*_data'
+    done"#;
+
+/// Each of a node's two ranks moves 2 MiB each way point to point, 1 MiB by a put and 1 MiB by a
+/// get, 0.75 MiB in the all-to-all, and at least 0.5 MiB in the all-reduce.
+const LEAST_BYTES: u64 = 10 << 20;
+const BYTES_PER_COUNT: u64 = 4;
+
+fn eight_ranks_over_four_nodes(link: &str) {
+    installed("mpirun", "openmpi-bin");
+    installed("mpicc", "libopenmpi-dev");
+    let sandbox = Sandbox::new();
+    let run = sandbox.fauxband(&format!("run --nodes 4 --link {link} -- sh -ec")).arg(SCRIPT);
+    // Open MPI warns if the user has no shell that it knows.
+    let run = run.env("SHELL", "/bin/sh").env("TMPDIR", sandbox.path(""));
+    let run = run.arg(sandbox.build(&MPI_CHECK)).succeed();
+    let lines: Vec<&str> = run.stdout.lines().collect();
+    assert_eq!((lines.len(), run.stderr.as_str()), (16, ""), "{run}");
+    let (places, counters) = lines.split_at(8);
+    assert_eq!(places, [1, 1, 2, 2, 3, 3, 4, 4].map(|node| format!("node{node}:2")), "{run}");
+    for count in counters {
+        assert!(count.parse::<u64>().unwrap() * BYTES_PER_COUNT >= LEAST_BYTES, "{run}");
+    }
+}
+
+#[test]
+fn eight_ranks_over_four_infiniband_nodes() {
+    eight_ranks_over_four_nodes("ib");
+}
+
+#[test]
+fn eight_ranks_over_four_roce_nodes() {
+    eight_ranks_over_four_nodes("roce");
+}
