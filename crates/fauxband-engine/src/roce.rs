@@ -24,6 +24,7 @@ pub fn arrive(
     let Some(grh) = &mut arrival.grh else { return Err(Fault::NoRoute(path.dlid)) };
     let (own, sent) = (&qp.attributes.path, roce_gid::version(path.sgid_index));
     if qp.service == Service::Ud {
+        arrival.service_level = header_kind(sent, grh);
         *grh = if sent == 2 { ip_header(grh) } else { *grh };
         return Ok(());
     }
@@ -35,6 +36,18 @@ pub fn arrive(
     let mut pairs = [(grh.destination, own_gid), (grh.source, own.dgid)].into_iter();
     let different = pairs.find(|(sent, expected)| sent != expected);
     different.map_or(Ok(()), |(sent, expected)| Err(Fault::OtherGid { sent, expected }))
+}
+
+/// A datagram's completion says, in place of the SL, which header its receive has (A17.4.5.1).
+fn header_kind(version: u8, grh: &Grh) -> u8 {
+    const GRH: u8 = 0;
+    const IPV6: u8 = 1;
+    const IPV4: u8 = 2;
+    match (version, grh.source.address(), grh.destination.address()) {
+        (1, ..) => GRH,
+        (_, IpAddr::V4(_), IpAddr::V4(_)) => IPV4,
+        _ => IPV6,
+    }
 }
 
 /// An IPv6 header takes the place of the GRH, and an IPv4 one its second half (A17.4.5.2).
@@ -67,6 +80,17 @@ mod tests {
     use super::*;
     use fauxband_wire::ib::Gid;
     use zerocopy::IntoBytes;
+
+    #[test]
+    fn the_kind_of_header_follows_the_version_and_the_addresses() {
+        let kind = |version, address: &str| {
+            let gid = Gid(address.parse::<std::net::Ipv6Addr>().unwrap().octets());
+            let blank: Grh = zerocopy::FromZeros::new_zeroed();
+            header_kind(version, &Grh { source: gid, destination: gid, ..blank })
+        };
+        let mapped = "::ffff:198.18.0.1";
+        assert_eq!([kind(1, mapped), kind(2, "fe80::1"), kind(2, mapped)], [0, 1, 2]);
+    }
 
     #[test]
     fn an_ipv4_header_fills_the_second_half_and_has_its_checksum() {
