@@ -15,6 +15,7 @@ mod delivery;
 mod memory;
 mod multicast;
 mod outbox;
+pub mod pace;
 mod read_ahead;
 mod receive;
 mod revocation;

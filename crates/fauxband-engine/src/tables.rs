@@ -46,6 +46,7 @@ pub struct Header {
     pub(crate) processes_used: AtomicU32,
     /// Counts the times that access to some memory was taken away.
     pub(crate) revocations: AtomicU64,
+    beat: AtomicU64,
 }
 
 #[derive(FromZeros)]
@@ -286,6 +287,11 @@ impl Tables {
         let written =
             self.page(DevicePage::Doorbell, process).iter().filter(|word| word.load(Relaxed) != 0);
         written.fold(0, |all, word| all | word.swap(0, SeqCst)) != 0
+    }
+
+    /// For [`crate::pace::Pace`].
+    pub fn beat(&self) -> &'static AtomicU64 {
+        &self.header.beat
     }
 
     /// Moves the timer that programs read. It never goes back.

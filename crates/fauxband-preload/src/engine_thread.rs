@@ -3,7 +3,8 @@
 
 use crate::attachment::Attachment;
 use crate::queues::Queues;
-use crate::{fork, inside, valgrind};
+use crate::{fork, inside, slice, valgrind};
+use fauxband_engine::pace::Pace;
 use fauxband_shm::now;
 use fauxband_wire::Errno;
 use std::ffi::c_void;
@@ -14,8 +15,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 // In nanoseconds.
-const SHORTEST_PAUSE: u64 = 20_000;
-const LONGEST_PAUSE: u64 = 8_000_000;
+const START_PAUSE: i64 = 20_000;
 /// For what rings no doorbell of this process: a context that it inherited maps its parent's.
 const SURVEY_PERIOD: u64 = 250_000_000;
 const TIMER_SLACK: u64 = 1000;
@@ -70,7 +70,7 @@ pub fn start(attachment: &'static Attachment) -> Result<(), Errno> {
     while !RUNNING.load(SeqCst) {
         _ = rustix::thread::nanosleep(&rustix::time::Timespec {
             tv_sec: 0,
-            tv_nsec: SHORTEST_PAUSE as _,
+            tv_nsec: START_PAUSE as _,
         });
     }
     Ok(())
@@ -100,7 +100,8 @@ fn is_last_thread() -> bool {
 
 fn serve(queues: &Queues) {
     let (engine, slot) = (&queues.engine, queues.engine.slot());
-    let (mut last_work, mut next_survey, mut next_error_scan) = (0, now() + SURVEY_PERIOD, None);
+    let (mut next_survey, mut next_error_scan) = (now() + SURVEY_PERIOD, None);
+    let mut pace = Pace::new(engine.tables().beat());
     let mut was_orphaned = false;
     loop {
         let alarms = slot.alarms();
@@ -123,6 +124,12 @@ fn serve(queues: &Queues) {
         queues.serve_timers();
 
         let end = now();
+        // Work that a wrapper was about to serve is no reason to look more often.
+        let found_work = scan.is_some_and(|scan| scan.found_work)
+            && (!wrapper_ran || queues.rings_by_itself.load(Relaxed));
+        if found_work && !queues.rings_by_itself.swap(true, Relaxed) {
+            slice::shorten_own();
+        }
         if let Some(scan) = scan {
             let rest = if scan.found_work { 0 } else { (end - start) * IDLE_SCAN_SHARE };
             next_survey = if surveys {
@@ -131,13 +138,8 @@ fn serve(queues: &Queues) {
                 next_survey
             };
             next_error_scan = scan.has_failed_qp.then_some(end + rest.min(SURVEY_PERIOD));
-            // Work that a wrapper was about to serve is no reason to look more often.
-            if scan.found_work && (!wrapper_ran || queues.rings_by_itself.load(Relaxed)) {
-                queues.rings_by_itself.store(true, Relaxed);
-                last_work = end;
-            }
         }
-        let until = end + ((end - last_work) / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let until = pace.next_look(start..end, rustix::thread::sched_getcpu(), found_work);
         queues.sleeps_until.store(until, SeqCst);
         let until = until.min(queues.next_deadline.load(SeqCst));
         if until > end {

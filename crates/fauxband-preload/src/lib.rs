@@ -24,6 +24,7 @@ mod providers;
 mod queues;
 mod rings;
 mod settings;
+mod slice;
 mod umad;
 mod valgrind;
 mod watch;

@@ -111,6 +111,7 @@ next! {
     posix_memalign: unsafe extern "C-unwind" fn(*mut Address, usize, usize) -> c_int;
     mmap | mmap64: unsafe extern "C-unwind" fn(Address, usize, c_int, c_int, c_int, off_t) -> Address;
     munmap: unsafe extern "C-unwind" fn(Address, usize) -> c_int;
+    sched_yield: unsafe extern "C-unwind" fn() -> c_int;
     mlockall: unsafe extern "C-unwind" fn(c_int) -> c_int;
     mremap: unsafe extern "C-unwind" fn(Address, usize, usize, c_int, ...) -> Address;
 

@@ -124,13 +124,16 @@ impl Queues {
 
     /// Serves every queue if a doorbell has been rung, or in any case if `regardless`.
     pub fn scan(&self, regardless: bool) -> Option<Scan> {
-        let all = lock(&self.all);
+        self.scan_among(&lock(&self.all), regardless)
+    }
+
+    fn scan_among(&self, all: &BTreeSet<Queue>, regardless: bool) -> Option<Scan> {
         if !self.engine.tables().take_doorbells(self.engine.id()) && !regardless {
             return None;
         }
         let mut scan = Scan::default();
         let orphaned = self.engine.is_orphaned();
-        for &queue @ (kind, slot) in all.iter() {
+        for &queue @ (kind, slot) in all {
             if kind == ObjectKind::Qp {
                 let has_work = self.engine.has_new_sends(slot);
                 let has_failed = orphaned || self.engine.own_qp_state(slot) == Some(QpState::Error);
@@ -149,6 +152,13 @@ impl Queues {
 
     pub fn serve_doorbells(&self) {
         self.scan(false);
+    }
+
+    /// Unless another thread is at it.
+    pub fn serve_doorbells_in_passing(&self) {
+        if let Ok(all) = self.all.try_lock() {
+            self.scan_among(&all, false);
+        }
     }
 
     pub fn serve_all(&self) {

@@ -7,6 +7,7 @@ mod descriptors;
 mod hosts;
 mod memory;
 mod paths;
+mod scheduling;
 mod sockets;
 mod symbols;
 
