@@ -5,6 +5,7 @@ mod probe;
 mod report;
 mod rig;
 mod rows;
+mod ucx;
 
 use std::path::PathBuf;
 
@@ -43,6 +44,7 @@ impl Options {
             .chain(
                 (self.memory != Some(MemoryPath::Procfs)).then(|| ("The fabric", rows::fabric())),
             )
+            .chain((self.memory != Some(MemoryPath::Procfs)).then(|| ("UCX", rows::ucx())))
             .map(|(title, rows)| (title, rows.into_iter().filter(is_wanted).collect::<Vec<Row>>()))
             .filter(|(_, rows)| !rows.is_empty())
             .collect()

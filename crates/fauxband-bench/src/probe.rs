@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::management;
 use crate::rig::{Fabric, MemoryPath, Rig, Side, client_output, output};
+use crate::{management, ucx};
 
-const LOOPBACK: &str = "127.0.0.1";
+pub const LOOPBACK: &str = "127.0.0.1";
 const SMALL_MESSAGES: u32 = 320_000;
 const LARGE_MESSAGES: u32 = 32_000;
 const LATENCY_ROUNDS: u32 = 100_000;
@@ -26,6 +26,8 @@ pub enum Probe {
     Sweep { hosts: u32 },
     SweepOnIbsim { hosts: u32 },
     EmbeddedStart { hosts: u32 },
+    UcxLatency { transport: &'static str },
+    UcxIdle,
     UcxSharedMemory,
     BareWritev { bytes: u32 },
     TcpLoopback,
@@ -34,6 +36,7 @@ pub enum Probe {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Quantity {
     MeanLatency,
+    MedianLatency,
     Latency99,
     Throughput,
     MessageRate,
@@ -50,9 +53,11 @@ pub enum Quantity {
 impl Quantity {
     pub fn unit(self) -> &'static str {
         match self {
-            Self::MeanLatency | Self::Latency99 | Self::CreationTime | Self::DestructionTime => {
-                "µs"
-            }
+            Self::MeanLatency
+            | Self::MedianLatency
+            | Self::Latency99
+            | Self::CreationTime
+            | Self::DestructionTime => "µs",
             Self::Throughput => "GB/s",
             Self::MessageRate => "M/s",
             Self::WallTime | Self::SubnetUp | Self::Discovery => "ms",
@@ -96,6 +101,8 @@ impl Probe {
                 let order = [Quantity::CreationTime, Quantity::DestructionTime, Quantity::Memory];
                 Ok(order.into_iter().zip(numbers).collect())
             }
+            Self::UcxLatency { transport } => ucx::latency(rig, transport),
+            Self::UcxIdle => ucx::idle(rig),
             Self::UcxSharedMemory => ucx_shared_memory(rig),
             Self::BareWritev { bytes } => bare_writev(rig, bytes),
             Self::TcpLoopback => tcp_loopback(rig),
@@ -108,7 +115,7 @@ fn messages(bytes: u32) -> u32 {
 }
 
 /// The last line that consists of exactly `N` numbers.
-fn last_numbers<const N: usize>(text: &str) -> Result<[f64; N]> {
+pub fn last_numbers<const N: usize>(text: &str) -> Result<[f64; N]> {
     let numbers = |line: &str| -> Option<[f64; N]> {
         let words = line.split([' ', '\t', ',']).filter(|word| !word.is_empty());
         words.map(|word| word.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()

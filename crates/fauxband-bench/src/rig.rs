@@ -194,9 +194,22 @@ pub fn output(command: &mut Command) -> Result<String> {
 /// Runs the server, then the client once the server listens, and returns what the client prints.
 /// `command` is given the side and a free port.
 pub fn client_output(command: impl Fn(Side, &str) -> Command) -> Result<String> {
-    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+    let port = free_port()?;
     let [mut serve, mut connect] =
         [Side::Server, Side::Client].map(|side| command(side, &port.to_string()));
+    let mut server = start_server(&mut serve, port)?;
+    let printed = output(&mut connect)?;
+    let status = server.0.wait()?;
+    ensure!(status.success(), "{serve:?}: {status}");
+    Ok(printed)
+}
+
+pub fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
+}
+
+/// Returns once it listens.
+pub fn start_server(serve: &mut Command, port: u16) -> Result<Background> {
     let mut server = Background::start(serve.stdin(Stdio::null()).stdout(Stdio::null()))?;
     while !listens(port) {
         if let Some(status) = server.0.try_wait()? {
@@ -204,10 +217,7 @@ pub fn client_output(command: impl Fn(Side, &str) -> Command) -> Result<String> 
         }
         std::thread::sleep(Duration::from_millis(2));
     }
-    let printed = output(&mut connect)?;
-    let status = server.0.wait()?;
-    ensure!(status.success(), "{serve:?}: {status}");
-    Ok(printed)
+    Ok(server)
 }
 
 /// Connecting to find out would use up the server's only `accept`.

@@ -91,6 +91,21 @@ pub fn fabric() -> Vec<Row> {
     rows
 }
 
+pub fn ucx() -> Vec<Row> {
+    let latencies = ["rc_mlx5", "ud_mlx5", "rc_verbs"].into_iter().flat_map(|transport| {
+        [("mean", Quantity::MeanLatency), ("median", Quantity::MedianLatency)].map(
+            |(kind, quantity)| {
+                let name = format!("UCX `am_lat` over `{transport}`, 8 bytes, {kind}");
+                Row::new(name, (Probe::UcxLatency { transport }, quantity), Target::AtMost(1.0))
+                    .against("`qperf tcp_lat`, mean", (Probe::TcpLoopback, Quantity::MeanLatency))
+            },
+        )
+    });
+    let idle = (Probe::UcxIdle, Quantity::CoreShare);
+    let idle = Row::new("UCX idle over `rc_mlx5`, share of a core", idle, Target::Under(1.0));
+    latencies.chain([idle]).collect()
+}
+
 fn latency(path: MemoryPath) -> Vec<Row> {
     let ucx = ("UCX `tag_lat`, shared memory", Probe::UcxSharedMemory, 3.0);
     let bare = ("one `process_vm_writev`", Probe::BareWritev { bytes: SMALL }, 1.5);
