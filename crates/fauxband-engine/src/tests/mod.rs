@@ -6,6 +6,7 @@ mod fabric;
 mod garbage;
 mod host;
 mod interruptions;
+mod mixed;
 mod multicast;
 mod notices;
 

@@ -22,4 +22,5 @@ mod run;
 mod sysfs;
 mod topologies;
 mod traffic;
+mod ucx;
 mod umad;

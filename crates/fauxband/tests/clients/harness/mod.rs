@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, MANAGEMENT, MIXED, Port};
 pub use job::{Finished, Job, Running};
-pub use pair::run_pair;
+pub use pair::{run_pair, serve};
 pub use programs::{CProgram, installed, programs_dir, repository_root};
 pub use sandbox::{Sandbox, Variant, daemon_pid};
 

@@ -17,7 +17,7 @@ fn reserve_port() -> (u16, UdpSocket) {
 /// Starts the server of `command`, which takes `-p PORT`, and a host to be the client. Returns it
 /// once it listens, with the client's job. The port is reserved until the sandbox ends.
 #[track_caller]
-pub(super) fn serve(sandbox: &Sandbox, nodes: [&str; 2], command: &str) -> (Running, Job) {
+pub fn serve(sandbox: &Sandbox, nodes: [&str; 2], command: &str) -> (Running, Job) {
     let (port, reservation) = reserve_port();
     sandbox.reserved_ports.borrow_mut().push(reservation);
     let [server, client] =
