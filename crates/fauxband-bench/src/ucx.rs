@@ -37,9 +37,9 @@ pub fn idle(rig: &Rig) -> Result<Readings> {
         command.args(["-p", &port.to_string()]).env("UCX_TLS", "rc_x").stdout(Stdio::null());
         command
     });
-    let _server = start_server(&mut serve, port)?;
+    let serving = start_server(&mut serve, port)?;
     connect.args([LOOPBACK, "-t", "tag_lat", "-E", "sleep", "-n", "1000000000"]);
-    let _client = Background::start(&mut connect)?;
+    let connecting = Background::start(&mut connect)?;
     let pid = |side| -> Result<Pid> {
         Pid::from_raw(fs::read_to_string(pid_file(side))?.trim().parse()?).context("no process")
     };
@@ -49,7 +49,10 @@ pub fn idle(rig: &Rig) -> Result<Readings> {
     kill_process(client, Signal::STOP)?;
     sleep(Duration::from_millis(500));
     let share = core_share(server);
-    kill_process(client, Signal::KILL)?;
+    for (process, mut command) in [(server, serving), (client, connecting)] {
+        _ = kill_process(process, Signal::KILL);
+        command.0.wait()?;
+    }
     Ok(vec![(Quantity::CoreShare, 100.0 * share?)])
 }
 
