@@ -129,6 +129,7 @@ impl Daemon {
             links_down: self.down_cables().len(),
             nodes: nodes.collect(),
             processes,
+            listeners: self.kernel.rdma_cm_listeners(),
             objects: ObjectCounts { shared_bytes: self.arena.bytes_in_use, ..self.kernel.counts() },
         }
     }

@@ -5,10 +5,11 @@ use crate::mad::{AgentId, Event, Interest, MadLayer, Network, Registration, Send
 use crate::{Failure, Kernel, Process, Settled};
 use fauxband_fabric::Subnet;
 use fauxband_link::PortId;
-use fauxband_protocol::FileId;
+use fauxband_protocol::{FileId, ListenerStatus};
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::mad::{Mad, class, method};
 use fauxband_wire::memory::Extent;
+use fauxband_wire::ucma::port_space;
 use std::collections::HashMap;
 use zerocopy::IntoBytes;
 
@@ -116,6 +117,24 @@ impl Connections {
 }
 
 impl Kernel {
+    pub fn rdma_cm_listeners(&self) -> Vec<ListenerStatus> {
+        let describe = |(host, (space, port)): (usize, _)| ListenerStatus {
+            node: self.subnet.topology().hosts[host].name.clone(),
+            port_space: match space {
+                port_space::TCP => "tcp",
+                port_space::UDP => "udp",
+                port_space::IPOIB => "ipoib",
+                _ => "ib",
+            }
+            .into(),
+            port,
+        };
+        let manager = &self.management.connections.manager;
+        let mut listeners: Vec<ListenerStatus> = manager.all_listeners().map(describe).collect();
+        listeners.sort();
+        listeners
+    }
+
     pub fn open_rdma_cm(&mut self, file: FileId, host: usize) {
         self.management.connections.manager.open(file, host);
     }

@@ -273,7 +273,17 @@ pub struct Status {
     pub links_down: usize,
     pub nodes: Vec<NodeStatus>,
     pub processes: Vec<ProcessStatus>,
+    pub listeners: Vec<ListenerStatus>,
     pub objects: ObjectCounts,
+}
+
+/// An rdma_cm ID that listens.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ListenerStatus {
+    pub node: String,
+    /// `tcp`, `udp`, `ib` or `ipoib`.
+    pub port_space: String,
+    pub port: u16,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -157,6 +157,12 @@ impl ConnectionManager {
         Ok(())
     }
 
+    /// Each listener's host, port space and port.
+    pub fn all_listeners(&self) -> impl Iterator<Item = (usize, (u16, u16))> {
+        let listeners = self.ids.values().filter(|id| id.state == State::Listening);
+        listeners.filter_map(|id| Some((id.host, id.binding?)))
+    }
+
     /// The listeners of a host for a service.
     pub(super) fn listeners(&self, host: usize, service: u64) -> impl Iterator<Item = (Key, &Id)> {
         let held = u16::try_from(service >> 16).ok().map(|space| (space, service as u16));
