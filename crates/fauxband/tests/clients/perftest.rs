@@ -1,6 +1,7 @@
 //! perftest between two nodes. Only that every size completes is checked, never a figure.
 
-use crate::harness::{Sandbox, installed, run_pair};
+use crate::harness::report::assert_has;
+use crate::harness::{Cluster, Finished, SERVER, Sandbox, installed, run_pair};
 
 const ITERATIONS: u64 = 8;
 
@@ -90,5 +91,37 @@ fn other_ways_to_post_and_complete() {
         ("ib_send_lat", "--events"),
     ] {
         completes(&sandbox, program, &format!("-s 1000 {options}"), &[1000]);
+    }
+}
+
+/// `run` gets the command with options for 50 messages of 1000 bytes, and runs both its sides.
+fn crosses(cluster: &Cluster, command: &str, run: impl FnOnce(&str) -> [Finished; 2]) {
+    installed(command.split(' ').next().unwrap(), "perftest");
+    let least = if command.contains("read") { [0, 50_000] } else { [50_000, 0] };
+    let [_, client] = cluster.assert_carries(least, || run(&format!("{command} -F -n 50 -s 1000")));
+    assert_has(&client.stdout, " 1000 50 ");
+}
+
+on_both_link_layers!(connects_by_rdma_cm, |cluster| {
+    for command in
+        ["ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_send_lat -C -e", "ib_send_bw -c UD"]
+    {
+        crosses(cluster, &format!("{command} -R"), |server| {
+            cluster.connect(server, &format!("{server} {SERVER}"))
+        });
+    }
+});
+
+#[test]
+fn roce_v2_over_ipv4_is_gid_3() {
+    let cluster = Cluster::up("--link roce");
+    for command in ["ib_write_bw", "ib_read_bw", "ib_write_bw -c UC", "ib_send_bw -c UD"] {
+        crosses(&cluster, &format!("{command} -x 3"), |command| {
+            let side = |node, port| cluster.job(node, &format!("{command} -p {port}"));
+            let (server, port) = cluster.listening_on_tcp(|port| side("node1", port));
+            let sides = server.finish_with(side("node2", port).arg(SERVER));
+            assert_has(&sides[1].stdout, "GID: 00:00:00:00:00:00:00:00:00:00:255:255:198:18:00:01");
+            sides
+        });
     }
 }

@@ -1,6 +1,7 @@
 //! Runs programs as an ordinary user, each test apart from the others, each child with a deadline.
 
 mod cluster;
+mod connected;
 mod job;
 mod opensm;
 mod pair;
@@ -14,6 +15,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, MANAGEMENT, MIXED, Port};
+pub use connected::{CLIENT, SERVER};
 pub use job::{Finished, Job, Running};
 pub use pair::{run_pair, serve};
 pub use programs::{CProgram, installed, programs_dir, repository_root};
@@ -41,6 +43,27 @@ macro_rules! in_every_variant {
         $(#[$mark])*
         fn $case() {
             super::$name(&$crate::harness::Sandbox::with($crate::harness::Variant::$variant));
+        }
+    };
+}
+
+/// Declares a module `$name` with one test of `$body` per link layer.
+macro_rules! on_both_link_layers {
+    ($name:ident, |$cluster:ident| $body:expr) => {
+        fn $name($cluster: &$crate::harness::Cluster) {
+            $body
+        }
+
+        mod $name {
+            #[test]
+            fn infiniband() {
+                super::$name(&$crate::harness::Cluster::up("--link ib"));
+            }
+
+            #[test]
+            fn roce() {
+                super::$name(&$crate::harness::Cluster::up("--link roce"));
+            }
         }
     };
 }

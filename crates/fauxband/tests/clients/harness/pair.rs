@@ -14,12 +14,18 @@ fn reserve_port() -> (u16, UdpSocket) {
         .expect("a free port")
 }
 
-/// Starts the server of `command`, which takes `-p PORT`, and a host to be the client. Returns it
-/// once it listens, with the client's job. The port is reserved until the sandbox ends.
-#[track_caller]
-pub fn serve(sandbox: &Sandbox, nodes: [&str; 2], command: &str) -> (Running, Job) {
+/// It stays reserved until the sandbox ends.
+pub(super) fn reserve_port_for(sandbox: &Sandbox) -> u16 {
     let (port, reservation) = reserve_port();
     sandbox.reserved_ports.borrow_mut().push(reservation);
+    port
+}
+
+/// Starts the server of `command`, which takes `-p PORT`, and a host to be the client. Returns it
+/// once it listens, with the client's job.
+#[track_caller]
+pub fn serve(sandbox: &Sandbox, nodes: [&str; 2], command: &str) -> (Running, Job) {
+    let port = reserve_port_for(sandbox);
     let [server, client] =
         nodes.map(|node| sandbox.fauxband(&format!("run --on {node} -- {command} -p {port}")));
     let mut server = server.spawn();

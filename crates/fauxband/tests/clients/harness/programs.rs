@@ -61,6 +61,9 @@ impl CProgram {
             if self.flags.contains("-libverbs") {
                 installed("/usr/include/infiniband/verbs.h", "libibverbs-dev");
             }
+            if self.flags.contains("-lrdmacm") {
+                installed("/usr/include/rdma/rdma_cma.h", "librdmacm-dev");
+            }
             Job::new(Command::new(installed("cc", "gcc")))
                 .words("-std=gnu11 -O1 -g -o")
                 .arg(&binary)
