@@ -53,7 +53,7 @@ fn discovered_file(rig: &Rig, hosts: u32) -> Result<PathBuf> {
 }
 
 /// Reads a program's output up to a line that has `text`.
-fn wait_for_line(program: &mut Background, text: &str) -> Result<()> {
+pub fn wait_for_line(program: &mut Background, text: &str) -> Result<()> {
     let lines = BufReader::new(program.0.stdout.as_mut().context("no pipe")?).lines();
     for line in lines {
         if line?.contains(text) {

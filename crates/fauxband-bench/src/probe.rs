@@ -1,11 +1,12 @@
 //! The measurements. One probe may feed several rows.
 
+use std::process::Stdio;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::rig::{Fabric, MemoryPath, Rig, Side, client_output, output};
 use crate::{management, ucx};
+use crate::rig::{Background, Fabric, MemoryPath, Rig, Side, client_output, output};
 
 pub const LOOPBACK: &str = "127.0.0.1";
 const SMALL_MESSAGES: u32 = 320_000;
@@ -22,6 +23,7 @@ pub enum Probe {
     StartUp(MemoryPath),
     Idle { qps: u32, path: MemoryPath },
     Objects { kind: &'static str, count: u32, path: MemoryPath },
+    Connections { count: u32 },
     LatencyAcross { switches: u32 },
     Sweep { hosts: u32 },
     SweepOnIbsim { hosts: u32 },
@@ -103,6 +105,7 @@ impl Probe {
             }
             Self::UcxLatency { transport } => ucx::latency(rig, transport),
             Self::UcxIdle => ucx::idle(rig),
+            Self::Connections { count } => connections(rig, count),
             Self::UcxSharedMemory => ucx_shared_memory(rig),
             Self::BareWritev { bytes } => bare_writev(rig, bytes),
             Self::TcpLoopback => tcp_loopback(rig),
@@ -163,6 +166,17 @@ fn objects(rig: &Rig, path: MemoryPath, mode: &str, count: u32) -> Result<String
     let fabric = rig.fabric(path, &[])?;
     let mut command = fabric.run(Side::Client, rig.path("objects"));
     output(command.args([mode, &count.to_string(), &fabric.daemon_pid.to_string()]))
+}
+
+fn connections(rig: &Rig, count: u32) -> Result<Readings> {
+    const FIRST_NODE: &str = "198.18.0.1";
+    let fabric = rig.fabric(MemoryPath::Default, &[])?;
+    let [mut server, mut client] =
+        [Side::Server, Side::Client].map(|side| fabric.run(side, rig.path("connections")));
+    let mut server = Background::start(server.arg(count.to_string()).stdout(Stdio::piped()))?;
+    management::wait_for_line(&mut server, "listening")?;
+    let [making, ending] = last_numbers(&output(client.args([&count.to_string(), FIRST_NODE]))?)?;
+    Ok(vec![(Quantity::CreationTime, making), (Quantity::DestructionTime, ending)])
 }
 
 fn ucx_shared_memory(rig: &Rig) -> Result<Readings> {

@@ -16,8 +16,9 @@ use tempfile::TempDir;
 const SECONDS_PER_COMMAND: &str = "120";
 
 /// Each program's name, source and libraries.
-const PROGRAMS: [(&str, &str, &[&str]); 2] = [
+const PROGRAMS: [(&str, &str, &[&str]); 3] = [
     ("bare_writev", include_str!("../programs/bare_writev.c"), &[]),
+    ("connections", include_str!("../programs/connections.c"), &["-lrdmacm", "-libverbs"]),
     ("objects", include_str!("../programs/objects.c"), &["-libverbs"]),
 ];
 

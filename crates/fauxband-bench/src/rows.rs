@@ -51,7 +51,7 @@ pub fn all(path: MemoryPath) -> Vec<Row> {
     [latency, bandwidth, overhead, scale].iter().flat_map(|section| section(path)).collect()
 }
 
-/// On generated fat trees.
+/// Management on generated fat trees, and connections.
 pub fn fabric() -> Vec<Row> {
     let mut rows = Vec::new();
     for (tool, quantity) in
@@ -88,6 +88,12 @@ pub fn fabric() -> Vec<Row> {
         Row::new("`ib_write_lat`, 2 bytes, across five switches", latency(5), Target::AtMost(1.1))
             .against("one switch", latency(1)),
     ]);
+    for (verb, quantity) in [("make", Quantity::CreationTime), ("end", Quantity::DestructionTime)] {
+        let source = |count| (Probe::Connections { count }, quantity);
+        let name = format!("10000 rdma_cm connections, time to {verb} each");
+        let row = Row::new(name, source(10_000), Target::AtMost(UNCHANGED));
+        rows.push(row.against("1000 connections", source(1000)));
+    }
     rows
 }
 
