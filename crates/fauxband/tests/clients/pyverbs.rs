@@ -9,15 +9,11 @@ use crate::harness::{Sandbox, installed, programs_dir, repository_root};
 
 const CASES_IN_THE_SUITE: usize = 273;
 
-/// Parts of the names of cases that need RoCE, rdma_cm or XRC.
-const NOT_BUILT: &[&str] = &["roce", "rdmacm", "xrc"];
+const PASSING_ON_INFINIBAND: &str = include_str!("pyverbs-passing-ib.txt");
+const PASSING_ON_ROCE: &str = include_str!("pyverbs-passing-roce.txt");
 
 fn names(list: &str) -> BTreeSet<&str> {
     list.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect()
-}
-
-fn listed_as_passing() -> BTreeSet<&'static str> {
-    names(include_str!("pyverbs-passing.txt"))
 }
 
 fn one_per_line(names: impl Iterator<Item: std::fmt::Display>) -> String {
@@ -34,11 +30,12 @@ fn packaged_suite() -> PathBuf {
         .expect("the tests of Debian's python3-pyverbs are missing: run `scripts/setup test`")
 }
 
-#[test]
-fn suite_never_fails_and_passes_exactly_the_listed_cases() {
+fn suite_never_fails_and_passes_exactly(link: &str, listed: &str) {
+    installed("ip", "iproute2");
     let sandbox = Sandbox::new();
     let runner = sandbox
-        .run(installed("/usr/bin/python3", "python3"))
+        .fauxband(&format!("run --link {link} --"))
+        .arg(installed("/usr/bin/python3", "python3"))
         .arg(sandbox.reachable(&programs_dir().join("run_pyverbs.py")))
         .arg(sandbox.reachable(&packaged_suite()))
         .arg("outcomes.json")
@@ -54,21 +51,35 @@ fn suite_never_fails_and_passes_exactly_the_listed_cases() {
     assert_eq!(outcomes.len(), CASES_IN_THE_SUITE);
     let failed = one_per_line(cases("failed").iter());
     assert!(failed.is_empty(), "{runner}\nthese cases failed:\n{failed}");
-    let (passed, listed) = (cases("passed"), listed_as_passing());
+    let (passed, listed) = (cases("passed"), names(listed));
     let lost = one_per_line(listed.difference(&passed));
     assert!(lost.is_empty(), "{runner}\nthese listed cases no longer pass:\n{lost}");
     let gained = one_per_line(passed.difference(&listed));
-    assert!(gained.is_empty(), "these cases pass; add them to pyverbs-passing.txt:\n{gained}");
+    assert!(gained.is_empty(), "these cases pass; add them to pyverbs-passing-{link}.txt:\n{gained}");
+}
+
+#[test]
+fn suite_on_infiniband() {
+    suite_never_fails_and_passes_exactly("ib", PASSING_ON_INFINIBAND);
+}
+
+#[test]
+fn suite_on_roce() {
+    suite_never_fails_and_passes_exactly("roce", PASSING_ON_ROCE);
 }
 
 #[test]
 #[ignore = "reads ../shared, which is not part of the repository"]
-fn passing_list_covers_what_soft_roce_passes() {
+fn passing_lists_cover_what_soft_roce_passes() {
     let path = repository_root().join("../shared/data/pyverbs-pass-on-rxe.txt");
     let list = fs::read_to_string(&path).unwrap_or_else(|error| panic!("{path:?}: {error}"));
-    let mut required = names(&list);
-    required.retain(|name| !NOT_BUILT.iter().any(|feature| name.contains(feature)));
-    assert!(!required.is_empty(), "{path:?} names no case");
-    let missing = one_per_line(required.difference(&listed_as_passing()));
-    assert!(missing.is_empty(), "these pass on Soft-RoCE but are not listed:\n{missing}");
+    for (passing, impossible) in
+        [(PASSING_ON_ROCE, &["xrc"][..]), (PASSING_ON_INFINIBAND, &["xrc", "roce"])]
+    {
+        let mut required = names(&list);
+        required.retain(|name| !impossible.iter().any(|feature| name.contains(feature)));
+        assert!(!required.is_empty(), "{path:?} names no case");
+        let missing = one_per_line(required.difference(&names(passing)));
+        assert!(missing.is_empty(), "these pass on Soft-RoCE but are not listed:\n{missing}");
+    }
 }
