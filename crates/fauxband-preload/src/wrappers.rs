@@ -186,15 +186,17 @@ unsafe fn poll<const EMPTY: c_int>(_: u64, stock: impl FnOnce() -> c_int) -> c_i
     if attachment::current().is_some_and(|attachment| attachment.queues.has_timers()) {
         serve_timers();
     }
-    let result = stock();
     EMPTY_POLLS.with(|polls| {
-        polls.set(if result == EMPTY { polls.get() + 1 } else { 0 });
+        // Not after the poll, or "empty" would be a time slice old: a program would hear of its
+        // peer's disconnection before the peer's last message.
         if polls.get() == POLLS_BEFORE_YIELD {
             polls.set(0);
             rustix::thread::sched_yield();
         }
-    });
-    result
+        let result = stock();
+        polls.set(if result == EMPTY { polls.get() + 1 } else { 0 });
+        result
+    })
 }
 
 #[inline]
