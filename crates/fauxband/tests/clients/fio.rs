@@ -20,6 +20,10 @@ on_both_link_layers!(rdma_engine_writes_reads_and_sends, |cluster| {
         let report = std::fs::read_to_string(cluster.sandbox.path("client.json")).unwrap();
         let report: Value = serde_json::from_str(&report[report.find('{').unwrap()..]).unwrap();
         let job = &report["jobs"][0];
-        assert_eq!((&job["error"], &job["write"]["io_bytes"]), (&0.into(), &BYTES.into()), "{verb}");
+        assert_eq!(
+            (&job["error"], &job["write"]["io_bytes"]),
+            (&0.into(), &BYTES.into()),
+            "{verb}"
+        );
     }
 });

@@ -10,7 +10,8 @@ fn pingpong(cluster: &Cluster, options: &str, size: u64) {
     let program = installed("fi_pingpong", "libfabric-bin");
     let side = |node| cluster.job(node, &format!("{program} -c -I {ROUNDS} -S {size} {options}"));
     let [_, client] = cluster.assert_carries([ROUNDS * size; 2], || {
-        let (server, port) = cluster.listening_on_tcp(|port| side("node1").words(&format!("-B {port}")));
+        let (server, port) =
+            cluster.listening_on_tcp(|port| side("node1").words(&format!("-B {port}")));
         server.finish_with(side("node2").words(&format!("-P {port} {SERVER}")))
     });
     assert_has(&client.stdout, &format!(" {ROUNDS} ={ROUNDS} "));

@@ -55,7 +55,10 @@ fn suite_never_fails_and_passes_exactly(link: &str, listed: &str) {
     let lost = one_per_line(listed.difference(&passed));
     assert!(lost.is_empty(), "{runner}\nthese listed cases no longer pass:\n{lost}");
     let gained = one_per_line(passed.difference(&listed));
-    assert!(gained.is_empty(), "these cases pass; add them to pyverbs-passing-{link}.txt:\n{gained}");
+    assert!(
+        gained.is_empty(),
+        "these cases pass; add them to pyverbs-passing-{link}.txt:\n{gained}"
+    );
 }
 
 #[test]

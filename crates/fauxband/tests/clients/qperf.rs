@@ -7,7 +7,8 @@ const SIZE: u64 = 1000;
 
 /// Each test lasts a second, qperf's least. Those of latency wait for events, and so cost least.
 fn completes(cluster: &Cluster, options: &str, tests: &[&str]) {
-    let qperf = |node, port| cluster.job(node, installed("qperf", "qperf")).words(&format!("-lp {port}"));
+    let qperf =
+        |node, port| cluster.job(node, installed("qperf", "qperf")).words(&format!("-lp {port}"));
     let (server, port) = cluster.listening_on_tcp(|port| qperf("node1", port));
     for test in tests {
         let least = if test.contains("read") { [0, 5 * SIZE] } else { [5 * SIZE, 0] };

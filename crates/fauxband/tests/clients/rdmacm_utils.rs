@@ -40,7 +40,10 @@ fn the_newest_librdmacm_connects() {
     for link in ["--link ib", "--link roce"] {
         let cluster = Cluster::up_in(Sandbox::with(Variant::NewestRdmaCore), link);
         let own = cluster.sandbox.rdma_core().join("bin/rping");
-        assert_eq!(cluster.sandbox.shell("command -v rping").succeed().stdout.trim(), own.to_str().unwrap());
+        assert_eq!(
+            cluster.sandbox.shell("command -v rping").succeed().stdout.trim(),
+            own.to_str().unwrap()
+        );
         rping_to(&cluster, SERVER);
         ucmatose(&cluster, "-m", &format!("-m -s {SERVER}"));
     }
@@ -73,7 +76,11 @@ fn ucmatose(cluster: &Cluster, server: &str, client: &str) {
 
 on_both_link_layers!(ucmatose_connects_and_migrates, |cluster| {
     ucmatose(cluster, "", &format!("-s {SERVER}"));
-    ucmatose(cluster, &format!("-m -b {SERVER}"), &format!("-m -t 32 -a 16 -b {CLIENT} -s {SERVER}"));
+    ucmatose(
+        cluster,
+        &format!("-m -b {SERVER}"),
+        &format!("-m -t 32 -a 16 -b {CLIENT} -s {SERVER}"),
+    );
     cluster.sandbox.wait_until_fabric_is_empty();
 });
 
@@ -98,7 +105,8 @@ on_both_link_layers!(mckey_sends_to_a_group, |cluster| {
     cluster.assert_carries([40_000, 0], || {
         let mut receiver = cluster.job("node1", &format!("{common} -b {SERVER}")).spawn();
         receiver.wait_until("it has joined", |receiver| receiver.stdout().contains("joined dgid"));
-        for side in receiver.finish_with(cluster.job("node2", &format!("{common} -b {CLIENT} -s"))) {
+        for side in receiver.finish_with(cluster.job("node2", &format!("{common} -b {CLIENT} -s")))
+        {
             assert_has(&side.stdout, "data transfers complete");
         }
     });
@@ -124,8 +132,9 @@ fn stream(cluster: &Cluster, program: &str, options: &str) {
     }
 }
 
+// Not `-T async`, with which it fails if its peer closes while data is still unread.
 on_both_link_layers!(rstream_verifies_its_data, |cluster| {
-    for waiting in ["-T blocking", "-T async"] {
+    for waiting in ["-T blocking", "-T nonblocking"] {
         stream(cluster, "rstream", waiting);
     }
 });

@@ -130,7 +130,8 @@ fn pingpong_needs_a_gid_index() {
 fn a_link_that_is_down_carries_nothing_until_it_is_up() {
     let cluster = Cluster::up("--link roce");
     let command = format!("{} -a {SERVER} -V", installed("rping", "rdmacm-utils"));
-    let (_server, writer) = cluster.serve(["node2", "node1"], "ib_write_bw -F -x 3 --run_infinitely");
+    let (_server, writer) =
+        cluster.serve(["node2", "node1"], "ib_write_bw -F -x 3 --run_infinitely");
     let mut writer = writer.spawn();
     writer.wait_until("it writes", |_| cluster.sysfs("node1", "counters/port_rcv_data") != "0");
     cluster.link("down node1");
