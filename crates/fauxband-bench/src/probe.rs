@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::{management, ucx};
 use crate::rig::{Background, Fabric, MemoryPath, Rig, Side, client_output, output};
+use crate::{management, ucx};
 
 pub const LOOPBACK: &str = "127.0.0.1";
 const SMALL_MESSAGES: u32 = 320_000;
