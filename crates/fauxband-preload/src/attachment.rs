@@ -26,6 +26,8 @@ pub struct Attachment {
     pub shortcuts: crate::umad::Shortcuts,
     /// One command at a time, with its questions and effects.
     channel: Mutex<Channel<PrivateFd>>,
+    /// Held by the thread that is next, so that another's run of commands cannot starve it.
+    turnstile: Mutex<()>,
 }
 
 static CURRENT: AtomicPtr<Attachment> = AtomicPtr::new(ptr::null_mut());
@@ -98,6 +100,7 @@ fn attach() -> Result<&'static Attachment, Errno> {
         region_file: PrivateFd::new(region_file)?,
         shortcuts: Default::default(),
         channel: Mutex::new(channel),
+        turnstile: Mutex::default(),
     }));
     engine_thread::start(attachment)?;
     CURRENT.store(ptr::from_ref(attachment).cast_mut(), Ordering::Release);
@@ -110,6 +113,7 @@ impl Attachment {
     }
 
     pub fn channel(&self) -> MutexGuard<'_, Channel<PrivateFd>> {
+        let _next = lock(&self.turnstile);
         lock(&self.channel)
     }
 }

@@ -149,6 +149,7 @@ next! {
     read | write: unsafe extern "C-unwind" fn(c_int, Address, usize) -> isize;
     __read_chk: unsafe extern "C-unwind" fn(c_int, Address, usize, usize) -> isize;
     readv: unsafe extern "C-unwind" fn(c_int, *const iovec, c_int) -> isize;
+    pause: unsafe extern "C-unwind" fn() -> c_int;
     recv: unsafe extern "C-unwind" fn(c_int, Address, usize, c_int) -> isize;
     ioctl: unsafe extern "C-unwind" fn(c_int, c_ulong, ...) -> c_int;
     fcntl | fcntl64: unsafe extern "C-unwind" fn(c_int, c_int, ...) -> c_int;

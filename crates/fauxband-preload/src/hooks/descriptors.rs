@@ -7,8 +7,11 @@ use crate::{KeptErrno, device, fork, is_inside, next, private_fd, umad};
 use fauxband_protocol::{Call, FileKind};
 use fauxband_wire::Errno;
 use fauxband_wire::memory::Extent;
+use fauxband_wire::ucma::command::GET_EVENT;
 use fauxband_wire::uverbs::ioctl::REQUEST;
 use libc::{c_int, c_uint, c_ulong, c_void, iovec};
+use rustix::fd::BorrowedFd;
+use rustix::fs::OFlags;
 
 /// Blocks as a read of the real file would: in the C library, where `O_NONBLOCK`, signals and
 /// cancellation all have their usual effect.
@@ -45,13 +48,32 @@ fn wait_until_readable(fd: c_int) -> bool {
 
 /// Asking for an event is a write, which blocks as a read would.
 fn write_to_rdma_cm(fd: c_int, file: DeviceFile, from: Extent) -> isize {
-    loop {
+    // SAFETY: the program's call is on this descriptor.
+    let flags = rustix::fs::fcntl_getfl(unsafe { BorrowedFd::borrow_raw(fd) });
+    let result = loop {
         match device::command(fd, file, Call::Command(from)) {
             Err(Errno::EAGAIN) if wait_until_readable(fd) => {}
-            Err(Errno::EAGAIN) => return -1,
-            outcome => return to_c(outcome.map(|length| length as isize)),
+            Err(Errno::EAGAIN) => break -1,
+            outcome => break to_c(outcome.map(|length| length as isize)),
         }
+    };
+    let was_closed = || descriptors::entered(fd).is_none_or(|now| now.id != file.id);
+    let blocks = flags.is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK));
+    let is_interrupted = || std::io::Error::last_os_error().raw_os_error() == Some(libc::EINTR);
+    if result < 0 && blocks && !is_interrupted() && was_closed() && asks_for_event(from) {
+        // On Linux a `close` by another thread does not end the wait. rping counts on that.
+        // SAFETY: it takes no arguments.
+        return unsafe { next::pause()() } as isize;
     }
+    result
+}
+
+fn asks_for_event(command: Extent) -> bool {
+    let first_word = Extent { length: size_of::<u32>() as u64, ..command };
+    command.length >= first_word.length
+        && crate::inside(|| Ok(fauxband_shm::check_pinnable(first_word, false).is_ok())) == Ok(true)
+        // SAFETY: the program gave this buffer, and it has just been found readable.
+        && unsafe { (command.address as *const u32).read_unaligned() } == GET_EVENT
 }
 
 fn command(fd: c_int, file: DeviceFile, call: Call) -> isize {
