@@ -12,8 +12,8 @@ fn utility(program: &str) -> &str {
 }
 
 /// The server reads each buffer and writes it back, and `-V` compares the two.
-fn rping_to(cluster: &Cluster, address: &str) {
-    let common = format!("{} -a {address} -V -C 20 -S 30000", utility("rping"));
+fn rping(cluster: &Cluster) {
+    let common = format!("{} -a {SERVER} -V -C 20 -S 30000", utility("rping"));
     let [_, client] = cluster.assert_carries([600_000; 2], || {
         cluster.connect(&format!("{common} -s"), &format!("{common} -c -v"))
     });
@@ -22,7 +22,7 @@ fn rping_to(cluster: &Cluster, address: &str) {
 }
 
 on_both_link_layers!(rping_validates_its_data, |cluster| {
-    rping_to(cluster, SERVER);
+    rping(cluster);
     cluster.sandbox.wait_until_fabric_is_empty();
 });
 
@@ -30,21 +30,22 @@ on_both_link_layers!(rping_validates_its_data, |cluster| {
 fn rping_finds_its_path_under_opensm() {
     let cluster = Cluster::up("--nodes 3 --sm none");
     let opensm = cluster.opensm("node3", "");
-    rping_to(&cluster, SERVER);
+    rping(&cluster);
     ucmatose(&cluster, "", &format!("-s {SERVER}"));
     opensm.assert_no_errors();
 }
 
+/// Not its rping, which can hang if an ID is destroyed between its poll and its read of an event.
 #[test]
 fn the_newest_librdmacm_connects() {
     for link in ["--link ib", "--link roce"] {
         let cluster = Cluster::up_in(Sandbox::with(Variant::NewestRdmaCore), link);
-        let own = cluster.sandbox.rdma_core().join("bin/rping");
+        let own = cluster.sandbox.rdma_core().join("bin/rstream");
         assert_eq!(
-            cluster.sandbox.shell("command -v rping").succeed().stdout.trim(),
+            cluster.sandbox.shell("command -v rstream").succeed().stdout.trim(),
             own.to_str().unwrap()
         );
-        rping_to(&cluster, SERVER);
+        stream(&cluster, "rstream", "-T blocking");
         ucmatose(&cluster, "-m", &format!("-m -s {SERVER}"));
     }
 }
