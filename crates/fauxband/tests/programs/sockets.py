@@ -45,7 +45,9 @@ class Node:
         command = ["fauxband", "run", "--fabric", fabric, "--on", name, "--"]
         self.agent = subprocess.Popen(
             [*command, sys.executable, "-Sc", AGENT],
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
         )
 
     def __call__(self, expression):
@@ -175,7 +177,9 @@ def datagrams_go_both_ways():
     same(two(f"server.sendmsg([b'back'], [], 0, ({ONE!r}, {port}))"), 4)
     same(one("server.recvmsg(9)[::3]"), (b"back", (TWO, port)))
 
-    own, peer = one(f"(client := socket(type=SOCK_DGRAM)).connect(('node2', {port})) or ends(client)")
+    own, peer = one(
+        f"(client := socket(type=SOCK_DGRAM)).connect(('node2', {port})) or ends(client)"
+    )
     same((own[0], peer), (ONE, (TWO, port)))
     one("client.send(b'ask')")
     same(two("server.recvfrom(9)"), (b"ask", own))
