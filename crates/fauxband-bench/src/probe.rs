@@ -176,6 +176,7 @@ fn connections(rig: &Rig, count: u32) -> Result<Readings> {
     let mut server = Background::start(server.arg(count.to_string()).stdout(Stdio::piped()))?;
     management::wait_for_line(&mut server, "listening")?;
     let [making, ending] = last_numbers(&output(client.args([&count.to_string(), FIRST_NODE]))?)?;
+    ensure!(server.0.wait()?.success(), "the server of the connections failed");
     Ok(vec![(Quantity::CreationTime, making), (Quantity::DestructionTime, ending)])
 }
 
