@@ -3,6 +3,8 @@
 It runs outside any fabric, and has a Python on each node evaluate what is to happen there.
 """
 
+# mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
+
 import ast
 import socket
 import subprocess
