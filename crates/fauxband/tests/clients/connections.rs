@@ -3,7 +3,9 @@
 use rustix::process::Signal;
 
 use crate::harness::report::assert_has;
-use crate::harness::{CProgram, Cluster, Job, Running, daemon_pid, procfs, wait_until};
+use crate::harness::{
+    CProgram, Cluster, Job, Running, daemon_pid, installed, procfs, programs_dir, wait_until,
+};
 
 const CONNECTIONS: CProgram = CProgram {
     name: "connections",
@@ -56,6 +58,14 @@ on_both_link_layers!(a_killed_peer_disconnects, |cluster| {
 #[test]
 fn a_signal_interrupts_the_wait_for_an_event() {
     case(&Cluster::up(""), "node2", "be_interrupted").succeed();
+}
+
+#[test]
+fn closing_a_channel_does_not_end_the_wait_for_an_event() {
+    let sandbox = &Cluster::up("").sandbox;
+    let daemon = daemon_pid(&sandbox.status("")).as_raw_nonzero().to_string();
+    let script = sandbox.reachable(&programs_dir().join("close_during_wait.py"));
+    sandbox.run(installed("python3", "python3")).arg(script).arg(daemon).succeed();
 }
 
 // The programs count their own descriptors.
