@@ -210,8 +210,7 @@ fn ibping_and_ibsysstat_reach_their_servers() {
     }
     assert_has(&cluster.ask("ibping -f -c 50 24"), "50 packets transmitted, 50 received");
     assert_has(&cluster.attempt("ibping -f -c 1 23").stdout, "1 packets transmitted, 0 received");
-    let host_name = cluster.ask("uname -n");
-    assert_has(&cluster.ask("ibsysstat 24 host"), host_name.trim());
+    assert_has(&cluster.ask("ibsysstat 24 host"), "gamma");
     assert_has(&cluster.ask("ibsysstat 24 cpu"), "cpu 0: model");
 }
 
