@@ -12,6 +12,7 @@ use libc::{c_int, c_void};
 use rustix::fd::BorrowedFd;
 use rustix::net::SendFlags;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const LONGEST_DATAGRAM: usize = Header::LONG + Mad::LENGTH;
 
@@ -74,6 +75,23 @@ fn header_length(file: DeviceFile) -> Result<usize, Errno> {
     inside(|| Ok(known().unwrap_or(Header::SHORT)))
 }
 
+/// Asking at every read costs OpenSM a tenth of a sweep, so pages that were writable are taken to
+/// be so still. If one is not, `recv` gives `EFAULT` all the same, but loses its message.
+fn seems_writable(buffer: Extent) -> bool {
+    static KNOWN: [AtomicU64; 64] = [const { AtomicU64::new(u64::MAX) }; 64];
+    let ends = [buffer.address, buffer.end().saturating_sub(1)];
+    let pages = ends.map(|address| address / fauxband_shm::page_size());
+    let entry = |page: u64| &KNOWN[page as usize % KNOWN.len()];
+    if pages.iter().all(|&page| entry(page).load(Relaxed) == page) {
+        return true;
+    }
+    let is_writable = fauxband_shm::is_usable(&[buffer], true);
+    if is_writable {
+        pages.iter().for_each(|&page| entry(page).store(page, Relaxed));
+    }
+    is_writable
+}
+
 /// Blocks in the C library, where `O_NONBLOCK`, signals and cancellation have their usual effect.
 ///
 /// # Safety
@@ -99,7 +117,7 @@ pub unsafe fn read(
         return Err(Errno::EINVAL);
     }
     let start = Extent::new(buffer as u64, size.min(LONGEST_DATAGRAM) as u64);
-    if !inside(|| Ok(fauxband_shm::is_usable(&[start], true)))? {
+    if !inside(|| Ok(seems_writable(start)))? {
         return peek().and(Err(Errno::EFAULT));
     }
     match receive(size, 0)? {
