@@ -85,6 +85,7 @@ impl<'a> Pass<'a> {
         }
         fence(Ordering::SeqCst);
         let arming = match in_format!(cq.context, arming(self, &cq.context)) {
+            _ if cq.context.arms_by_register() => self.tables.cqs[slot as usize].1.get(),
             Ok(arming) => arming,
             Err(Denial::Busy) => return Err(Busy),
             Err(Denial::Fault(_)) => return Ok(()),
@@ -102,6 +103,7 @@ impl<'a> Pass<'a> {
     #[cold]
     pub(crate) fn fail_fatally(&self, slot: Slot, qp: &QpContext, fault: Fault) {
         let shared = &self.tables.qps[slot as usize];
+        shared.hold_flush(false);
         if shared.enter(QpState::Error) {
             self.log(slot, qp, Consequence::Fatal, fault);
             self.notify(Notice::Event(ObjectKind::Qp, slot, AsyncEvent::QpFatal));

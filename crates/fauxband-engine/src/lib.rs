@@ -18,6 +18,7 @@ mod outbox;
 pub mod pace;
 mod read_ahead;
 mod receive;
+mod registers;
 mod revocation;
 mod roce;
 mod send;
@@ -105,6 +106,7 @@ impl Engine {
         let qp = &self.tables.qps[slot as usize];
         if self.is_orphaned() {
             qp.enter(QpState::Error);
+            qp.hold_flush(false);
         }
         match self.persist(|pass| pass.serve(slot)) {
             Ok(Wait::Forever) => None,

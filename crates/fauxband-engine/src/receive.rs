@@ -20,7 +20,7 @@ use fauxband_transport::responder::{Environment, Failure, Responder};
 use fauxband_transport::work::{Completion, Received, SgeList};
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind, QpState, Status};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
 use zerocopy::FromZeros;
 
@@ -112,9 +112,14 @@ impl Receiver<'_> {
         let mut srq = pass.lock(&shared.queue)?;
         // Destroying a QP waits only for this lock, so whether it exists is checked under it.
         pass.tables.qps[self.slot as usize].state().ok_or(Busy)?;
-        let (claimed, index) = ((srq.position.0 >> 16) as u16, srq.position.0 as u16);
-        let posted = in_format!(srq.context, shared_receives_posted(pass, &srq.context))?;
+        let (claimed, linked) = ((srq.position.0 >> 16) as u16, srq.position.0 as u16);
+        let posted = match srq.context.lacks_record {
+            false => in_format!(srq.context, shared_receives_posted(pass, &srq.context))?,
+            true => shared.counted.load(Acquire) as u16,
+        };
         let Some(left) = posted.wrapping_sub(claimed).checked_sub(1) else { return Ok(None) };
+        let index =
+            in_format!(srq.context, next_shared_receive(pass, &srq.context, claimed, linked))?;
         let next =
             in_format!(srq.context, fetch_shared_receive(pass, &srq.context, index, buffers))?;
 
@@ -156,7 +161,11 @@ impl Receiver<'_> {
     /// Completes the receives of a QP that is in the error state.
     #[cold]
     pub fn flush(&mut self) -> Result<(), Busy> {
+        let is_held = self.pass.tables.qps[self.slot as usize].is_flush_held();
         loop {
+            if is_held && self.queue.failure == Status::Success {
+                return Ok(());
+            }
             let has_receive = match self.qp.has_srq {
                 true => Ok(self.queue.holding),
                 false => self.has_own_receive(),
@@ -217,6 +226,7 @@ impl Environment for Receiver<'_> {
         match failure {
             Failure::Receive(status) => {
                 self.queue.failure = status;
+                shared.hold_flush(self.qp.defers_flush);
                 pass.log(slot, self.qp, Consequence::ReceiveFailed(status), fault);
             }
             Failure::Event(event) => {

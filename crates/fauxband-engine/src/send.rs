@@ -57,6 +57,10 @@ impl Pass<'_> {
                 Receiver { pass: self, slot, qp, queue, arrived: None }.flush()?;
             }
         }
+        if sent.is_err() && shared.is_flush_held() && !shared.send.0.peek().requester.owes_failure()
+        {
+            return Ok(Wait::Forever);
+        }
         sent
     }
 
@@ -167,13 +171,18 @@ impl Environment for Sender<'_> {
 
     #[inline(always)]
     fn complete(&mut self, sent: Sent) -> Result<(), Busy> {
+        if sent.status == Status::Flushed && self.shared.is_flush_held() {
+            return Err(Busy);
+        }
         self.pass.completer(self.qp.send_cq, self.slot, self.qp)?.push(Completion::Sent(sent))
     }
 
     #[cold]
     fn fail(&mut self, state: QpState, status: Status, fault: Fault) {
         self.pass.log(self.slot, self.qp, Consequence::SendFailed(status), fault);
+        let state = if self.qp.defers_flush { QpState::Error } else { state };
         if self.shared.enter(state) && state == QpState::Error {
+            self.shared.hold_flush(self.qp.defers_flush);
             // Receives posted from now on ring no doorbell, so the owner has to watch for them.
             self.pass.tables.process(self.shared.owner()).request_scan();
         }

@@ -4,6 +4,7 @@ use crate::completion::Cq;
 use crate::multicast::Attachments;
 use crate::outbox::Outbox;
 use crate::receive::{ReceiveHalf, Srq};
+use crate::registers::ArmingLatch;
 use crate::send::SendHalf;
 use fauxband_link::{Links, PortId};
 use fauxband_shm::{Bytes, Gate, Heartbeat, Locked, Published, Region, page_size};
@@ -121,6 +122,8 @@ pub struct AdapterSlot {
 pub struct QpSlot {
     /// One more than the `QpState`, or 0 if there is no QP.
     state: AtomicU8,
+    /// It has failed, and its flush waits for a command.
+    flush_held: AtomicBool,
     pub(crate) owner: AtomicU32,
     pub(crate) send: Padded<Locked<SendHalf>>,
     pub(crate) receive: Padded<Locked<ReceiveHalf>>,
@@ -137,7 +140,16 @@ impl QpSlot {
         ProcessId(self.owner.load(Relaxed))
     }
 
+    pub(crate) fn is_flush_held(&self) -> bool {
+        self.flush_held.load(SeqCst)
+    }
+
+    pub(crate) fn hold_flush(&self, held: bool) {
+        self.flush_held.store(held, SeqCst);
+    }
+
     pub(crate) fn set_state(&self, state: Option<QpState>) {
+        self.hold_flush(false);
         self.state.store(state.map_or(0, |state| state as u8 + 1), SeqCst);
     }
 
@@ -157,7 +169,13 @@ impl QpSlot {
 
 #[derive(FromZeros)]
 #[repr(C, align(128))]
+pub struct CqSlot(pub(crate) Locked<Cq>, pub(crate) ArmingLatch);
+
+#[derive(FromZeros)]
+#[repr(C, align(128))]
 pub struct SrqSlot {
+    /// The receives ever posted, if there is no record of that.
+    pub(crate) counted: AtomicU32,
     /// 0 if it is not armed.
     pub(crate) limit: AtomicU32,
     pub(crate) queue: Locked<Srq>,
@@ -171,7 +189,7 @@ pub struct Tables {
     pub(crate) adapters: &'static [AdapterSlot],
     pub(crate) processes: &'static [ProcessSlot],
     pub(crate) qps: &'static [QpSlot],
-    pub(crate) cqs: &'static [Padded<Locked<Cq>>],
+    pub(crate) cqs: &'static [CqSlot],
     pub(crate) srqs: &'static [SrqSlot],
     pub(crate) keys: &'static [Published<KeyContext>],
     /// The clock's page, that of its description, and one of doorbells for each process.
@@ -195,7 +213,7 @@ fn offsets(dimensions: Dimensions) -> [usize; 11] {
         size_of::<AdapterSlot>() * dimensions.adapters as usize,
         size_of::<ProcessSlot>() * ProcessId::SLOTS,
         size_of::<QpSlot>() * capacity::QPS as usize,
-        size_of::<Padded<Locked<Cq>>>() * capacity::CQS as usize,
+        size_of::<CqSlot>() * capacity::CQS as usize,
         size_of::<SrqSlot>() * capacity::SRQS as usize,
         size_of::<Published<KeyContext>>() * capacity::KEYS as usize,
         page * (CLOCK_PAGES + ProcessId::SLOTS),

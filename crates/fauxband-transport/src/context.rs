@@ -86,9 +86,13 @@ pub struct QpContext {
     pub has_srq: bool,
     /// It does not receive what it sends to a multicast group itself.
     pub blocks_own_multicast: bool,
+    /// After a completion with an error, nothing is flushed until a command moves it to ERR too.
+    pub defers_flush: bool,
     pub send_ring: Ring,
     pub receive_ring: Ring,
     pub doorbell: Location,
+    /// For a format in which the send queue has a record of its own.
+    pub send_doorbell: Location,
     pub attributes: QpAttributes,
 }
 
@@ -117,14 +121,27 @@ pub struct CqContext {
     pub timestamps: bool,
     /// Whether anybody could hear a completion event.
     pub has_channel: bool,
+    /// If requests for events have no record, the process whose registers they are rung at.
+    pub registers_of: ProcessId,
     pub ring: Ring,
     pub doorbell: Location,
+}
+
+impl CqContext {
+    #[inline]
+    pub fn arms_by_register(&self) -> bool {
+        self.registers_of != ProcessId::default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, FromZeros)]
 #[repr(C)]
 pub struct SrqContext {
     pub format: FormatTag,
+    /// Its provider only rings a register, so the wrapper of its posts has to count them.
+    pub lacks_record: bool,
+    /// For a format that lists the posted entries in a ring of its own.
+    pub indices: Location,
     pub pd: u32,
     pub ring: Ring,
     pub doorbell: Location,

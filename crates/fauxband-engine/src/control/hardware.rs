@@ -108,6 +108,7 @@ impl Hardware for AdapterHardware<'_> {
         let taken = self.control.cqs.take(|slot| cqs[slot as usize].0.try_lock(ME));
         let (slot, mut cq) = taken.ok_or(Refusal::exhausted(ObjectKind::Cq))?;
         *cq = Cq { answered, context, ..Cq::default() };
+        cqs[slot as usize].1.set(Arming::default());
         Ok(slot)
     }
 
@@ -144,6 +145,7 @@ impl Hardware for AdapterHardware<'_> {
         let taken = self.control.srqs.take(|slot| srqs[slot as usize].queue.try_lock(ME));
         let (slot, mut srq) = taken.ok_or(Refusal::exhausted(ObjectKind::Srq))?;
         *srq = Srq { context, ..Srq::default() };
+        srqs[slot as usize].counted.store(0, Relaxed);
         self.arm_srq(slot, 0);
         Ok(slot)
     }
@@ -234,6 +236,10 @@ impl Hardware for AdapterHardware<'_> {
             self.control.unsettled.0.extend(cqs.into_iter().chain(srq));
         }
         self.control.qps.freed.push_back(slot);
+    }
+
+    fn discount_completions(&mut self, qp: Slot) -> Outcome<()> {
+        Ok(self.pass().discount_completions(&self.qp(qp).send.0.peek().context)?)
     }
 
     fn attach(&mut self, qp: Slot, group: Gid) -> Outcome<bool> {

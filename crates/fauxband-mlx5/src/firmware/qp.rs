@@ -5,7 +5,7 @@ use crate::Mlx5Format;
 use crate::queues::{BLOCK, ETHERNET, RECEIVE_SIGNATURE, record};
 use arrayvec::ArrayVec;
 use fauxband_transport::adapter::*;
-use fauxband_transport::context::{Location, Path, QpAttributes, QpContext, Ring};
+use fauxband_transport::context::{Location, Path, QpContext, Ring};
 use fauxband_wire::ib::{Gid, Mtu, Psn, Qpn};
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{Access, ObjectKind, QpState, Service};
@@ -96,7 +96,7 @@ impl Command for CreateQp {
                 stride: BLOCK as u32,
             },
             doorbell: self.doorbell.location,
-            attributes: QpAttributes::default(),
+            ..QpContext::default()
         };
         session.hardware.clear_doorbell(context.doorbell, record::LENGTH as usize)?;
         let slot = session.hardware.create_qp(context, self.owner)?;

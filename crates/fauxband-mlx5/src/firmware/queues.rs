@@ -48,6 +48,7 @@ impl Command for CreateCq {
             has_channel: self.has_channel,
             ring: self.buffer.ring(),
             doorbell: self.doorbell.location,
+            ..CqContext::default()
         })?;
         let object = Object {
             slot,
@@ -108,6 +109,7 @@ impl Command for CreateSrq {
             pd: self.pd,
             ring: self.buffer.ring(),
             doorbell: self.doorbell.location,
+            ..SrqContext::default()
         })?;
         let object = Object {
             slot,

@@ -1,8 +1,10 @@
 //! The encoding of an adapter's rings and doorbell records.
 
-use crate::context::{CqContext, Location, QpContext, SrqContext};
+use crate::context::{CqContext, Location, QpContext, Slot, SrqContext};
 use crate::keys::Denial;
 use crate::work::{Completion, SgeList, WorkRequest};
+use fauxband_wire::ib::Qpn;
+use std::sync::atomic::AtomicU64;
 
 /// The memory of rings and doorbell records, which their program may change at any time.
 pub trait QueueMemory {
@@ -14,7 +16,7 @@ pub trait QueueMemory {
 }
 
 /// The last request for a completion event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Arming {
     /// Differs from that of the last request that was answered, if this is a new one.
     pub sequence: u8,
@@ -46,7 +48,19 @@ pub trait QueueFormat {
 
     fn shared_receives_posted(memory: &impl QueueMemory, srq: &SrqContext) -> Result<u16, Denial>;
 
-    /// Returns the index of the entry after it.
+    /// The index of the entry that was posted after `claimed` others. `linked` is the one that
+    /// the last of those named.
+    #[inline]
+    fn next_shared_receive(
+        _memory: &impl QueueMemory,
+        _srq: &SrqContext,
+        _claimed: u16,
+        linked: u16,
+    ) -> Result<u16, Denial> {
+        Ok(linked)
+    }
+
+    /// Returns the index of the entry after it, if entries are linked.
     fn fetch_shared_receive(
         memory: &impl QueueMemory,
         srq: &SrqContext,
@@ -57,9 +71,34 @@ pub trait QueueFormat {
     fn completions_consumed(memory: &impl QueueMemory, cq: &CqContext) -> Result<u32, Denial>;
 
     /// Puts a new CQ's doorbell record in the unarmed state, and returns that state's sequence.
-    fn disarm(memory: &impl QueueMemory, cq: &CqContext) -> Result<u8, Denial>;
+    /// A format has this and `arming`, or else `arming_in_registers`.
+    fn disarm(_memory: &impl QueueMemory, _cq: &CqContext) -> Result<u8, Denial> {
+        Ok(Arming::default().sequence)
+    }
 
-    fn arming(memory: &impl QueueMemory, cq: &CqContext) -> Result<Arming, Denial>;
+    fn arming(_memory: &impl QueueMemory, _cq: &CqContext) -> Result<Arming, Denial> {
+        Ok(Arming::default())
+    }
+
+    /// The request in a page of doorbell registers, if it is for the CQ in `slot`.
+    fn arming_in_registers(
+        _registers: &[AtomicU64],
+        _cq: &CqContext,
+        _slot: Slot,
+        _produced: impl FnOnce() -> u32,
+    ) -> Result<Option<Arming>, Denial> {
+        Ok(None)
+    }
+
+    /// For a format whose driver calls [`super::Hardware::discount_completions`].
+    fn is_completion_of(
+        _memory: &impl QueueMemory,
+        _cq: &CqContext,
+        _index: u32,
+        _qpn: Qpn,
+    ) -> Result<bool, Denial> {
+        Ok(false)
+    }
 
     fn write_completion(
         memory: &impl QueueMemory,

@@ -58,6 +58,11 @@ pub trait Hardware {
     fn modify_qp(&mut self, qp: Slot, from: Option<QpState>, to: &QpSnapshot) -> Outcome<()>;
     /// Also takes it out of its multicast groups.
     fn destroy_qp(&mut self, qp: Slot);
+    /// Frees the room of a QP's completions, for a provider that takes them out of the CQs at a
+    /// reset or a destruction, and leaves that out of the records.
+    fn discount_completions(&mut self, _qp: Slot) -> Outcome<()> {
+        Ok(())
+    }
 
     /// Both return whether the QP was in the group before.
     fn attach(&mut self, qp: Slot, group: Gid) -> Outcome<bool>;

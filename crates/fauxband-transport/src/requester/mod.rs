@@ -152,6 +152,11 @@ impl Requester {
         self.oldest.index
     }
 
+    /// Whether a request has failed, and its completion is still to be written.
+    pub fn owes_failure(&self) -> bool {
+        self.failure != Status::Success
+    }
+
     /// Whether a timer is running, which [`Self::rewind`] would stop.
     pub fn is_waiting(&self) -> bool {
         self.timer != Timer::Off

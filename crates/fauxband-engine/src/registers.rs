@@ -1,0 +1,95 @@
+//! Doorbells that have no record in memory, and so must be caught as they are rung.
+//!
+//! A card sees every store to a register. Here a store lasts only until the next, which any thread
+//! of the process may make.
+
+use crate::adapters::in_format;
+use crate::{Engine, Pass};
+use fauxband_transport::Busy;
+use fauxband_transport::adapter::Arming;
+use fauxband_transport::context::{QpContext, Slot};
+use fauxband_wire::memory::DevicePage;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use zerocopy::FromZeros;
+
+/// The last request for an event that was caught.
+#[derive(FromZeros)]
+#[repr(transparent)]
+pub struct ArmingLatch(AtomicU32);
+
+impl ArmingLatch {
+    pub fn get(&self) -> Arming {
+        let [low, middle, high, rest] = self.0.load(SeqCst).to_le_bytes();
+        let consumed = u32::from_le_bytes([low, middle, high, 0]);
+        Arming { sequence: rest >> 1, solicited_only: rest & 1 != 0, consumed }
+    }
+
+    pub fn set(&self, Arming { sequence, solicited_only, consumed }: Arming) {
+        let [low, middle, high, _] = consumed.to_le_bytes();
+        let rest = sequence << 1 | u8::from(solicited_only);
+        self.0.store(u32::from_le_bytes([low, middle, high, rest]), SeqCst);
+    }
+}
+
+impl Engine {
+    /// Takes in the request for an event that was just rung, if the CQ has no record of it.
+    /// Returns false if it has been overwritten, and must be rung again.
+    pub fn catch_arming(&self, slot: Slot) -> bool {
+        let Some(shared) = self.tables.cqs.get(slot as usize) else { return true };
+        let cq = shared.0.peek();
+        if !cq.context.has_channel || !cq.context.arms_by_register() {
+            return true;
+        }
+        let registers = self.tables.page(DevicePage::Doorbell, cq.context.registers_of);
+        let produced = || shared.0.peek().produced;
+        let caught =
+            in_format!(cq.context, arming_in_registers(registers, &cq.context, slot, produced));
+        let Ok(Some(arming)) = caught else { return false };
+        // One that has been answered must not take the place of another thread's newer one.
+        if arming.sequence != shared.0.peek().answered {
+            shared.1.set(arming);
+        }
+        true
+    }
+
+    /// Whether an SRQ of this process learns of its receives only from [`Self::count_posts`].
+    pub fn srq_lacks_record(&self, slot: Slot) -> bool {
+        let srq = self.tables.srqs.get(slot as usize).map(|srq| srq.queue.peek().context);
+        srq.is_some_and(|srq| srq.lacks_record && srq.ring.start.owner == self.me)
+    }
+
+    pub fn count_posts(&self, slot: Slot, receives: u32) {
+        if self.srq_lacks_record(slot) {
+            self.tables.srqs[slot as usize].counted.fetch_add(receives, Release);
+        }
+    }
+}
+
+impl Pass<'_> {
+    /// Counts a QP's completions as consumed. After an earlier purge that no poll has followed,
+    /// some may count twice, which can only hide an overrun.
+    pub(crate) fn discount_completions(&self, qp: &QpContext) -> Result<(), Busy> {
+        let both = [qp.send_cq, qp.receive_cq];
+        for &slot in &both[..if qp.send_cq == qp.receive_cq { 1 } else { 2 }] {
+            let lock = &self.tables.cqs[slot as usize].0;
+            let seen = lock.peek();
+            let Ok(polled) = in_format!(seen.context, completions_consumed(self, &seen.context))
+            else {
+                continue;
+            };
+            let left = (1..=seen.count_from(polled).min(seen.context.ring.entries))
+                .map(|age| seen.produced.wrapping_sub(age));
+            let is_its = |&index: &u32| {
+                in_format!(seen.context, is_completion_of(self, &seen.context, index, qp.qpn))
+                    == Ok(true)
+            };
+            if let purged @ 1.. = left.filter(is_its).count() as u32 {
+                let mut cq = self.lock(lock)?;
+                let unpolled = cq.count_from(cq.consumed).min(cq.count_from(polled));
+                cq.consumed = cq.produced.wrapping_sub(unpolled.saturating_sub(purged));
+            }
+        }
+        Ok(())
+    }
+}
