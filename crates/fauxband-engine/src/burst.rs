@@ -11,6 +11,7 @@ use arrayvec::ArrayVec;
 use fauxband_shm::{Direction, MAX_EXTENTS, extent_of};
 use fauxband_transport::Busy;
 use fauxband_transport::context::{QpContext, Slot};
+use fauxband_transport::counters::QCounter;
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::{Denial, KeyContext, Keys};
 use fauxband_transport::packet::{
@@ -195,6 +196,10 @@ impl Environment for Notes<'_> {
     }
 
     fn fail(&mut self, _: Failure, _: Fault) {
+        self.clean = false;
+    }
+
+    fn count(&mut self, _: QCounter, _: u32) {
         self.clean = false;
     }
 

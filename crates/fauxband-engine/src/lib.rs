@@ -11,6 +11,7 @@ mod atomic;
 mod burst;
 mod completion;
 pub mod control;
+mod counters;
 mod delivery;
 mod memory;
 mod multicast;

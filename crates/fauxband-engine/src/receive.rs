@@ -13,6 +13,7 @@ use crate::{Notice, Pass};
 use fauxband_link::Violation;
 use fauxband_transport::Busy;
 use fauxband_transport::context::{QpContext, Slot, SrqContext};
+use fauxband_transport::counters::QCounter;
 use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_transport::keys::Denial;
 use fauxband_transport::packet::{Atomic, DmaError, Payload};
@@ -171,10 +172,12 @@ impl Receiver<'_> {
                 false => self.has_own_receive(),
             };
             match has_receive {
-                Ok(true) if self.queue.failure == Status::Success => {
-                    self.finish(Err(Status::Flushed))?
+                Ok(true) => {
+                    let failure = self.queue.failure;
+                    let status = if failure == Status::Success { Status::Flushed } else { failure };
+                    self.finish(Err(status))?;
+                    QCounter::of_failed_receive(status).for_each(|counter| self.count(counter, 1));
                 }
-                Ok(true) => self.finish(Err(self.queue.failure))?,
                 Ok(false) | Err(Denial::Fault(_)) => break,
                 Err(Denial::Busy) => return Err(Busy),
             }
@@ -237,6 +240,10 @@ impl Environment for Receiver<'_> {
         // Its owner flushes the send queue, and the receives if the CQ is held now.
         _ = self.flush();
         pass.tables.process(shared.owner()).request_scan();
+    }
+
+    fn count(&mut self, counter: QCounter, amount: u32) {
+        self.pass.count(self.slot, counter, amount);
     }
 
     #[cold]

@@ -10,6 +10,7 @@ use crate::receive::{ReceiveHalf, Receiver};
 use crate::tables::QpSlot;
 use fauxband_transport::Busy;
 use fauxband_transport::context::{Path, QpContext, Slot};
+use fauxband_transport::counters::QCounter;
 use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_transport::keys::Denial;
 use fauxband_transport::packet::{Payload, Request};
@@ -175,6 +176,10 @@ impl Environment for Sender<'_> {
             return Err(Busy);
         }
         self.pass.completer(self.qp.send_cq, self.slot, self.qp)?.push(Completion::Sent(sent))
+    }
+
+    fn count(&mut self, counter: QCounter, amount: u32) {
+        self.pass.count(self.slot, counter, amount);
     }
 
     #[cold]

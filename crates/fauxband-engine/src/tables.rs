@@ -1,6 +1,7 @@
 //! The layout of the shared region: plain data, with indices in place of pointers.
 
 use crate::completion::Cq;
+use crate::counters::Tally;
 use crate::multicast::Attachments;
 use crate::outbox::Outbox;
 use crate::receive::{ReceiveHalf, Srq};
@@ -127,6 +128,7 @@ pub struct QpSlot {
     pub(crate) owner: AtomicU32,
     pub(crate) send: Padded<Locked<SendHalf>>,
     pub(crate) receive: Padded<Locked<ReceiveHalf>>,
+    pub(crate) tally: Tally,
 }
 
 impl QpSlot {

@@ -32,7 +32,11 @@ pub enum Counter {
     TransmittedMulticast,
     ReceivedMulticast,
     LinkDowns,
+    SymbolErrors,
     ReceiveErrors,
+    /// Packets that an earlier port had marked as bad.
+    RemotePhysicalErrors,
+    IcrcErrors,
     RelayErrors,
     TransmitDiscards,
     TransmitConstraintErrors,

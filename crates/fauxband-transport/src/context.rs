@@ -106,6 +106,8 @@ pub struct QpAttributes {
     pub retry_count: u8,
     pub rnr_retry: u8,
     pub min_rnr_timer: u8,
+    /// How many reads it may have unanswered. One always may be.
+    pub read_depth: u8,
     pub pkey_index: u16,
     pub qkey: u32,
     pub destination: Qpn,

@@ -5,6 +5,7 @@
 
 pub mod adapter;
 pub mod context;
+pub mod counters;
 pub mod fault;
 pub mod keys;
 pub mod packet;

@@ -109,12 +109,13 @@ pub enum Reply {
     /// Everything up to and including this PSN arrived.
     Ack(Psn),
     Nak(Psn, Nak),
-    /// The start of what a read asked for. The requester asks again for the rest.
+    /// Part of what a read asked for. If more is left after the `last`, the requester asks again.
     ReadData {
         psn: Psn,
         mtu: Mtu,
         owner: ProcessId,
         extent: Extent,
+        last: bool,
     },
     AtomicResult(Psn, u64),
 }

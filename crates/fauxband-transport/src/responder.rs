@@ -5,6 +5,7 @@
 
 use crate::Busy;
 use crate::context::QpContext;
+use crate::counters::{QCounter, QCounts};
 use crate::fault::Fault;
 use crate::keys::{self, Denial, Domain, Keys, Resolved};
 use crate::packet::{
@@ -27,6 +28,7 @@ pub trait Environment: Keys + Dma {
     /// Moves the QP to the error state and logs why.
     fn fail(&mut self, failure: Failure, fault: Fault);
     fn dropped(&mut self, fault: Fault);
+    fn count(&mut self, counter: QCounter, amount: u32);
 }
 
 /// How the program learns that its QP failed.
@@ -71,11 +73,18 @@ pub struct Responder {
     write_total: u32,
     write_key: Key,
     write_address: u64,
-    /// The PSNs of the last read or atomic, which can be asked for again.
+    /// The PSNs of the last atomic or run of reads, which can be asked for again.
     replay_psn: Psn,
     replay_packets: u32,
+    /// Where the last response to a read ended. A request for the rest is no duplicate.
+    answered_to: Psn,
+    /// How many sends, writes, reads and atomics it has carried out.
+    messages: [u32; 4],
     atomic_result: u64,
 }
+
+/// As many as the longest read has.
+const MOST_REPLAYED: u32 = 1 << 22;
 
 /// Why a packet in sequence was not accepted.
 enum Rejection {
@@ -134,6 +143,19 @@ impl Responder {
         self.expected
     }
 
+    /// What an AETH says: how many messages have been completed.
+    pub fn message_number(&self) -> u32 {
+        self.messages.into_iter().fold(0, u32::wrapping_add)
+    }
+
+    /// The counters that every request moves, since it was started.
+    pub fn requests(&self) -> QCounts {
+        let mut counts = QCounts::default();
+        [_, counts[QCounter::Writes], counts[QCounter::Reads], counts[QCounter::Atomics]] =
+            self.messages;
+        counts
+    }
+
     #[inline]
     pub fn receive(
         &mut self,
@@ -146,8 +168,12 @@ impl Responder {
         let outcome = match qp.service {
             Service::Rc if in_sequence => self.accept(delivery, env).map(Some),
             Service::Rc if request.psn.is_before(self.expected) => self.repeat(delivery, env),
-            Service::Rc if self.nak_sent => Ok(None),
+            Service::Rc if self.nak_sent => {
+                count_packets(QCounter::OutOfSequence, request, env);
+                Ok(None)
+            }
             Service::Rc => {
+                count_packets(QCounter::OutOfSequence, request, env);
                 env.dropped(sequence_fault);
                 self.nak_sent = true;
                 Ok(Some(Reply::Nak(self.expected, Nak::Sequence)))
@@ -165,6 +191,7 @@ impl Responder {
                 self.accept(delivery, env).map(|_| None)
             }
             Service::Uc | Service::Ud => {
+                count_packets(QCounter::OutOfSequence, request, env);
                 if std::mem::take(&mut self.message) != Message::None {
                     env.dropped(sequence_fault);
                 }
@@ -185,14 +212,17 @@ impl Responder {
         let (nak, failure, fault) = match rejection {
             Rejection::Undelivered(why) => return Err(why),
             Rejection::NotReady => {
+                env.count(QCounter::OutOfBuffer, 1);
                 let timer = delivery.qp.attributes.min_rnr_timer;
                 (Nak::ReceiverNotReady(timer), None, Fault::NoReceive)
             }
             Rejection::Invalid(fault) => {
+                env.count(QCounter::RefusedAsInvalid, 1);
                 let failure = Failure::Event(AsyncEvent::QpInvalidRequest);
                 (Nak::InvalidRequest, reliable.then_some(failure), fault)
             }
             Rejection::Access(fault) => {
+                env.count(QCounter::RefusedAccess, 1);
                 let failure = Failure::Event(AsyncEvent::QpAccessError);
                 (Nak::RemoteAccess, reliable.then_some(failure), fault)
             }
@@ -219,9 +249,13 @@ impl Responder {
     ) -> Result<Option<Reply>, Rejection> {
         let psn = delivery.request.psn;
         let remembered = psn.since(self.replay_psn) < self.replay_packets;
+        let is_read = matches!(delivery.request.operation, Operation::Read { .. });
+        if !(is_read && psn == self.answered_to) {
+            count_packets(QCounter::Duplicates, delivery.request, env);
+        }
         Ok(match delivery.request.operation {
             Operation::Read { remote, total } if remembered => {
-                Some(read(delivery, remote, total, env)?)
+                Some(self.note_answer(read(delivery, remote, total, env)?))
             }
             Operation::Atomic(..) if remembered => {
                 Some(Reply::AtomicResult(psn, self.atomic_result))
@@ -233,6 +267,14 @@ impl Responder {
         })
     }
 
+    #[inline]
+    fn note_answer(&mut self, reply: Reply) -> Reply {
+        if let Reply::ReadData { psn, mtu, extent, .. } = reply {
+            self.answered_to = psn.plus(mtu.packets(extent.length as u32));
+        }
+        reply
+    }
+
     #[inline(always)]
     fn accept(
         &mut self,
@@ -240,11 +282,11 @@ impl Responder {
         env: &mut impl Environment,
     ) -> Result<Reply, Rejection> {
         let Delivery { qp, request, .. } = *delivery;
-        let (message, access) = match request.operation {
-            Operation::Send(_) => (Message::Send, Access::empty()),
-            Operation::Write { .. } => (Message::Write, Access::REMOTE_WRITE),
-            Operation::Read { .. } => (Message::None, Access::REMOTE_READ),
-            Operation::Atomic(..) => (Message::None, Access::REMOTE_ATOMIC),
+        let (kind, message, access) = match request.operation {
+            Operation::Send(_) => (0, Message::Send, Access::empty()),
+            Operation::Write { .. } => (1, Message::Write, Access::REMOTE_WRITE),
+            Operation::Read { .. } => (2, Message::None, Access::REMOTE_READ),
+            Operation::Atomic(..) => (3, Message::None, Access::REMOTE_ATOMIC),
         };
         if self.message != if request.first { Message::None } else { message } {
             return Err(Rejection::Invalid(Fault::OpcodeSequence));
@@ -272,9 +314,12 @@ impl Responder {
                 self.write(delivery, immediate.filter(|_| request.last), env)?;
             }
             Operation::Read { remote, total } => {
-                reply = read(delivery, remote, total, env)?;
+                reply = self.note_answer(read(delivery, remote, total, env)?);
                 packets = qp.attributes.mtu.packets(total);
-                (self.replay_psn, self.replay_packets) = (request.psn, packets);
+                let follows = request.psn == self.replay_psn.plus(self.replay_packets);
+                let before = if follows { self.replay_packets } else { 0 };
+                self.replay_packets = (before + packets).min(MOST_REPLAYED);
+                self.replay_psn = request.psn.plus(packets.wrapping_sub(self.replay_packets));
             }
             Operation::Atomic(remote, operation) => {
                 self.atomic_result = atomic(qp, remote, operation, env)?;
@@ -283,6 +328,7 @@ impl Responder {
             }
         }
         self.expected = request.psn.plus(packets);
+        self.messages[kind] = self.messages[kind].wrapping_add(request.last.into());
         self.received = self.received.wrapping_add(request.length);
         self.message = if request.last { Message::None } else { message };
         (self.nak_sent, self.invalidated, self.landed) = (false, false, false);
@@ -380,6 +426,11 @@ impl Responder {
     }
 }
 
+#[cold]
+fn count_packets(counter: QCounter, request: &Request, env: &mut impl Environment) {
+    env.count(counter, request.mtu.packets(request.length));
+}
+
 #[inline]
 fn received(delivery: &Delivery<'_>, trailer: Trailer, length: u32) -> Received<'static> {
     let Delivery { arrival, request, .. } = *delivery;
@@ -410,7 +461,7 @@ fn read(
     };
     let mtu = delivery.qp.attributes.mtu;
     extent.length = total.min(env.segment(mtu)).into();
-    Ok(Reply::ReadData { psn: delivery.request.psn, mtu, owner, extent })
+    Ok(Reply::ReadData { psn: delivery.request.psn, mtu, owner, extent, last: true })
 }
 
 fn atomic(

@@ -12,6 +12,7 @@ use fauxband_transport::adapter::*;
 use fauxband_transport::context::{
     AdapterId, CqContext, Location, QpContext, Ring, Slot, SrqContext,
 };
+use fauxband_transport::counters::QCounts;
 use fauxband_transport::keys::{Denial, KeyContext, KeyKind};
 use fauxband_wire::Errno;
 use fauxband_wire::ib::{Gid, Key};
@@ -208,6 +209,7 @@ impl Hardware for AdapterHardware<'_> {
         (send.context, receive.context) = (context, context);
         match (actual, to.state) {
             (_, QpState::Reset) => {
+                qp.tally.keep(receive.responder.requests());
                 *send = SendHalf { context, ..SendHalf::default() };
                 *receive = ReceiveHalf { context, ..ReceiveHalf::default() };
                 self.control.revoke(qp.owner());
@@ -229,6 +231,7 @@ impl Hardware for AdapterHardware<'_> {
         self.slot().qp_slots[context.qpn.0 as usize].store(0, SeqCst);
         self.slot().attachments.remove(context.qpn, None);
         qp.set_state(None);
+        self.control.counter_sets.bind(&self.control.engine.tables, slot, None);
         self.control.revoke(qp.owner());
         if qp.send.0.holder().is_some() || qp.receive.0.holder().is_some() {
             let cqs = [context.send_cq, context.receive_cq].map(Obstacle::CqHolder);
@@ -240,6 +243,18 @@ impl Hardware for AdapterHardware<'_> {
 
     fn discount_completions(&mut self, qp: Slot) -> Outcome<()> {
         Ok(self.pass().discount_completions(&self.qp(qp).send.0.peek().context)?)
+    }
+
+    fn bind_counters(&mut self, qp: Slot, set: u32) {
+        self.control.counter_sets.bind(&self.control.engine.tables, qp, Some((self.adapter, set)));
+    }
+
+    fn read_counters(&mut self, set: u32, clear: bool) -> QCounts {
+        self.control.counter_sets.read(&self.control.engine.tables, (self.adapter, set), clear)
+    }
+
+    fn free_counters(&mut self, set: u32) {
+        self.control.counter_sets.free((self.adapter, set));
     }
 
     fn attach(&mut self, qp: Slot, group: Gid) -> Outcome<bool> {

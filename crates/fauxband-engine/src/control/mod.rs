@@ -5,6 +5,7 @@ mod recovery;
 
 pub use hardware::AdapterHardware;
 
+use crate::counters::CounterSets;
 use crate::revocation::{Straggler, revoke};
 use crate::tables::Tables;
 use crate::{Engine, Host, Notice};
@@ -92,6 +93,7 @@ pub struct Control {
     cqs: Slots,
     srqs: Slots,
     keys: Slots,
+    counter_sets: CounterSets,
     unsettled: Unsettled,
 }
 
@@ -106,6 +108,7 @@ impl Control {
             cqs: Slots::new(capacity::CQS),
             srqs: Slots::new(capacity::SRQS),
             keys: Slots::new(capacity::KEYS),
+            counter_sets: CounterSets::default(),
             unsettled: Unsettled::default(),
         };
         control.move_in(ProcessId::DAEMON, std::process::id(), false);

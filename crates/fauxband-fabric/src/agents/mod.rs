@@ -132,6 +132,11 @@ impl Ports for AdapterPorts<'_> {
         self.subnet.ethernet_port(self.subnet.find_port(self.node, port)?)
     }
 
+    fn icrc_errors(&self, port: u8) -> u64 {
+        let counters = self.locate(port).map(|(subnet, port)| subnet.links.port(port).counters());
+        counters.map_or(0, |counters| counters[fauxband_link::Counter::IcrcErrors as usize])
+    }
+
     fn answer(
         &mut self,
         port: u8,

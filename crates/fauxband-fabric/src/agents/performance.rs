@@ -18,15 +18,15 @@ pub struct Cleared {
 
 type Totals = [u64; Counter::COUNT];
 
-/// Cables here never garble a symbol, and buffers never fill, so some stay at 0.
+/// Links here never retrain by themselves, and buffers never fill, so some stay at 0.
 fn short_totals(totals: Totals) -> [u64; 16] {
     use Counter::*;
     let counters = [
-        None,
+        Some(SymbolErrors),
         None,
         Some(LinkDowns),
         Some(ReceiveErrors),
-        None,
+        Some(RemotePhysicalErrors),
         Some(RelayErrors),
         Some(TransmitDiscards),
         Some(TransmitConstraintErrors),
@@ -84,8 +84,11 @@ impl Subnet {
     /// Each stops at its maximum.
     pub(super) fn short_counters(&self, ports: Range<PortId>) -> PortCounters {
         let counts = self.counts(ports, short_totals, |cleared| cleared.short);
-        let [_, _, downs, errors, _, relay, discards, out, into, .., xd, rd, xp, rp] = counts;
+        let [symbols, _, downs, errors, marked, relay, discards, out, into, ..] = counts;
+        let [.., xd, rd, xp, rp] = counts;
         PortCounters {
+            symbol_errors: symbols.try_into().unwrap_or(u16::MAX),
+            remote_physical_errors: marked.try_into().unwrap_or(u16::MAX),
             link_downs: downs.try_into().unwrap_or(u8::MAX),
             receive_errors: errors.try_into().unwrap_or(u16::MAX),
             relay_errors: relay.try_into().unwrap_or(u16::MAX),

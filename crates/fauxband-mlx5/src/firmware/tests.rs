@@ -3,6 +3,7 @@
 use super::*;
 use fauxband_transport::adapter::QpSnapshot;
 use fauxband_transport::context::{CqContext, Location, QpContext, Ring, SrqContext};
+use fauxband_transport::counters::QCounts;
 use fauxband_transport::keys::KeyContext;
 use fauxband_wire::ib::Gid;
 use fauxband_wire::memory::ProcessId;
@@ -56,6 +57,9 @@ impl Hardware for Counter {
         fn create_qp(QpContext, ProcessId) -> Outcome<Slot> = Ok;
         fn modify_qp(Slot, Option<QpState>, &QpSnapshot) -> Outcome<()> = |_| Ok(());
         fn destroy_qp(Slot) -> () = |_| ();
+        fn bind_counters(Slot, u32) -> () = |_| ();
+        fn read_counters(u32, bool) -> QCounts = |_| QCounts::default();
+        fn free_counters(u32) -> () = |_| ();
         fn attach(Slot, Gid) -> Outcome<bool> = |_| Ok(false);
         fn detach(Slot, Gid) -> bool = |_| true;
     }

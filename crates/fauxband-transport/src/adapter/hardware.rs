@@ -2,6 +2,7 @@
 
 use super::Outcome;
 use crate::context::{CqContext, Location, QpAttributes, QpContext, Ring, Slot, SrqContext};
+use crate::counters::QCounts;
 use crate::keys::KeyContext;
 use fauxband_wire::ib::{Gid, Key, Psn};
 use fauxband_wire::memory::ProcessId;
@@ -63,6 +64,12 @@ pub trait Hardware {
     fn discount_completions(&mut self, _qp: Slot) -> Outcome<()> {
         Ok(())
     }
+
+    /// From now on the QP moves this set of counters, and no other. A set starts at zero when its
+    /// number is first used, and again after it has been freed.
+    fn bind_counters(&mut self, qp: Slot, set: u32);
+    fn read_counters(&mut self, set: u32, clear: bool) -> QCounts;
+    fn free_counters(&mut self, set: u32);
 
     /// Both return whether the QP was in the group before.
     fn attach(&mut self, qp: Slot, group: Gid) -> Outcome<bool>;

@@ -44,6 +44,10 @@ pub trait Ports {
     fn ethernet(&self, _port: u8) -> Option<EthernetPort> {
         None
     }
+    /// How many packets have come in with a bad ICRC.
+    fn icrc_errors(&self, _port: u8) -> u64 {
+        0
+    }
     /// The answer of the port's own agents, or why they give none. `sender` is `None` for a query
     /// of the driver's own.
     fn answer(

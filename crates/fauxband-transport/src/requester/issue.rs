@@ -26,14 +26,18 @@ impl Requester {
         env: &mut impl Environment,
     ) -> Result<(), Halt> {
         let in_flight = self.next_psn.since(self.unacknowledged);
-        if in_flight >= WINDOW || (self.expects_response && in_flight > 0) {
+        let follows_read = self.expects_response && in_flight > 0;
+        let is_deep = follows_read && self.reads_in_flight >= qp.attributes.read_depth;
+        if in_flight >= WINDOW || is_deep {
             return Err(Halt::Later);
         }
         scratch.load(self.current.index, env).map_err(|Busy| Halt::Busy)?;
         let Scratch { request, resolved, fault, .. } = scratch;
         let total = check(qp, request, *fault, posted.wrapping_sub(self.current.index))?;
         let pipelined = matches!(request.verb, Verb::Send(_) | Verb::Write(..));
-        if !pipelined && self.current.index != self.oldest.index {
+        let is_read = matches!(request.verb, Verb::Read(_));
+        let must_be_oldest = if follows_read { !is_read } else { !pipelined };
+        if must_be_oldest && self.current.index != self.oldest.index {
             return Err(Halt::Later);
         }
         let mtu = qp.attributes.mtu;
@@ -88,8 +92,13 @@ impl Requester {
             solicited: request.solicited,
             operation,
         };
+        let mut is_leaving = false;
         let reply = match env.transmit(path, &packet, payload) {
             Transmitted::Sent => None,
+            Transmitted::Leaving => {
+                is_leaving = true;
+                None
+            }
             Transmitted::Answered(reply) => Some(reply),
             Transmitted::Busy => return Err(Halt::Busy),
             Transmitted::BadPayload => {
@@ -106,7 +115,14 @@ impl Requester {
             self.current = self.current.after(request, mtu.packets(total));
         }
         self.expects_response = !pipelined;
-        if qp.service != Service::Rc {
+        if !pipelined {
+            // A read that takes several requests would be overtaken by the next.
+            self.reads_in_flight = match is_read && total <= env.segment(mtu) {
+                true => 1 + if follows_read { self.reads_in_flight } else { 0 },
+                false => u8::MAX,
+            };
+        }
+        if qp.service != Service::Rc && !is_leaving {
             self.unacknowledged = self.next_psn;
         }
         match reply {

@@ -1,14 +1,15 @@
 //! The sending side of a QP: packets, acknowledgements, retries and completions (9.7.6, 9.9.2).
 //!
 //! Sends and writes are pipelined, with go-back-N. A read or an atomic goes out only when all
-//! before it is acknowledged, and nothing follows until it is answered. The spec allows that, and
-//! it makes every request behave as if fenced.
+//! before it is acknowledged, and until it is answered, only reads follow, and only a read. The
+//! spec allows that, and it makes every request behave as if fenced.
 
 mod issue;
 mod replies;
 
 use crate::Busy;
 use crate::context::{Path, QpContext};
+use crate::counters::QCounter;
 use crate::fault::Fault;
 use crate::keys::{Denial, Keys, Resolved};
 use crate::packet::{Dma, Payload, Reply, Request};
@@ -26,12 +27,15 @@ pub trait Environment: Keys + Dma {
     fn complete(&mut self, sent: Sent) -> Result<(), Busy>;
     /// Moves the QP to `state` and logs why.
     fn fail(&mut self, state: QpState, status: Status, fault: Fault);
+    fn count(&mut self, counter: QCounter, amount: u32);
 }
 
 pub enum Transmitted {
     /// On its way, or lost.
     Sent,
     Answered(Reply),
+    /// Of an unreliable service, and not to complete before the link has given an ACK for it.
+    Leaving,
     /// Not sent: try again later.
     Busy,
     /// Not sent: its payload cannot be read.
@@ -75,6 +79,10 @@ pub struct Requester {
     sent_end: Psn,
     /// The oldest request is a read or an atomic that has been sent: no ACK can complete it.
     expects_response: bool,
+    /// The reads that have been sent and not answered, or the maximum if nothing may follow.
+    reads_in_flight: u8,
+    /// It has gone back for a response, so those that were already on their way mean nothing.
+    asked_again: bool,
     /// The oldest request needed no packet, and has been carried out.
     done_locally: bool,
     retries: u8,
@@ -252,6 +260,7 @@ impl Requester {
             let status =
                 if self.failure == Status::Success { Status::Flushed } else { self.failure };
             env.complete(Sent { index, opcode: scratch.request.opcode, length: 0, status })?;
+            QCounter::of_failed_send(status).for_each(|counter| env.count(counter, 1));
             self.failure = Status::Success;
             let entries = scratch.request.entries.clamp(1, posted.wrapping_sub(index));
             self.oldest.index = index.wrapping_add(entries);
@@ -271,6 +280,8 @@ impl Requester {
     fn wait(&mut self, qp: &QpContext, env: &impl Environment) -> Wait {
         if self.timer == Timer::Off
             && self.next_psn != self.unacknowledged
+            && qp.service != Service::Uc
+            && qp.service != Service::Ud
             && let Some(timeout) = ack_timeout(qp.attributes.timeout)
         {
             (self.timer, self.deadline) = (Timer::Ack, env.now() + timeout);
@@ -282,7 +293,10 @@ impl Requester {
     fn expire(&mut self, qp: &QpContext, env: &mut impl Environment) {
         if self.timer == Timer::Rnr {
             self.timer = Timer::Off;
-        } else if let Err(Halt::Failed(status, fault)) = self.retry(qp) {
+            return;
+        }
+        env.count(QCounter::AckTimeouts, 1);
+        if let Err(Halt::Failed(status, fault)) = self.retry(qp) {
             self.fail(qp, env, status, fault);
         }
     }

@@ -3,6 +3,7 @@
 use super::{Environment, Halt, Requester, Scratch, Timer, halt};
 use crate::Busy;
 use crate::context::QpContext;
+use crate::counters::QCounter;
 use crate::fault::Fault;
 use crate::keys::Domain;
 use crate::packet::{Atomic, Buffers, DmaError, Nak, Payload, Reply};
@@ -32,10 +33,11 @@ impl Requester {
             }
             Reply::Nak(psn, nak) => self.take_nak(qp, psn, nak, env),
             Reply::ReadData { psn, .. } | Reply::AtomicResult(psn, _) => {
-                if !self.expects_response || psn != self.unacknowledged {
-                    return Ok(());
+                if self.expects_response && psn == self.unacknowledged {
+                    self.take_response(qp, reply, scratch, env)
+                } else {
+                    self.take_implied_nak(qp, psn, env)
                 }
-                self.take_response(qp, reply, scratch, env)
             }
         };
         match outcome {
@@ -62,6 +64,25 @@ impl Requester {
     fn progress_to(&mut self, end: Psn) {
         self.unacknowledged = end;
         (self.retries, self.rnr_retries, self.timer) = (0, 0, Timer::Off);
+        self.asked_again = false;
+    }
+
+    /// An answer to a later packet shows that the response that is due has been lost (9.7.6.1.2).
+    #[cold]
+    fn take_implied_nak(
+        &mut self,
+        qp: &QpContext,
+        psn: Psn,
+        env: &mut impl Environment,
+    ) -> Result<(), Halt> {
+        let later = 1..self.sent_end.since(self.unacknowledged);
+        let is_later = later.contains(&psn.since(self.unacknowledged));
+        if !self.expects_response || !is_later || self.asked_again {
+            return Ok(());
+        }
+        self.asked_again = true;
+        env.count(QCounter::ImpliedNaks, 1);
+        self.retry(qp)
     }
 
     #[cold]
@@ -70,10 +91,17 @@ impl Requester {
         qp: &QpContext,
         psn: Psn,
         nak: Nak,
-        env: &impl Environment,
+        env: &mut impl Environment,
     ) -> Result<(), Halt> {
+        match nak {
+            Nak::Sequence => env.count(QCounter::SequenceNaks, 1),
+            Nak::ReceiverNotReady(_) => env.count(QCounter::RnrNaks, 1),
+            _ => {}
+        }
         self.acknowledge(psn);
-        if psn != self.unacknowledged || psn == self.sent_end || self.timer == Timer::Rnr {
+        if psn != self.unacknowledged {
+            return self.take_implied_nak(qp, psn, env);
+        } else if psn == self.sent_end || self.timer == Timer::Rnr {
             return Ok(());
         }
         let status = match nak {
@@ -106,6 +134,8 @@ impl Requester {
         scratch: &mut Scratch,
         env: &mut impl Environment,
     ) -> Result<(), Halt> {
+        // Responses may come one after the other, with no run between.
+        self.retire(qp, scratch, env).map_err(|Busy| Halt::Busy)?;
         scratch.load(self.oldest.index, env).map_err(|Busy| Halt::Busy)?;
         let ours = qp.attributes.mtu;
         let offset =
@@ -141,8 +171,12 @@ impl Requester {
             DmaError::BadTarget => Halt::Failed(Status::LocalProtection, Fault::MemoryGone),
         })?;
         self.progress_to(self.unacknowledged.plus(ours.packets(length as u32)));
-        self.expects_response = length < left;
-        self.rewind();
+        self.expects_response = self.unacknowledged != self.sent_end;
+        if length == left {
+            self.reads_in_flight = self.reads_in_flight.saturating_sub(1);
+        } else if matches!(reply, Reply::ReadData { last: true, .. }) {
+            self.rewind();
+        }
         Ok(())
     }
 }

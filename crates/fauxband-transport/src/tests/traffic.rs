@@ -56,7 +56,8 @@ fn a_request_weighs_its_padded_payload_and_each_header_once() {
 #[test]
 fn only_the_first_and_last_packets_of_a_reply_have_an_aeth() {
     let (psn, mtu, owner) = (Psn(0), Mtu::Bytes1024, ProcessId::DAEMON);
-    let data = |length| Reply::ReadData { psn, mtu, owner, extent: Extent::new(0, length) };
+    let data =
+        |length| Reply::ReadData { psn, mtu, owner, extent: Extent::new(0, length), last: true };
     let cases = [
         (Reply::Ack(psn), 1, 4),
         (Reply::Nak(psn, Nak::Sequence), 1, 4),

@@ -4,6 +4,7 @@ use super::keys::{KeyTable, REGION};
 use super::link::{Link, Packet, Weather};
 use crate::Busy;
 use crate::context::{Path, QpContext};
+use crate::counters::{QCounter, QCounts};
 use crate::fault::Fault;
 use crate::keys::{Denial, KeyContext, Keys};
 use crate::packet::*;
@@ -75,6 +76,8 @@ pub struct World {
     pub received: Vec<Message>,
     pub receive_cq_is_held: bool,
     pub atomics: usize,
+    /// Of both QPs.
+    pub counts: QCounts,
 }
 
 impl World {
@@ -83,7 +86,7 @@ impl World {
         let attributes = &mut qp.attributes;
         (attributes.timeout, attributes.retry_count) = (3, 7);
         (attributes.min_rnr_timer, attributes.rnr_retry) = (1, 7);
-        attributes.access = Access::REMOTE;
+        (attributes.access, attributes.read_depth) = (Access::REMOTE, 4);
         let mut world = Self {
             memory: (0..MEMORY).map(|address| (address % 251) as u8).collect(),
             sender: qp,
@@ -268,6 +271,10 @@ impl requester::Environment for World {
     fn fail(&mut self, state: QpState, _: Status, _: Fault) {
         self.sender_state = state;
     }
+
+    fn count(&mut self, counter: QCounter, amount: u32) {
+        self.counts[counter] += amount;
+    }
 }
 
 impl responder::Environment for World {
@@ -304,4 +311,8 @@ impl responder::Environment for World {
     }
 
     fn dropped(&mut self, _: Fault) {}
+
+    fn count(&mut self, counter: QCounter, amount: u32) {
+        self.counts[counter] += amount;
+    }
 }

@@ -1,0 +1,87 @@
+//! Q counters. Each QP counts for itself, so that no two senders share a cache line, and a set is
+//! added up when it is read.
+
+use crate::Pass;
+use crate::tables::{QpSlot, Tables};
+use fauxband_transport::context::{AdapterId, Slot};
+use fauxband_transport::counters::{QCounter, QCounts};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use zerocopy::FromZeros;
+
+/// A QP's errors. Its responder counts the requests that it carries out.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct Tally([AtomicU32; QCounter::COUNT]);
+
+impl Pass<'_> {
+    #[cold]
+    pub(crate) fn count(&self, qp: Slot, counter: QCounter, amount: u32) {
+        self.tables.qps[qp as usize].tally.0[counter as usize].fetch_add(amount, Relaxed);
+    }
+}
+
+impl QpSlot {
+    /// Only differences mean anything: the slot's earlier tenants are in them too.
+    fn counts(&self) -> QCounts {
+        let mut counts = self.receive.0.peek().responder.requests();
+        counts += QCounts(self.tally.0.each_ref().map(|count| count.load(Relaxed)));
+        counts
+    }
+}
+
+impl Tally {
+    /// Takes over the counts of a responder that is about to start again.
+    pub(crate) fn keep(&self, counts: QCounts) {
+        self.0.iter().zip(counts.0).for_each(|(own, count)| _ = own.fetch_add(count, Relaxed));
+    }
+}
+
+#[derive(Default)]
+struct Set {
+    /// What its members had when they left, less what they had when they joined.
+    offset: QCounts,
+    members: BTreeSet<Slot>,
+}
+
+/// An adapter, and its own number for one of its sets.
+type SetName = (AdapterId, u32);
+
+#[derive(Default)]
+pub struct CounterSets {
+    sets: HashMap<SetName, Set>,
+    bindings: HashMap<Slot, SetName>,
+}
+
+impl CounterSets {
+    pub fn bind(&mut self, tables: &Tables, qp: Slot, to: Option<SetName>) {
+        let counts = tables.qps[qp as usize].counts();
+        if let Some(old) = self.bindings.remove(&qp).and_then(|name| self.sets.get_mut(&name)) {
+            old.members.remove(&qp);
+            old.offset += counts;
+        }
+        if let Some(name) = to {
+            self.bindings.insert(qp, name);
+            let new = self.sets.entry(name).or_default();
+            new.members.insert(qp);
+            new.offset -= counts;
+        }
+    }
+
+    pub fn read(&mut self, tables: &Tables, name: SetName, clear: bool) -> QCounts {
+        let Some(set) = self.sets.get_mut(&name) else { return QCounts::default() };
+        let mut total = set.offset;
+        set.members.iter().for_each(|&qp| total += tables.qps[qp as usize].counts());
+        if clear {
+            set.offset -= total;
+        }
+        total
+    }
+
+    pub fn free(&mut self, name: SetName) {
+        for qp in self.sets.remove(&name).into_iter().flat_map(|set| set.members) {
+            self.bindings.remove(&qp);
+        }
+    }
+}
