@@ -13,6 +13,7 @@ use fauxband_transport::Busy;
 use fauxband_transport::context::{QpContext, Slot};
 use fauxband_transport::counters::QCounter;
 use fauxband_transport::fault::Fault;
+use fauxband_transport::indirect::Entry;
 use fauxband_transport::keys::{Denial, KeyContext, Keys};
 use fauxband_transport::packet::{
     Atomic, Buffers, Dma, DmaError, Operation, Payload, Reply, Request,
@@ -157,6 +158,18 @@ impl Keys for Notes<'_> {
         self.pass.key(key)
     }
 
+    fn list_entry(&self, key: &KeyContext, index: u32) -> Entry {
+        self.pass.list_entry(key, index)
+    }
+
+    fn change_list(
+        &mut self,
+        _: Key,
+        _: &dyn Fn(&mut KeyContext) -> Result<Vec<Entry>, Denial>,
+    ) -> Result<(), Denial> {
+        Err(Denial::Busy)
+    }
+
     fn change_key(
         &mut self,
         _: Key,
@@ -167,6 +180,10 @@ impl Keys for Notes<'_> {
 }
 
 impl Dma for Notes<'_> {
+    fn copy_out(&mut self, _: Payload<'_>, _: &mut [u8]) -> Result<(), DmaError> {
+        Err(DmaError::Busy)
+    }
+
     fn copy(&mut self, _: Payload<'_>, to: Buffers<'_>, _: bool) -> Result<(), DmaError> {
         match to.extents {
             &[extent] if *self.owner.get_or_insert(to.owner) == to.owner => {

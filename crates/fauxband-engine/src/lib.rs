@@ -17,6 +17,7 @@ mod memory;
 mod multicast;
 mod outbox;
 pub mod pace;
+mod pieces;
 mod read_ahead;
 mod receive;
 mod registers;

@@ -7,6 +7,7 @@ use fauxband_transport::Busy;
 use fauxband_transport::adapter::QueueMemory;
 use fauxband_transport::context::Location;
 use fauxband_transport::fault::Fault;
+use fauxband_transport::indirect::Place;
 use fauxband_transport::keys::{Denial, KeyContext};
 use fauxband_transport::packet::{Buffers, DmaError, Payload};
 use fauxband_wire::ib::Key;
@@ -106,6 +107,12 @@ impl Pass<'_> {
         let me = self.engine.me;
         match from {
             _ if to.extents.is_empty() => Ok(()),
+            _ if !Place::all_in_process(to.extents) => self.copy_pieces(from, to, ordered),
+            Payload::Memory(buffers) | Payload::Mixed(&(_, buffers))
+                if !Place::all_in_process(buffers.extents) =>
+            {
+                self.copy_pieces(from, to, ordered)
+            }
             Payload::Inline(bytes) => self.push_in_order(&[extent_of(bytes)], to, ordered),
             Payload::Memory(from) if from.owner == me => {
                 self.push_in_order(from.extents, to, ordered)
@@ -174,6 +181,10 @@ impl Pass<'_> {
 
     #[inline]
     pub(crate) fn pull(&self, from: Buffers<'_>, local: &[Extent]) -> Result<(), DmaError> {
+        if !Place::all_in_process(from.extents) {
+            let to = Buffers { owner: self.engine.me, extents: local };
+            return self.copy_pieces(Payload::Memory(from), to, false);
+        }
         self.transfer(Direction::FromPeer, from.owner, local, from.extents).map_err(|failure| {
             blame(
                 failure,
@@ -379,6 +390,25 @@ macro_rules! reaches_memory_by_pass {
             ) -> Result<(), Denial> {
                 self.pass.change_key(key, change)
             }
+
+            fn list_entry(
+                &self,
+                key: &fauxband_transport::keys::KeyContext,
+                index: u32,
+            ) -> fauxband_transport::indirect::Entry {
+                self.pass.list_entry(key, index)
+            }
+
+            fn change_list(
+                &mut self,
+                key: fauxband_wire::ib::Key,
+                change: &dyn Fn(
+                    &mut fauxband_transport::keys::KeyContext,
+                )
+                    -> Result<Vec<fauxband_transport::indirect::Entry>, Denial>,
+            ) -> Result<(), Denial> {
+                self.pass.change_list(key, change)
+            }
         }
 
         impl fauxband_transport::packet::Dma for $type {
@@ -390,6 +420,15 @@ macro_rules! reaches_memory_by_pass {
                 ordered: bool,
             ) -> Result<(), fauxband_transport::packet::DmaError> {
                 self.pass.copy(from, to, ordered)
+            }
+
+            #[inline]
+            fn copy_out(
+                &mut self,
+                from: Payload<'_>,
+                into: &mut [u8],
+            ) -> Result<(), fauxband_transport::packet::DmaError> {
+                self.pass.copy_out(from, into)
             }
 
             fn segment(&self, _: fauxband_wire::ib::Mtu) -> u32 {

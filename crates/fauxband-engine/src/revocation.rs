@@ -63,7 +63,8 @@ impl Straggler {
     }
 }
 
-/// Cancels the copies to, from or by `owner`. Call it after the change that forbids them.
+/// Cancels the copies to, from or by `owner`, or with [`ProcessId::NONE`] all. Call it after the
+/// change that forbids them.
 pub fn revoke(tables: &Tables, owner: ProcessId) -> Vec<Straggler> {
     tables.header.revocations.fetch_add(1, SeqCst);
     let used = tables.header.processes_used.load(SeqCst) as usize;
@@ -72,7 +73,7 @@ pub fn revoke(tables: &Tables, owner: ProcessId) -> Vec<Straggler> {
         let gates = slot.gates.iter().enumerate().take(slot.gates_used.load(SeqCst) as usize);
         for (index, gate) in gates {
             if let Some((ticket, _, peer)) = gate.occupant()
-                && (peer == owner || process == owner.slot())
+                && (peer == owner || process == owner.slot() || owner == ProcessId::NONE)
             {
                 gate.cancel();
                 let deadline = fauxband_shm::now() + PATIENCE;

@@ -24,6 +24,18 @@ pub enum Fault {
     NotThatWindow(Key),
     #[error("window {0} is still bound; invalidate it first")]
     WindowStillBound(Key),
+    #[error("the entries of key {key} hold {listed} bytes, and the access needs {needed}")]
+    PastEntries { key: Key, listed: u64, needed: u64 },
+    #[error("key {0} is the null key, which stands for no memory")]
+    NullKey(Key),
+    #[error("key {0} is reached through too many other indirect keys")]
+    TooIndirect(Key),
+    #[error("key {0} was not created to be changed or invalidated that way")]
+    KeyFixed(Key),
+    #[error("key {0} is not free; invalidate it first")]
+    KeyNotFree(Key),
+    #[error("the list has {asked} entries, and its key has room for {room}")]
+    TooManyEntries { asked: u32, room: u32 },
     #[error("the buffers of one request are in different processes")]
     BuffersOfTwoProcesses,
     #[error("registered memory has been unmapped or protected")]

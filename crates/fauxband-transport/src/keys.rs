@@ -3,6 +3,7 @@
 use crate::Busy;
 use crate::context::{AdapterId, QpContext};
 use crate::fault::Fault;
+use crate::indirect::{self, Entry, List};
 use crate::packet::{Buffers, Remote};
 use crate::work::{Binding, MAX_SGES, Sge};
 use arrayvec::ArrayVec;
@@ -19,6 +20,12 @@ pub enum KeyKind {
     Region,
     Window1,
     Window2,
+    /// A list of other keys' bytes.
+    Indirect,
+    /// Reads as zeros, and discards what is written. Like the next, it is valid in every PD.
+    Sink,
+    /// In a list, it stands where there is no memory.
+    Null,
 }
 
 #[derive(Clone, Copy, Debug, Default, FromZeros)]
@@ -26,7 +33,7 @@ pub enum KeyKind {
 pub struct KeyContext {
     pub key: Key,
     pub kind: KeyKind,
-    /// False for a window that is not bound.
+    /// False for a window that is not bound, and an indirect key that is free.
     pub valid: bool,
     pub access: Access,
     pub adapter: AdapterId,
@@ -34,13 +41,15 @@ pub struct KeyContext {
     pub owner: ProcessId,
     /// The addresses by which requests name the memory.
     pub covers: Extent,
-    /// Where the first byte is: in `owner` for a region, in `parent` for a window.
+    /// Where the first byte is: in `owner` for a region, in `parent` for a window. For an
+    /// indirect key, where its entries are.
     pub base: u64,
     pub parent: Key,
     /// The only QP through which a type 2 window can be used.
     pub qpn: Qpn,
     /// Spans all addresses of `owner` that were unmapped under the region.
     pub hole: Extent,
+    pub list: List,
 }
 
 /// A fabric's keys, found by index whatever their tag.
@@ -52,6 +61,16 @@ pub trait Keys {
         &mut self,
         key: Key,
         change: &dyn Fn(&mut KeyContext) -> Result<(), Denial>,
+    ) -> Result<(), Denial>;
+
+    /// Of an indirect key.
+    fn list_entry(&self, key: &KeyContext, index: u32) -> Entry;
+
+    /// As [`Self::change_key`]. What `change` returns replaces the key's first entries.
+    fn change_list(
+        &mut self,
+        key: Key,
+        change: &dyn Fn(&mut KeyContext) -> Result<Vec<Entry>, Denial>,
     ) -> Result<(), Denial>;
 }
 
@@ -117,11 +136,16 @@ impl Resolved {
             let length = u64::from(sge.length).saturating_sub(skip).min(left);
             if length > 0 {
                 let asked = Extent::new(sge.address.wrapping_add(skip), length);
-                let (owner, extent) = keys.key(sge.key)?.region(sge.key, domain, asked, access)?;
-                if !self.extents.is_empty() && owner != self.owner {
+                let entry = keys.key(sge.key)?;
+                let (owner, extent) = match entry.kind {
+                    KeyKind::Region => entry.region(sge.key, domain, asked, access)?,
+                    _ => indirect::resolve(keys, domain, sge.key, asked, access)?,
+                };
+                if self.extents.is_empty() || self.owner == ProcessId::NONE {
+                    self.owner = owner;
+                } else if owner != self.owner && owner != ProcessId::NONE {
                     return Err(Fault::BuffersOfTwoProcesses.into());
                 }
-                self.owner = owner;
                 self.extents.push(extent);
             }
             skip = skip.saturating_sub(sge.length.into());
@@ -131,7 +155,7 @@ impl Resolved {
     }
 }
 
-/// Checks a peer's access through a region or a window.
+/// Checks a peer's access through a key of any kind.
 #[inline(always)]
 pub fn resolve_remote(
     keys: &impl Keys,
@@ -144,13 +168,15 @@ pub fn resolve_remote(
     let entry = keys.key(remote.key)?;
     if entry.kind == KeyKind::Region {
         return Ok(entry.region(remote.key, domain, asked, access)?);
+    } else if !matches!(entry.kind, KeyKind::Window1 | KeyKind::Window2) {
+        return indirect::resolve(keys, domain, remote.key, asked, access);
     }
     let in_parent = entry.translate(remote.key, domain, asked, access)?;
     entry.check_qp(domain)?;
     Ok(keys.key(entry.parent)?.region(entry.parent, domain, in_parent, access_of_parent(access))?)
 }
 
-fn access_of_parent(of_window: Access) -> Access {
+pub(crate) fn access_of_parent(of_window: Access) -> Access {
     if of_window.intersects(Access::REMOTE_CHANGE) { Access::LOCAL_WRITE } else { Access::empty() }
 }
 
@@ -179,7 +205,7 @@ pub fn bind(keys: &mut impl Keys, domain: Domain, binding: Binding) -> Result<()
     })
 }
 
-/// Unbinds a type 2 window. A peer must know its tag; the owner need not.
+/// Unbinds a type 2 window, or frees an indirect key. A peer must know its tag; the owner need not.
 pub fn invalidate(
     keys: &mut impl Keys,
     domain: Domain,
@@ -187,6 +213,9 @@ pub fn invalidate(
     by_peer: bool,
 ) -> Result<(), Denial> {
     keys.change_key(key, &|entry| {
+        if entry.kind == KeyKind::Indirect {
+            return Ok(entry.free(key, domain, by_peer)?);
+        }
         entry.check_window(key, domain, true)?;
         if !entry.valid || (by_peer && entry.key != key) {
             return Err(Fault::NoSuchKey(key).into());
@@ -199,7 +228,7 @@ pub fn invalidate(
 
 impl KeyContext {
     #[inline(always)]
-    fn translate(
+    pub(crate) fn translate(
         &self,
         key: Key,
         domain: Domain,
@@ -220,7 +249,7 @@ impl KeyContext {
     }
 
     #[inline(always)]
-    fn region(
+    pub(crate) fn region(
         &self,
         key: Key,
         domain: Domain,

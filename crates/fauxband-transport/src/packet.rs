@@ -133,6 +133,9 @@ pub enum DmaError {
 pub trait Dma {
     fn copy(&mut self, from: Payload<'_>, to: Buffers<'_>, ordered: bool) -> Result<(), DmaError>;
 
+    /// Reads a payload of just this length.
+    fn copy_out(&mut self, from: Payload<'_>, into: &mut [u8]) -> Result<(), DmaError>;
+
     /// The most bytes that one packet may stand for: a multiple of every MTU, or `mtu` itself.
     fn segment(&self, mtu: Mtu) -> u32;
 }

@@ -4,7 +4,7 @@ use crate::context::Path;
 use crate::packet::{Atomic, Remote, Trailer};
 use arrayvec::ArrayVec;
 use fauxband_wire::ib::{Key, Lid, Qpn};
-use fauxband_wire::memory::Extent;
+use fauxband_wire::memory::{Extent, Sets};
 use fauxband_wire::verbs::{Access, Status};
 
 pub const MAX_MESSAGE: u32 = 1 << 30;
@@ -35,8 +35,23 @@ pub enum Verb {
     Read(Remote),
     Atomic(Remote, Atomic),
     Bind(Binding),
-    /// Of a type 2 window.
+    Configure(Configuration),
+    /// Of a type 2 window or an indirect key.
     Invalidate(Key),
+}
+
+/// Changes an indirect key or a window. Its new entries are the request's buffers, and their
+/// strides are its inline bytes, four for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Configuration {
+    pub key: Key,
+    pub tag: u8,
+    pub sets: Sets,
+    pub access: Access,
+    /// The rights that it grants or takes away.
+    pub access_mask: Access,
+    pub rounds: u32,
+    pub covers: Extent,
 }
 
 /// Points a window at part of a region, or at nothing.

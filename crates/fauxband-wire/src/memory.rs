@@ -12,6 +12,8 @@ pub struct ProcessId(pub u32);
 
 impl ProcessId {
     pub const SLOTS: usize = 1024;
+    /// Owns the memory of adapters, and that which may be any process's.
+    pub const NONE: Self = Self(0);
     pub const DAEMON: Self = Self(Self::SLOTS as u32);
 
     pub fn first_in(slot: usize) -> Self {
@@ -111,4 +113,23 @@ pub enum DevicePage {
     Clock,
     /// A `ClockInfo` that turns the timer into the time of day.
     ClockInfo,
+}
+
+/// The parts of a key that a work request sets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sets(u8);
+
+bitflags::bitflags! {
+    impl Sets: u8 {
+        const TAG = 1 << 0;
+        const START = 1 << 1;
+        const LENGTH = 1 << 2;
+        const LIST = 1 << 3;
+        /// The QP that a type 2 window is bound to.
+        const QP = 1 << 4;
+        const VALID = 1 << 5;
+        const FREE = 1 << 6;
+        /// Nothing, unless the key is free.
+        const ONLY_IF_FREE = 1 << 7;
+    }
 }

@@ -50,7 +50,7 @@ impl Requester {
                 Operation::Read { remote, total: total - offset }
             }
             Verb::Atomic(remote, atomic) => Operation::Atomic(remote, atomic),
-            Verb::Nothing | Verb::Bind(_) | Verb::Invalidate(_) => {
+            Verb::Nothing | Verb::Bind(_) | Verb::Configure(_) | Verb::Invalidate(_) => {
                 return self.carry_out_locally(qp, request, env);
             }
         };
@@ -140,6 +140,9 @@ impl Requester {
     ) -> Result<(), Halt> {
         match request.verb {
             Verb::Bind(binding) => keys::bind(env, Domain::of(qp), binding),
+            Verb::Configure(change) => {
+                crate::indirect::configure(env, Domain::of(qp), change, request)
+            }
             Verb::Invalidate(key) => keys::invalidate(env, Domain::of(qp), key, false),
             _ => Ok(()),
         }
@@ -161,9 +164,11 @@ fn check(
     let (opcode, service, length) = (request.opcode, qp.service, request.length());
     let allowed = match request.verb {
         Verb::Nothing | Verb::Send(Trailer::None | Trailer::Immediate(_)) => true,
-        Verb::Write(..) | Verb::Bind(_) | Verb::Invalidate(_) | Verb::Send(_) => {
-            service != Service::Ud
-        }
+        Verb::Write(..)
+        | Verb::Bind(_)
+        | Verb::Configure(_)
+        | Verb::Invalidate(_)
+        | Verb::Send(_) => service != Service::Ud,
         Verb::Read(_) | Verb::Atomic(..) => service == Service::Rc,
     };
     let has_response = matches!(request.verb, Verb::Read(_) | Verb::Atomic(..));
@@ -174,7 +179,7 @@ fn check(
         (Status::LocalOperation, Fault::Opcode { opcode, service })
     } else if request.entries > entries_posted || (has_response && !request.inline.is_empty()) {
         (Status::LocalOperation, Fault::Malformed(opcode))
-    } else if length > limit.into() {
+    } else if length > limit.into() && !matches!(request.verb, Verb::Configure(_)) {
         (Status::LocalLength, Fault::TooLong { length, limit })
     } else if matches!(request.verb, Verb::Atomic(..)) && length != Atomic::LENGTH.into() {
         (Status::LocalLength, Fault::AtomicLength(length))

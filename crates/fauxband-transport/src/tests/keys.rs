@@ -3,6 +3,7 @@
 use super::repeatable;
 use super::world::{BUFFER, MEMORY};
 use crate::Busy;
+use crate::indirect::Entry;
 use crate::keys::{self, Denial, Domain, KeyContext, KeyKind, Keys, Resolved};
 use crate::packet::Remote;
 use crate::work::{Binding, Sge};
@@ -40,6 +41,18 @@ impl KeyTable {
 }
 
 impl Keys for KeyTable {
+    fn list_entry(&self, _: &KeyContext, _: u32) -> Entry {
+        unreachable!("there is no indirect key")
+    }
+
+    fn change_list(
+        &mut self,
+        _: Key,
+        _: &dyn Fn(&mut KeyContext) -> Result<Vec<Entry>, Denial>,
+    ) -> Result<(), Denial> {
+        unreachable!("there is no indirect key")
+    }
+
     fn key(&self, key: Key) -> Result<KeyContext, Busy> {
         Ok(self.0[key.index() as usize])
     }

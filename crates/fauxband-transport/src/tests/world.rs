@@ -6,6 +6,7 @@ use crate::Busy;
 use crate::context::{Path, QpContext};
 use crate::counters::{QCounter, QCounts};
 use crate::fault::Fault;
+use crate::indirect::Entry;
 use crate::keys::{Denial, KeyContext, Keys};
 use crate::packet::*;
 use crate::requester::{self, Requester, Scratch, Transmitted, Wait};
@@ -202,6 +203,18 @@ pub fn apply_atomic(memory: &mut [u8], address: u64, atomic: Atomic) -> u64 {
 }
 
 impl Keys for World {
+    fn list_entry(&self, key: &KeyContext, index: u32) -> Entry {
+        self.keys.list_entry(key, index)
+    }
+
+    fn change_list(
+        &mut self,
+        key: Key,
+        change: &dyn Fn(&mut KeyContext) -> Result<Vec<Entry>, Denial>,
+    ) -> Result<(), Denial> {
+        self.keys.change_list(key, change)
+    }
+
     fn key(&self, key: Key) -> Result<KeyContext, Busy> {
         self.unless_busy()?;
         self.keys.key(key)
@@ -224,6 +237,12 @@ impl Dma for World {
         let places: Vec<usize> = to.extents.iter().copied().flat_map(range).collect();
         assert_eq!(places.len(), bytes.len(), "the two sides of a copy differ in length");
         places.into_iter().zip(bytes).for_each(|(place, byte)| self.memory[place] = byte);
+        Ok(())
+    }
+
+    fn copy_out(&mut self, from: Payload<'_>, into: &mut [u8]) -> Result<(), DmaError> {
+        self.unless_busy().map_err(|Busy| DmaError::Busy)?;
+        into.copy_from_slice(&self.gather(from));
         Ok(())
     }
 

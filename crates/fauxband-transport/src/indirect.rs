@@ -1,0 +1,309 @@
+//! Keys that stand for something other than one range of a process: lists of other keys' bytes,
+//! and the special keys.
+//!
+//! A packet names each of its buffers by one extent. Where that is not one range of a process, the
+//! extent has an address that no process has (a [`Place`]), and only the copy looks behind it.
+
+use crate::fault::Fault;
+use crate::keys::{self, Denial, Domain, KeyContext, KeyKind, Keys, access_of_parent};
+use crate::work::{Binding, Configuration, Sge, WorkRequest};
+use fauxband_wire::ib::Key;
+use fauxband_wire::memory::{Extent, ProcessId, Sets};
+use fauxband_wire::verbs::Access;
+use std::ops::ControlFlow;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+/// How many indirect keys an access may pass.
+pub const MAX_INDIRECTION: u8 = 4;
+/// So many pieces of an access are checked beforehand. The copy checks them all.
+const PIECES_CHECKED: u32 = 256;
+
+/// What the address of a checked extent means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Process,
+    /// An adapter's own memory, by its offset in the shared region.
+    Device(u64),
+    /// It reads as zeros, and discards what is written.
+    Sink,
+    /// Several pieces, from `offset` bytes into the indirect key with this index.
+    Pieces {
+        index: u32,
+        offset: u64,
+    },
+}
+
+impl Place {
+    /// No process has an address from here on.
+    pub const END_OF_PROCESSES: u64 = 1 << 62;
+    const DEVICE: u64 = 0b100 << 61;
+    const SINK: u64 = 0b101 << 61;
+    const PIECES: u64 = 0b11 << 62;
+    const OFFSET_BITS: u32 = 40;
+
+    pub fn of(address: u64) -> Self {
+        match address {
+            ..Self::DEVICE => Self::Process,
+            Self::DEVICE..Self::SINK => Self::Device(address - Self::DEVICE),
+            Self::SINK..Self::PIECES => Self::Sink,
+            Self::PIECES.. => Self::Pieces {
+                index: ((address - Self::PIECES) >> Self::OFFSET_BITS) as u32,
+                offset: address % (1 << Self::OFFSET_BITS),
+            },
+        }
+    }
+
+    pub fn address_in_device(offset: u64) -> u64 {
+        Self::DEVICE + offset
+    }
+
+    #[inline(always)]
+    pub fn all_in_process(extents: &[Extent]) -> bool {
+        extents.iter().all(|extent| extent.address < Self::DEVICE)
+    }
+}
+
+/// What an indirect key's context says of its entries, which are at the key's `base`.
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[repr(C)]
+pub struct List {
+    pub room: u32,
+    pub count: u32,
+    /// How often the entries are gone through, each time a stride further on.
+    pub rounds: u32,
+    /// If not 0, every entry has two to this power bytes, whatever it says.
+    pub log_entry_size: u8,
+    /// Whether work requests may change the key.
+    pub configurable: bool,
+    pub peer_invalidates: bool,
+}
+
+/// Some bytes of another key.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Entry {
+    /// The sum of the lengths before it.
+    start: u64,
+    length: u64,
+    address: u64,
+    stride: u32,
+    key: u32,
+}
+
+impl List {
+    /// Makes the entries for `buffers`, each with its stride, and counts them.
+    pub fn lay_out(
+        &mut self,
+        buffers: impl Iterator<Item = (Sge, u32)>,
+        rounds: u32,
+    ) -> Result<Vec<Entry>, Fault> {
+        let (mut entries, mut start) = (Vec::new(), 0);
+        for (Sge { address, length, key }, stride) in buffers {
+            let length = if self.log_entry_size > 0 { 1 << self.log_entry_size } else { length };
+            if length > 0 {
+                entries.push(Entry { start, length: length.into(), address, stride, key: key.0 });
+                start += u64::from(length);
+            }
+        }
+        let count = entries.len() as u32;
+        if count > self.room {
+            return Err(Fault::TooManyEntries { asked: count, room: self.room });
+        }
+        (self.count, self.rounds) = (count, rounds);
+        Ok(entries)
+    }
+}
+
+/// Goes through the ranges of regions, and of the sink, that an access comes down to.
+struct Walk<'a> {
+    keys: &'a dyn Keys,
+    domain: Domain,
+    visit: &'a mut dyn FnMut(ProcessId, Extent) -> ControlFlow<()>,
+}
+
+type Step = Result<ControlFlow<()>, Denial>;
+
+impl Walk<'_> {
+    fn enter(&mut self, key: Key, asked: Extent, access: Access, depth: u8) -> Step {
+        let context = self.keys.key(key)?;
+        let is_ours = context.key == key && context.adapter == self.domain.adapter;
+        match context.kind {
+            KeyKind::Indirect if depth == MAX_INDIRECTION => Err(Fault::TooIndirect(key).into()),
+            KeyKind::Indirect => {
+                context.translate(key, self.domain, asked, access)?;
+                let part = Extent::new(asked.address - context.covers.address, asked.length);
+                let change = access & Access::LOCAL_WRITE | access_of_parent(access);
+                self.entries(&context, part, change, depth + 1)
+            }
+            KeyKind::Sink if is_ours && access.intersects(Access::REMOTE) => {
+                Err(Fault::KeyAccess { key, missing: access }.into())
+            }
+            KeyKind::Sink if is_ours => {
+                Ok((self.visit)(ProcessId::NONE, Extent::new(Place::SINK, asked.length)))
+            }
+            KeyKind::Null if is_ours => Err(Fault::NullKey(key).into()),
+            _ => {
+                let (owner, extent) = context.region(key, self.domain, asked, access)?;
+                Ok((self.visit)(owner, extent))
+            }
+        }
+    }
+
+    /// The entries may change meanwhile, so nothing here relies on their being in order.
+    fn entries(&mut self, context: &KeyContext, part: Extent, access: Access, depth: u8) -> Step {
+        let (keys, List { count, rounds, .. }) = (self.keys, context.list);
+        let last =
+            count.checked_sub(1).map(|last| keys.list_entry(context, last)).unwrap_or_default();
+        let period = last.start.saturating_add(last.length);
+        let listed = period.saturating_mul(rounds.into());
+        let too_short = Fault::PastEntries { key: context.key, listed, needed: part.end() };
+        if part.end() > listed {
+            return Err(too_short.into());
+        }
+        let mut offset = part.address;
+        while offset < part.end() {
+            let (round, in_round) = (offset / period, offset % period);
+            let (mut low, mut high) = (0, count);
+            while high - low > 1 {
+                let middle = low.midpoint(high);
+                let is_after = keys.list_entry(context, middle).start > in_round;
+                (low, high) = if is_after { (low, middle) } else { (middle, high) };
+            }
+            let entry = keys.list_entry(context, low);
+            let skip = in_round.checked_sub(entry.start).filter(|&skip| skip < entry.length);
+            let skip = skip.ok_or(too_short)?;
+            let address = entry.address.wrapping_add(round * u64::from(entry.stride));
+            let length = (entry.length - skip).min(part.end() - offset);
+            let piece = Extent::new(address.wrapping_add(skip), length);
+            if self.enter(Key(entry.key), piece, access, depth)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+            offset += length;
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}
+
+/// Checks an access through a key that is no region and no window.
+#[cold]
+#[inline(never)]
+pub(crate) fn resolve(
+    keys: &dyn Keys,
+    domain: Domain,
+    key: Key,
+    asked: Extent,
+    access: Access,
+) -> Result<(ProcessId, Extent), Denial> {
+    let (mut run, mut pieces) = (None::<(ProcessId, Extent)>, 0);
+    let visit = &mut |owner, piece: Extent| {
+        match &mut run {
+            None => run = Some((owner, piece)),
+            Some((same, run)) if *same == owner && run.end() == piece.address => {
+                run.length += piece.length;
+            }
+            Some((_, run)) => *run = Extent::default(),
+        }
+        pieces += 1;
+        if pieces < PIECES_CHECKED { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    };
+    _ = Walk { keys, domain, visit }.enter(key, asked, access, 0)?;
+    if let Some(whole) = run.filter(|(_, run)| run.length == asked.length) {
+        return Ok(whole);
+    }
+    let nameable = Extent::new(keys.key(key)?.covers.address, 1 << Place::OFFSET_BITS);
+    if !nameable.contains(asked) {
+        return Err(Fault::KeyRange { key, covers: nameable, asked }.into());
+    }
+    let start = Place::PIECES | u64::from(key.index()) << Place::OFFSET_BITS;
+    Ok((ProcessId::NONE, Extent::new(start + (asked.address - nameable.address), asked.length)))
+}
+
+/// Adds the ranges behind a [`Place::Pieces`] to `into`. `part` starts at its offset.
+pub fn pieces(
+    keys: &dyn Keys,
+    index: u32,
+    part: Extent,
+    writes: bool,
+    into: &mut Vec<(ProcessId, Extent)>,
+) -> Result<(), Denial> {
+    let context = keys.key(Key::new(index, 0))?;
+    if context.kind != KeyKind::Indirect || !context.valid {
+        return Err(Fault::NoSuchKey(context.key).into());
+    }
+    let domain = Domain { adapter: context.adapter, pd: context.pd, qpn: context.qpn };
+    let visit = &mut |owner, piece| {
+        into.push((owner, piece));
+        ControlFlow::Continue(())
+    };
+    let access = if writes { Access::LOCAL_WRITE } else { Access::empty() };
+    Walk { keys, domain, visit }.entries(&context, part, access, 1).map(drop)
+}
+
+/// Carries out a request to change a key, which may be a window.
+pub fn configure(
+    keys: &mut impl Keys,
+    domain: Domain,
+    change: Configuration,
+    request: &WorkRequest,
+) -> Result<(), Denial> {
+    let Configuration { key, tag, sets, covers, access, access_mask, rounds } = change;
+    if keys.key(key)?.kind != KeyKind::Indirect {
+        let target = request.buffers.first().filter(|_| !sets.contains(Sets::FREE));
+        let binding = Binding {
+            window: if sets.contains(Sets::TAG) { Key::new(key.index(), tag) } else { key },
+            type_2: sets.contains(Sets::QP),
+            region: target.map_or(Key(0), |target| target.key),
+            range: target.map_or(Extent::default(), |it| Extent::new(it.address, it.length.into())),
+            start: covers.address,
+            access,
+        };
+        return keys::bind(keys, domain, binding);
+    }
+    keys.change_list(key, &|context| {
+        context.check_indirect(key, domain, context.list.configurable)?;
+        if sets.contains(Sets::ONLY_IF_FREE) && context.valid {
+            return Err(Fault::KeyNotFree(context.key).into());
+        }
+        let mut entries = Vec::new();
+        if sets.contains(Sets::LIST) {
+            let strides = request.inline.as_chunks().0.iter().map(|&it| u32::from_ne_bytes(it));
+            entries = context.list.lay_out(request.buffers.iter().copied().zip(strides), rounds)?;
+        }
+        for set in sets {
+            match set {
+                Sets::TAG => context.key = Key::new(key.index(), tag),
+                Sets::START => context.covers.address = covers.address,
+                Sets::LENGTH => context.covers.length = covers.length,
+                Sets::FREE | Sets::VALID => context.valid = set == Sets::VALID,
+                _ => {}
+            }
+        }
+        context.access = (context.access - access_mask) | (access & access_mask);
+        Ok(entries)
+    })
+}
+
+impl KeyContext {
+    fn check_indirect(&self, key: Key, domain: Domain, may_change: bool) -> Result<(), Fault> {
+        if self.kind != KeyKind::Indirect || self.adapter != domain.adapter {
+            Err(Fault::NoSuchKey(key))
+        } else if self.pd != domain.pd {
+            Err(Fault::KeyOfOtherPd(key))
+        } else if !may_change {
+            Err(Fault::KeyFixed(key))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Frees an indirect key. A peer must know its tag; the owner need not.
+    pub(crate) fn free(&mut self, key: Key, domain: Domain, by_peer: bool) -> Result<(), Fault> {
+        let List { configurable, peer_invalidates, .. } = self.list;
+        self.check_indirect(key, domain, if by_peer { peer_invalidates } else { configurable })?;
+        if by_peer && (!self.valid || self.key != key) {
+            return Err(Fault::NoSuchKey(key));
+        }
+        self.valid = false;
+        Ok(())
+    }
+}
