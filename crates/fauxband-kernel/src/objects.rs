@@ -71,8 +71,11 @@ impl Objects {
         Some(object)
     }
 
-    pub fn first(&self) -> Option<Name> {
-        self.table.keys().next().copied()
+    /// Of one kind, the newest first.
+    pub fn in_order_of_release(&self) -> Vec<Name> {
+        let mut names: Vec<Name> = self.table.keys().rev().copied().collect();
+        names.sort_by_key(|name| name.0);
+        names
     }
 
     pub fn find(&self, name: Name) -> Option<&Object> {

@@ -54,6 +54,7 @@ errnos! {
     ENETRESET = 102,
     ETIMEDOUT = 110,
     EHOSTUNREACH = 113,
+    EREMOTEIO = 121,
 }
 
 impl fmt::Debug for Errno {

@@ -110,23 +110,64 @@ pub enum AsyncEvent {
     GidChange = 18,
 }
 
-/// The kinds of object that a context holds, in the order in which they can be destroyed.
+/// The kinds of object that a context or a firmware holds, users before what they use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum ObjectKind {
     Ah,
+    Flow,
+    /// One that a program made by a firmware command of its own.
+    Vendor,
     Mw,
     Qp,
+    Dct,
+    Tir,
+    /// The RQT of ConnectX.
+    IndirectionTable,
+    Sq,
+    Tis,
+    /// The RQ of ConnectX.
+    Wq,
     Srq,
     Cq,
     Mr,
+    Dm,
+    SwIcm,
     Pd,
+    Xrcd,
+    TransportDomain,
+    QCounter,
+    /// Memory that a program has pinned for its own firmware commands to name.
+    Umem,
     /// A page of doorbell registers.
     Uar,
 }
 
 impl fmt::Display for ObjectKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["AH", "MW", "QP", "SRQ", "CQ", "MR", "PD", "UAR"][*self as usize])
+        f.write_str(match self {
+            Self::Ah => "AH",
+            Self::Flow => "flow",
+            Self::Vendor => "DEVX object",
+            Self::Mw => "MW",
+            Self::Qp => "QP",
+            Self::Dct => "DCT",
+            Self::Tir => "TIR",
+            Self::IndirectionTable => "indirection table",
+            Self::Sq => "SQ",
+            Self::Tis => "TIS",
+            Self::Wq => "WQ",
+            Self::Srq => "SRQ",
+            Self::Cq => "CQ",
+            Self::Mr => "MR",
+            Self::Dm => "block of device memory",
+            Self::SwIcm => "block of SW ICM",
+            Self::Pd => "PD",
+            Self::Xrcd => "XRC domain",
+            Self::TransportDomain => "transport domain",
+            Self::QCounter => "Q counter",
+            Self::Umem => "UMEM",
+            Self::Uar => "UAR",
+        })
     }
 }
 

@@ -66,10 +66,6 @@ impl Bundle {
         self.attributes.iter().find(|attribute| attribute.attr_id == id)
     }
 
-    pub fn has(&self, id: u16) -> bool {
-        self.find(id).is_some()
-    }
-
     fn require(&self, id: u16) -> Outcome<&Attribute> {
         self.find(id).ok_or_else(|| bad(id, "is missing"))
     }
@@ -77,16 +73,6 @@ impl Bundle {
     /// Applies `get` if the attribute is there.
     pub fn optional<T>(&self, id: u16, get: fn(&Self, u16) -> Outcome<T>) -> Outcome<Option<T>> {
         self.has(id).then(|| get(self, id)).transpose()
-    }
-
-    /// A number of 4 or 8 bytes that must fit in 4.
-    pub fn word(&self, id: u16) -> Outcome<u32> {
-        let attribute = self.require(id)?;
-        match attribute.len {
-            4 => Ok(read_any_length(attribute.data.as_bytes())),
-            8 => attribute.data.try_into().map_err(|_| bad(id, "is too large")),
-            _ => Err(bad(id, "has the wrong length")),
-        }
     }
 
     pub fn handle(&self, id: u16) -> Outcome<u32> {
@@ -169,6 +155,19 @@ impl Bundle {
 }
 
 impl Attributes for Bundle {
+    fn has(&self, id: u16) -> bool {
+        self.find(id).is_some()
+    }
+
+    fn word(&self, id: u16) -> Outcome<u32> {
+        let attribute = self.require(id)?;
+        match attribute.len {
+            4 => Ok(read_any_length(attribute.data.as_bytes())),
+            8 => attribute.data.try_into().map_err(|_| bad(id, "is too large")),
+            _ => Err(bad(id, "has the wrong length")),
+        }
+    }
+
     fn constant(&self, id: u16) -> Outcome<u64> {
         match self.require(id)? {
             attribute if usize::from(attribute.len) == INLINE => Ok(attribute.data),

@@ -4,7 +4,6 @@ use super::attributes::Bundle;
 use super::device::COMPLETION_VECTORS;
 use super::write::{self, Invocation};
 use super::{Command, queues};
-use crate::objects::Object;
 use fauxband_protocol::FileKind;
 use fauxband_transport::adapter::*;
 use fauxband_wire::Errno;
@@ -90,27 +89,6 @@ impl Command<'_> {
         self.data.output_room = bundle.place(UHW_OUT).length as usize;
         handler(self, bundle)?;
         bundle.output(UHW_OUT, &self.data.output);
-        Ok(())
-    }
-
-    fn run_driver_method(&mut self, bundle: &mut Bundle, method: DriverMethod) -> Outcome<()> {
-        bundle.check_against(method.attributes)?;
-        self.require_context()?;
-        let handle = bundle.handle(method.handle)?;
-        let id = (bundle.header.object_id, bundle.header.method_id);
-        match method.role {
-            MethodRole::Destroys => _ = self.destroy((method.kind, handle))?,
-            MethodRole::Uses => {
-                let number = self.file.objects.number(method.kind, handle)?;
-                self.drive(|driver, call| driver.run_method(call, id, Some(number), bundle))?;
-            }
-            MethodRole::Creates => {
-                let number =
-                    self.drive(|driver, call| driver.run_method(call, id, None, bundle))?;
-                let handle = self.add_numbered(method.kind, Object { number, ..Object::default() });
-                bundle.set_handle(method.handle, handle);
-            }
-        }
         Ok(())
     }
 }

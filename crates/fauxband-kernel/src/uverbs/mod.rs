@@ -2,6 +2,7 @@
 
 mod attributes;
 mod device;
+mod driver_methods;
 mod ioctl;
 mod memory;
 mod multicast;
@@ -160,9 +161,26 @@ impl<'a> Command<'a> {
 
     pub fn release(&mut self) -> Outcome<()> {
         self.name = "close";
-        while let Some(name) = self.file.objects.first() {
-            self.file.objects.get(name)?.groups.clear();
-            self.destroy(name)?;
+        // Only the firmware knows what a program's own commands made one object use, so one that
+        // is refused gets another turn after the rest.
+        let mut left = self.file.objects.in_order_of_release();
+        while !left.is_empty() {
+            let (before, mut refused) = (left.len(), Ok(()));
+            for name in std::mem::take(&mut left) {
+                let Ok(object) = self.file.objects.get(name) else { continue };
+                object.groups.clear();
+                match self.destroy(name) {
+                    Ok(_) => {}
+                    Err(Stop::Again) => return Err(Stop::Again),
+                    Err(stop) => {
+                        refused = Err(stop);
+                        left.push(name);
+                    }
+                }
+            }
+            if left.len() == before {
+                return refused;
+            }
         }
         if self.file.context.is_some() {
             self.drive(|driver, call| driver.destroy_context(call));

@@ -100,7 +100,7 @@ impl Mlx5Driver {
     pub(super) fn allocate_uar(
         &mut self,
         call: &mut Call<'_>,
-        attributes: &mut dyn Attributes,
+        attributes: &mut dyn Arguments,
     ) -> Outcome<u32> {
         if attributes.constant(alloc_uar::TYPE)? > 1 {
             return Err(Refusal::not_built("this type of UAR").into());

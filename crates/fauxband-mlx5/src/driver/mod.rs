@@ -3,6 +3,7 @@
 mod context;
 mod device;
 mod mad;
+mod methods;
 mod qp;
 mod queries;
 mod queues;
@@ -10,7 +11,7 @@ mod queues;
 #[cfg(test)]
 mod tests;
 
-use crate::abi::{CreateAhResponse, alloc_uar, destroy_uar, query_pd};
+use crate::abi::CreateAhResponse;
 use crate::firmware::{
     Allocate, ChangeMembership, Command, CreateMkey, Destroy, Firmware, ReplaceMkey, Uid,
 };
@@ -129,36 +130,19 @@ impl Driver for Mlx5Driver {
     }
 
     fn method(&self, id: (u16, u16)) -> Option<DriverMethod> {
-        use MethodRole::*;
-        let (attributes, handle, kind, role) = match id {
-            alloc_uar::ID => (alloc_uar::ATTRIBUTES, alloc_uar::HANDLE, ObjectKind::Uar, Creates),
-            destroy_uar::ID => {
-                (destroy_uar::ATTRIBUTES, destroy_uar::HANDLE, ObjectKind::Uar, Destroys)
-            }
-            query_pd::ID => (query_pd::ATTRIBUTES, query_pd::HANDLE, ObjectKind::Pd, Uses),
-            _ => return None,
-        };
-        Some(DriverMethod { attributes, kind, handle, role })
+        methods::find(id).map(|(method, _)| method)
     }
 
     fn run_method(
         &mut self,
         call: &mut Call<'_>,
-        id: (u16, u16),
-        object: Option<u32>,
-        attributes: &mut dyn Attributes,
+        id @ (object, method): (u16, u16),
+        arguments: &mut dyn Arguments,
     ) -> Outcome<u32> {
-        match (id, object) {
-            (alloc_uar::ID, None) => self.allocate_uar(call, attributes),
-            (query_pd::ID, Some(pdn)) => {
-                attributes.room(query_pd::RESP_PDN, size_of_val(&pdn))?;
-                attributes.output(query_pd::RESP_PDN, &pdn.to_ne_bytes());
-                Ok(pdn)
-            }
-            ((object, method), _) => {
-                Err(Refusal::invalid(Cause::NoSuchMethod { object, method }).into())
-            }
-        }
+        let handler = methods::find(id).and_then(|(_, handler)| handler);
+        handler.ok_or(Refusal::invalid(Cause::NoSuchMethod { object, method }))?(
+            self, call, arguments,
+        )
     }
 
     fn create_ah(&mut self, call: &mut Call<'_>, neighbour: Option<Mac>) -> Outcome<()> {

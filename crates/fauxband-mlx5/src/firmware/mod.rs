@@ -2,6 +2,7 @@
 
 mod management;
 mod memory;
+pub mod opcode;
 mod qp;
 mod queues;
 
@@ -19,11 +20,15 @@ use fauxband_transport::context::Slot;
 use fauxband_wire::Errno;
 use fauxband_wire::ib::Key;
 use fauxband_wire::verbs::ObjectKind;
+use std::any::Any;
 use std::collections::HashMap;
 use std::ops::Range;
 
 /// The user context that a command comes from. Objects belong to the one that made them.
 pub type Uid = u32;
+
+/// The driver's own. It reaches every object, and every context may use those that it makes.
+pub const KERNEL: Uid = 0;
 
 pub trait Command {
     type Output;
@@ -36,34 +41,52 @@ pub trait Command {
 /// `MLX5_CMD_STAT_*`, and the errno that Linux makes of it.
 fn status_of(cause: &Cause) -> (u8, Errno) {
     match cause {
+        Cause::NoSuchCommand(_) => (0x02, Errno::EINVAL),
         Cause::NoSuchObject { .. } => (0x05, Errno::EINVAL),
         Cause::Exhausted(_) | Cause::TooManyAttachments => (0x08, Errno::ENOMEM),
         Cause::InUse { .. } => (0x09, Errno::EINVAL),
         Cause::WrongState { .. } => (0x10, Errno::EINVAL),
         Cause::CqTooFull { .. } => (0x40, Errno::EINVAL),
+        Cause::ShortInput { .. } => (0x50, Errno::EIO),
+        Cause::ShortOutput { .. } => (0x51, Errno::EIO),
         _ => (0x03, Errno::EINVAL),
     }
 }
 
-fn failed(opcode: u16, cause: Cause) -> Stop {
-    let (status, errno) = status_of(&cause);
-    Refusal::new(errno, Cause::Firmware { opcode, status, cause: cause.into() }).into()
+/// A card's syndrome is an unpublished 24-bit number for the check that failed. Ours is a hash
+/// (FNV-1a) of the cause's words, without its values.
+fn syndrome_of(cause: &Cause) -> u32 {
+    let text = cause.to_string();
+    let words = text.split(' ').filter(|word| !word.contains(|it: char| it.is_ascii_digit()));
+    let mix = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    (words.flat_map(str::bytes).fold(0x811c_9dc5, mix) >> 8).max(1)
+}
+
+pub fn failed(opcode: u16, cause: Cause) -> Stop {
+    let ((status, errno), syndrome) = (status_of(&cause), syndrome_of(&cause));
+    Refusal::new(errno, Cause::Firmware { opcode, status, syndrome, cause: cause.into() }).into()
 }
 
 /// An object's kind and number. A key, of a region or a window, is an `Mr` by its index.
-type Name = (ObjectKind, u32);
+pub type Name = (ObjectKind, u32);
+
+/// Undoes what an object's creation did outside the table. If it fails, the object stays.
+type Release = fn(&mut Session<'_>, Name) -> Outcome<()>;
 
 #[derive(Default)]
 struct Object {
     uid: Uid,
     slot: Slot,
     users: u32,
-    uses: ArrayVec<Name, 5>,
+    uses: Vec<Name>,
     /// The ring, then the doorbell record.
     pages: ArrayVec<QueuePages, 2>,
     /// Of a CQ.
     entry_size: u32,
     qp: Option<Box<QpExtras>>,
+    /// What only the commands of its kind know of it.
+    detail: Option<Box<dyn Any>>,
+    release: Option<Release>,
 }
 
 #[derive(Default)]
@@ -98,11 +121,35 @@ pub struct Session<'a> {
     uid: Uid,
 }
 
+fn missing((kind, number): Name) -> Stop {
+    Refusal::invalid(Cause::NoSuchObject { kind, handle: number }).into()
+}
+
 impl Session<'_> {
-    fn object(&mut self, (kind, number): Name) -> Outcome<&mut Object> {
-        let found = self.firmware.objects.get_mut(&(kind, number));
-        let missing = || Refusal::invalid(Cause::NoSuchObject { kind, handle: number }).into();
-        found.filter(|object| object.uid == self.uid).ok_or_else(missing)
+    /// One that the command may change.
+    fn object(&mut self, name: Name) -> Outcome<&mut Object> {
+        let (found, uid) = (self.firmware.objects.get_mut(&name), self.uid);
+        found.filter(|object| uid == object.uid || uid == KERNEL).ok_or_else(|| missing(name))
+    }
+
+    /// One that a new object may use.
+    fn usable(&self, name: Name) -> Outcome<&Object> {
+        let is_shared = |object: &Object| self.uid == KERNEL || object.uid == KERNEL;
+        let found = self.firmware.objects.get(&name);
+        found.filter(|it| it.uid == self.uid || is_shared(it)).ok_or_else(|| missing(name))
+    }
+
+    fn detail<T: Any>(&mut self, name: Name) -> Outcome<&mut T> {
+        let detail = self.object(name)?.detail.as_mut();
+        detail.and_then(|detail| detail.downcast_mut()).ok_or_else(|| missing(name))
+    }
+
+    /// Has an object use others than it did. The caller has looked them up.
+    fn replace_uses(&mut self, name: Name, uses: Vec<Name>) -> Outcome<()> {
+        let before = std::mem::replace(&mut self.object(name)?.uses, uses.clone());
+        self.count_uses(&before, -1);
+        self.count_uses(&uses, 1);
+        Ok(())
     }
 
     fn free_number(&mut self, kind: ObjectKind, numbers: Range<u32>) -> Outcome<u32> {
@@ -139,27 +186,43 @@ impl Command for Destroy {
 
     fn opcode(&self) -> u16 {
         match self.kind {
-            ObjectKind::Mr | ObjectKind::Mw => 0x202,
-            ObjectKind::Cq => 0x401,
-            ObjectKind::Qp => 0x501,
-            ObjectKind::Srq => 0x701,
-            ObjectKind::Pd | ObjectKind::Ah => 0x801,
-            ObjectKind::Uar => 0x803,
+            ObjectKind::Mr | ObjectKind::Mw => opcode::DESTROY_MKEY,
+            ObjectKind::Cq => opcode::DESTROY_CQ,
+            ObjectKind::Qp => opcode::DESTROY_QP,
+            ObjectKind::Srq => opcode::DESTROY_SRQ,
+            ObjectKind::Dct => opcode::DESTROY_DCT,
+            ObjectKind::Pd => opcode::DEALLOC_PD,
+            ObjectKind::Uar => opcode::DEALLOC_UAR,
+            ObjectKind::Xrcd => opcode::DEALLOC_XRCD,
+            ObjectKind::Dm => opcode::DEALLOC_MEMIC,
+            ObjectKind::Flow => opcode::DELETE_FLOW_TABLE_ENTRY,
+            ObjectKind::Tir => opcode::DESTROY_TIR,
+            ObjectKind::Tis => opcode::DESTROY_TIS,
+            ObjectKind::Sq => opcode::DESTROY_SQ,
+            ObjectKind::Wq => opcode::DESTROY_RQ,
+            ObjectKind::IndirectionTable => opcode::DESTROY_RQT,
+            ObjectKind::TransportDomain => opcode::DEALLOC_TRANSPORT_DOMAIN,
+            ObjectKind::QCounter => opcode::DEALLOC_Q_COUNTER,
+            ObjectKind::Umem => opcode::DESTROY_UMEM,
+            ObjectKind::SwIcm | ObjectKind::Vendor | ObjectKind::Ah => {
+                opcode::DESTROY_GENERAL_OBJECT
+            }
         }
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<()> {
         let Self { kind, number } = self;
-        let &mut Object { slot, users, .. } = session.object((kind, number))?;
+        let &mut Object { slot, users, release, .. } = session.object((kind, number))?;
         if users > 0 {
             return Err(Refusal::invalid(Cause::InUse { kind, users }).into());
         }
+        release.map_or(Ok(()), |release| release(session, (kind, number)))?;
         match kind {
             ObjectKind::Mr => session.hardware.destroy_key(Key::new(number, 0))?,
             ObjectKind::Cq => session.hardware.destroy_cq(slot),
             ObjectKind::Srq => session.hardware.destroy_srq(slot),
             ObjectKind::Qp => session.hardware.destroy_qp(slot),
-            ObjectKind::Pd | ObjectKind::Uar | ObjectKind::Mw | ObjectKind::Ah => {}
+            _ => {}
         }
         if let Some(object) = session.firmware.objects.remove(&(kind, number)) {
             session.count_uses(&object.uses, -1);

@@ -1,7 +1,8 @@
 //! What the RDMA core asks of an adapter's driver: Linux's `struct ib_device_ops`.
 
-use super::{Bypass, Hardware, Outcome, Ports, Verdict};
+use super::*;
 use crate::context::{Location, Slot};
+use fauxband_wire::Errno;
 use fauxband_wire::ib::{Gid, Guid, Key, LinkSpeed, Pkey};
 use fauxband_wire::layout::read_any_length;
 use fauxband_wire::mad::{Mad, Peer};
@@ -78,6 +79,15 @@ pub trait Caller {
     fn pin(&mut self, extent: Extent, writable: bool) -> Outcome<()>;
     /// Makes queue memory reachable, in the order given.
     fn pin_queues(&mut self, extents: &[Extent]) -> Outcome<Vec<QueuePages>>;
+
+    fn is_capable(&self, _: Capability) -> bool {
+        true
+    }
+
+    fn require(&self, capability: Capability) -> Outcome<()> {
+        let refusal = Refusal::new(Errno::EPERM, Cause::NotCapable(capability));
+        if self.is_capable(capability) { Ok(()) } else { Err(refusal.into()) }
+    }
 }
 
 /// The driver's own part of a command and of its response.
@@ -155,32 +165,6 @@ pub struct QpRequest {
     pub flags: u32,
 }
 
-/// The attributes of an `ioctl` method.
-pub trait Attributes {
-    fn constant(&self, id: u16) -> Outcome<u64>;
-    /// Checks that an output of `length` bytes can be given, and returns its room.
-    fn room(&self, id: u16, length: usize) -> Outcome<usize>;
-    fn output(&mut self, id: u16, bytes: &[u8]);
-}
-
-/// A method in the driver's own namespace.
-#[derive(Clone, Copy)]
-pub struct DriverMethod {
-    pub attributes: &'static [u16],
-    pub kind: ObjectKind,
-    /// The attribute with the handle of the object.
-    pub handle: u16,
-    pub role: MethodRole,
-}
-
-/// What a method does to its object.
-#[derive(Clone, Copy)]
-pub enum MethodRole {
-    Creates,
-    Uses,
-    Destroys,
-}
-
 /// Objects are named by the driver's own numbers. Sizes in a request that is passed by `&mut`
 /// come back as what was granted.
 pub trait Driver {
@@ -208,13 +192,12 @@ pub trait Driver {
     fn map(&self, call: &mut Call<'_>, pages: Extent, writable: bool) -> Outcome<DevicePage>;
 
     fn method(&self, id: (u16, u16)) -> Option<DriverMethod>;
-    /// Runs a method on `object`, or one that creates an object. Returns the object.
+    /// Returns the number of the object, if the method creates one.
     fn run_method(
         &mut self,
         call: &mut Call<'_>,
         id: (u16, u16),
-        object: Option<u32>,
-        attributes: &mut dyn Attributes,
+        arguments: &mut dyn Arguments,
     ) -> Outcome<u32>;
 
     /// `neighbour` is where it leads, on an Ethernet port.

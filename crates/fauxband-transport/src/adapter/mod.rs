@@ -6,10 +6,14 @@ mod driver;
 mod format;
 mod hardware;
 mod management;
+mod methods;
+mod privileges;
 mod refusal;
 
 pub use driver::*;
 pub use format::*;
 pub use hardware::*;
 pub use management::*;
+pub use methods::*;
+pub use privileges::*;
 pub use refusal::*;

@@ -94,6 +94,12 @@ pub enum Cause {
     NoSuchCommand(u32),
     #[error("the request is malformed: {0}")]
     Malformed(&'static str),
+    #[error("the input mailbox has {given} bytes, and the command needs {needed}")]
+    ShortInput { given: usize, needed: usize },
+    #[error("the output mailbox has {given} bytes, and the command needs {needed}")]
+    ShortOutput { given: usize, needed: usize },
+    #[error("command {opcode:#x} {problem}")]
+    Forbidden { opcode: u16, problem: &'static str },
     #[error("attribute {id:#x} {problem}")]
     Attribute { id: u16, problem: &'static str },
     #[error("the request names {0}, which cannot be reached")]
@@ -102,6 +108,8 @@ pub enum Cause {
     BadDescriptor { fd: i32, expected: &'static str },
     #[error("the daemon has run out of descriptors; raise the limit that it starts with")]
     OutOfDescriptors,
+    #[error("it needs {0}, which this fabric withholds")]
+    NotCapable(super::Capability),
     #[error("the descriptor has no context yet")]
     NoContext,
     #[error("the descriptor has a context already")]
@@ -174,6 +182,6 @@ pub enum Cause {
     SameTransaction(u64),
     #[error("a subnet manager has this port already")]
     SecondManager,
-    #[error("{cause} (firmware command {opcode:#x}, status {status:#x})")]
-    Firmware { opcode: u16, status: u8, cause: Box<Cause> },
+    #[error("{cause} (firmware command {opcode:#x}, status {status:#x}, syndrome {syndrome:#x})")]
+    Firmware { opcode: u16, status: u8, syndrome: u32, cause: Box<Cause> },
 }

@@ -1,0 +1,40 @@
+//! The table of the driver's own `ioctl` methods.
+
+use super::Mlx5Driver;
+use crate::abi::*;
+use fauxband_transport::adapter::*;
+use fauxband_wire::verbs::ObjectKind::*;
+
+/// Returns the number of the object, if it creates one.
+pub type Handler = fn(&mut Mlx5Driver, &mut Call<'_>, &mut dyn Arguments) -> Outcome<u32>;
+
+/// Each line has a method, its role, the attributes to copy in, and its handler.
+macro_rules! methods {
+    ($id:expr; $($method:ident: $role:expr, [$($input:ident),*] $(=> $handler:expr)?;)*) => {
+        match $id {
+            $($method::ID => {
+                use $method::*;
+                let (name, inputs) = (stringify!($method), &[$($input),*]);
+                let method = DriverMethod { name, attributes: ATTRIBUTES, inputs, role: $role };
+                Some((method, None $(.or(Some($handler as Handler)))?))
+            })*
+            _ => None,
+        }
+    };
+}
+
+pub fn find(id: (u16, u16)) -> Option<(DriverMethod, Option<Handler>)> {
+    use MethodRole::*;
+    methods! { id;
+        alloc_uar: Creates(Uar, HANDLE), [] => Mlx5Driver::allocate_uar;
+        destroy_uar: Destroys(Uar, HANDLE), [];
+        query_pd: Plain, [] => number_of_pd;
+    }
+}
+
+fn number_of_pd(_: &mut Mlx5Driver, _: &mut Call<'_>, with: &mut dyn Arguments) -> Outcome<u32> {
+    let pdn = with.object(query_pd::HANDLE, Pd)?;
+    with.room(query_pd::RESP_PDN, size_of_val(&pdn))?;
+    with.output(query_pd::RESP_PDN, &pdn.to_ne_bytes());
+    Ok(pdn)
+}

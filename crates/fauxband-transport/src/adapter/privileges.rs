@@ -1,0 +1,26 @@
+//! The capabilities of a process that Linux's RDMA stack asks for.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capability {
+    NetRaw,
+    SysRawIo,
+}
+
+impl Capability {
+    pub const ALL: [Self; 2] = [Self::NetRaw, Self::SysRawIo];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NetRaw => "CAP_NET_RAW",
+            Self::SysRawIo => "CAP_SYS_RAWIO",
+        }
+    }
+}
+
+impl fmt::Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
