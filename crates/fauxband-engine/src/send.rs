@@ -182,6 +182,11 @@ impl Environment for Sender<'_> {
         self.pass.count(self.slot, counter, amount);
     }
 
+    fn complete_with(&mut self, sent: Sent, response: &[u8]) -> Result<(), Busy> {
+        let mut completer = self.pass.completer(self.qp.send_cq, self.slot, self.qp)?;
+        completer.push(Completion::Answered(sent, response))
+    }
+
     #[cold]
     fn fail(&mut self, state: QpState, status: Status, fault: Fault) {
         self.pass.log(self.slot, self.qp, Consequence::SendFailed(status), fault);

@@ -25,6 +25,8 @@ use zerocopy::FromZeros;
 
 /// Room for programs' rings. Those that do not fit stay in their programs' own memory.
 const ARENA_BYTES: usize = 2 << 30;
+/// What all adapters together have of their own. It follows the arena.
+const ADAPTER_BYTES: usize = 256 << 20;
 const GATES: usize = 64;
 const ATOMIC_STRIPES: usize = 16;
 
@@ -219,7 +221,7 @@ fn offsets(dimensions: Dimensions) -> [usize; 11] {
         size_of::<SrqSlot>() * capacity::SRQS as usize,
         size_of::<Published<KeyContext>>() * capacity::KEYS as usize,
         page * (CLOCK_PAGES + ProcessId::SLOTS),
-        ARENA_BYTES,
+        ARENA_BYTES + ADAPTER_BYTES,
     ];
     let mut offsets = [0; 11];
     for (index, size) in sizes.into_iter().enumerate() {
@@ -276,7 +278,11 @@ impl Tables {
 
     /// The offsets that are free for programs' rings.
     pub fn arena(&self) -> Range<usize> {
-        self.arena.clone()
+        self.arena.start..self.arena.end - ADAPTER_BYTES
+    }
+
+    pub(crate) fn adapter_memory(&self) -> fauxband_wire::memory::Extent {
+        fauxband_wire::memory::Extent::new(self.arena().end as u64, ADAPTER_BYTES as u64)
     }
 
     #[inline]

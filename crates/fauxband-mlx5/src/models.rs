@@ -44,6 +44,8 @@ pub const MAX_SEND_WQE_BYTES: u32 = 1024;
 pub const MAX_RECEIVE_WQE_BYTES: u32 = 512;
 pub const MAX_SGES: u32 = 30;
 pub const MAX_READ_DEPTH: u8 = 16;
+/// Of an indirect key.
+pub const MAX_KEY_ENTRIES: u32 = 1 << 16;
 pub const MAX_PDS: u32 = 1 << 23;
 pub const MAX_UARS: u32 = 1 << 16;
 /// The timer counts nanoseconds.

@@ -75,6 +75,8 @@ pub struct QpContext {
     pub service: Service,
     /// The longest message that may be delivered inside its completion.
     pub scatter_to_completion: u8,
+    /// The same for the response to a read or an atomic.
+    pub scatter_responses: u8,
     pub adapter: AdapterId,
     pub qpn: Qpn,
     /// The program's own name for the QP, which completions repeat.

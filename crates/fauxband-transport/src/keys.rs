@@ -120,6 +120,14 @@ impl Resolved {
         Buffers { owner: self.owner, extents: &self.extents }
     }
 
+    /// Whether the bytes are at the very addresses in `list`. A provider copies what comes in a
+    /// completion to those, knowing nothing of keys.
+    #[inline(always)]
+    pub fn is_as_named_in(&self, list: &[Sge]) -> bool {
+        let mut pairs = list.iter().filter(|sge| sge.length > 0).zip(&self.extents);
+        pairs.all(|(sge, extent)| sge.address == extent.address)
+    }
+
     /// Becomes the `part` of the bytes that `list` describes, after checking their local keys.
     #[inline(always)]
     pub fn set(

@@ -368,10 +368,16 @@ impl Responder {
         let fits_completion = request.first
             && request.last
             && (1..=qp.scatter_to_completion.into()).contains(&request.length)
-            // The provider copies it to the addresses in the receive, not knowing of any iova.
-            && list.iter().filter(|sge| sge.length > 0).zip(resolved.buffers().extents).all(|(sge, extent)| sge.address == extent.address);
+            && resolved.is_as_named_in(&list);
+        let mut small;
         let inline = match payload {
             Payload::Inline(bytes) if fits_completion => Some(bytes),
+            _ if fits_completion => {
+                small = [0; crate::work::MAX_SCATTERED];
+                let bytes = &mut small[..request.length as usize];
+                env.copy_out(payload, bytes).map_err(not_copied(bad_buffers))?;
+                Some(&*bytes)
+            }
             _ => {
                 env.copy(payload, resolved.buffers(), false).map_err(not_copied(bad_buffers))?;
                 None

@@ -9,6 +9,8 @@ use fauxband_wire::verbs::{Access, Status};
 
 pub const MAX_MESSAGE: u32 = 1 << 30;
 pub const MAX_SGES: usize = 64;
+/// The most bytes that any completion holds.
+pub const MAX_SCATTERED: usize = 64;
 pub const MAX_INLINE: usize = 1024;
 
 /// A scatter/gather entry.
@@ -141,6 +143,8 @@ pub struct Received<'a> {
 #[derive(Clone, Copy, Debug)]
 pub enum Completion<'a> {
     Sent(Sent),
+    /// A read or an atomic whose response was not written to its buffers.
+    Answered(Sent, &'a [u8]),
     Received(u16, &'a Received<'a>),
     ReceiveFailed(u16, Status),
 }
@@ -149,7 +153,7 @@ impl Completion<'_> {
     /// Whether it wakes a CQ that is armed for solicited completions only (11.4.2.2).
     pub fn is_solicited(&self) -> bool {
         match self {
-            Self::Sent(sent) => sent.status != Status::Success,
+            Self::Sent(sent) | Self::Answered(sent, _) => sent.status != Status::Success,
             Self::Received(_, received) => received.solicited,
             Self::ReceiveFailed(..) => true,
         }

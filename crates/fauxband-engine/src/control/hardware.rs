@@ -13,6 +13,7 @@ use fauxband_transport::context::{
     AdapterId, CqContext, Location, QpContext, Ring, Slot, SrqContext,
 };
 use fauxband_transport::counters::QCounts;
+use fauxband_transport::indirect::Entry;
 use fauxband_transport::keys::{Denial, KeyContext, KeyKind};
 use fauxband_wire::Errno;
 use fauxband_wire::ib::{Gid, Key};
@@ -50,17 +51,34 @@ impl AdapterHardware<'_> {
         &self.control.tables().qps[slot as usize]
     }
 
+    /// With no `tag`, it gets another than the last key of its index had.
+    fn add_key(&mut self, context: KeyContext, tag: Option<u8>) -> Outcome<Key> {
+        let (keys, adapter) = (self.control.tables().keys, self.adapter);
+        let created = self.control.keys.take(|slot| {
+            keys[slot as usize].update(ME, |entry| {
+                let tag = tag.unwrap_or(entry.key.tag().wrapping_add(1));
+                *entry =
+                    KeyContext { key: Key::new(FIRST_KEY_INDEX + slot, tag), adapter, ..context };
+                entry.key
+            })
+        });
+        Ok(created.ok_or(Refusal::exhausted(ObjectKind::Mr))?.1)
+    }
+
     /// Changes a key, and takes back whatever access it gave.
     fn change_key(&mut self, key: Key, change: impl FnOnce(&mut KeyContext)) -> Outcome<()> {
         let missing = Cause::NoSuchObject { kind: ObjectKind::Mr, handle: key.0 };
         let cell = self.control.tables().key(key).ok_or(Refusal::invalid(missing))?;
         let update = |entry: &mut KeyContext| {
-            let owner = entry.owner;
+            let before = *entry;
             change(entry);
-            owner
+            before
         };
-        let owner = cell.update(ME, update).ok_or(Stop::Again)?;
-        self.control.revoke(owner);
+        let before = cell.update(ME, update).ok_or(Stop::Again)?;
+        self.control.revoke(before.owner);
+        if before.kind == KeyKind::Indirect {
+            self.control.pools.give_back_list(before.base, before.list.room);
+        }
         Ok(())
     }
 
@@ -80,15 +98,24 @@ impl Hardware for AdapterHardware<'_> {
     }
 
     fn create_key(&mut self, context: KeyContext) -> Outcome<Key> {
-        let (keys, adapter) = (self.control.tables().keys, self.adapter);
-        let created = self.control.keys.take(|slot| {
-            keys[slot as usize].update(ME, |entry| {
-                let key = Key::new(FIRST_KEY_INDEX + slot, entry.key.tag().wrapping_add(1));
-                *entry = KeyContext { key, adapter, ..context };
-                key
-            })
-        });
-        Ok(created.ok_or(Refusal::exhausted(ObjectKind::Mr))?.1)
+        self.add_key(context, None)
+    }
+
+    fn create_indirect_key(&mut self, context: KeyContext, entries: &[Entry]) -> Outcome<Key> {
+        let (room, adapter) = (context.list.room, self.adapter);
+        let base = self.control.pools.take_list(room).ok_or(Refusal::exhausted(ObjectKind::Mr))?;
+        let context = KeyContext { base, adapter, owner: ProcessId::NONE, ..context };
+        self.pass().write_entries(&context, entries);
+        self.add_key(context, Some(context.key.tag()))
+            .inspect_err(|_| self.control.pools.give_back_list(base, room))
+    }
+
+    fn allocate_pages(&mut self, length: u64) -> Outcome<Extent> {
+        Ok(self.control.pools.take_pages(length).ok_or(Refusal::exhausted(ObjectKind::Dm))?)
+    }
+
+    fn free_pages(&mut self, pages: Extent) {
+        self.control.pools.give_back_pages(pages);
     }
 
     fn replace_key(&mut self, context: KeyContext) -> Outcome<()> {

@@ -1,6 +1,7 @@
 //! The daemon's side of the data path: who has which slot, and when a change has settled.
 
 mod hardware;
+mod pools;
 mod recovery;
 
 pub use hardware::AdapterHardware;
@@ -93,6 +94,7 @@ pub struct Control {
     cqs: Slots,
     srqs: Slots,
     keys: Slots,
+    pools: pools::Pools,
     counter_sets: CounterSets,
     unsettled: Unsettled,
 }
@@ -102,6 +104,7 @@ impl Control {
     pub fn new(tables: Tables, host: Box<dyn Host>) -> Self {
         let engine = Rc::new(Engine::new(tables, ProcessId::DAEMON, host));
         let control = Self {
+            pools: pools::Pools::new(&engine.tables),
             engine,
             tenants: vec![ProcessId::DAEMON],
             qps: Slots::new(capacity::QPS),

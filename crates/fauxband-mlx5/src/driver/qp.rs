@@ -87,6 +87,7 @@ impl Mlx5Driver {
             send_blocks: own.sq_wqe_count,
             signature: own.flags & abi::QP_SIGNATURE != 0,
             scatter_to_cqe: own.flags & abi::QP_SCATTER_CQE != 0 && request.service != Service::Ud,
+            scatter_responses: scatter_responses(own.flags, request),
             is_ethernet: call.ports.ethernet(1).is_some(),
             blocks_own_multicast: request.flags & BLOCK_MULTICAST_LOOPBACK != 0,
         };
@@ -177,6 +178,16 @@ impl Mlx5Driver {
             sq_sig_all: qp.signal_all.into(),
             ..QueryQpResp::default()
         })
+    }
+}
+
+/// Older libmlx5 takes a response of over 32 bytes from one byte too early, so only a QP that asks
+/// for scattering gets those. For a DCI it takes none.
+fn scatter_responses(flags: u32, request: &QpRequest) -> u8 {
+    match (flags & abi::QP_SCATTER_CQE != 0, flags & abi::QP_ALLOW_SCATTER_CQE != 0) {
+        (true, true) if request.service == Service::Rc => 64,
+        (true, false) if request.service == Service::Rc && request.signal_all => 32,
+        _ => 0,
     }
 }
 

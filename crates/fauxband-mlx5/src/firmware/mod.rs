@@ -1,5 +1,6 @@
 //! The firmware: one set of typed commands over one table of objects, whoever sends them.
 
+mod indirect;
 mod management;
 mod memory;
 pub mod opcode;
@@ -9,6 +10,7 @@ mod queues;
 #[cfg(test)]
 mod tests;
 
+pub use indirect::*;
 pub use management::*;
 pub use memory::*;
 pub use qp::*;
@@ -94,6 +96,7 @@ pub struct Firmware {
     objects: HashMap<Name, Object>,
     /// Numbers rise and wrap, so that a stale one seldom names a new object.
     last_numbers: HashMap<ObjectKind, u32>,
+    special_keys: [Option<fauxband_wire::ib::Key>; 2],
 }
 
 impl Firmware {

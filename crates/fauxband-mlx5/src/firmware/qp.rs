@@ -47,6 +47,8 @@ pub struct CreateQp {
     pub send_blocks: u32,
     pub signature: bool,
     pub scatter_to_cqe: bool,
+    /// `cs_req`: the longest response that may come inside its completion, if that has room.
+    pub scatter_responses: u8,
     pub is_ethernet: bool,
     pub blocks_own_multicast: bool,
 }
@@ -76,6 +78,9 @@ impl Command for CreateQp {
                 + u8::from(self.is_ethernet) * ETHERNET,
             service: self.service,
             scatter_to_completion: if self.scatter_to_cqe { entry_size as u8 / 2 } else { 0 },
+            scatter_responses: self
+                .scatter_responses
+                .min(session.object(send_cq)?.entry_size as u8 / 2),
             adapter: 0,
             qpn: Qpn(number),
             user_index: self.user_index.or(self.srq).unwrap_or(0),

@@ -46,6 +46,9 @@ impl Hardware for Counter {
     counted! {
         fn clear_doorbell(Location, usize) -> Outcome<()> = |_| Ok(());
         fn create_key(KeyContext) -> Outcome<Key> = |index| Ok(Key::new(index, 0));
+        fn create_indirect_key(KeyContext, &[fauxband_transport::indirect::Entry]) -> Outcome<Key> = |index| Ok(Key::new(index, 0));
+        fn allocate_pages(u64) -> Outcome<fauxband_wire::memory::Extent> = |_| Ok(Default::default());
+        fn free_pages(fauxband_wire::memory::Extent) -> () = |_| ();
         fn replace_key(KeyContext) -> Outcome<()> = |_| Ok(());
         fn destroy_key(Key) -> Outcome<()> = |_| Ok(());
         fn create_cq(CqContext) -> Outcome<Slot> = Ok;
@@ -123,6 +126,7 @@ impl Set {
             is_ethernet: false,
             blocks_own_multicast: false,
             scatter_to_cqe: false,
+            scatter_responses: 0,
         }
     }
 

@@ -50,7 +50,7 @@ pub fn write(
     time: u64,
 ) -> Result<(), Denial> {
     let (counter, opcode) = match completion {
-        Completion::Sent(sent) => (sent.index, sent.opcode),
+        Completion::Sent(sent) | Completion::Answered(sent, _) => (sent.index, sent.opcode),
         Completion::Received(counter, _) | Completion::ReceiveFailed(counter, _) => (counter, 0),
     };
     let mut cqe = Cqe {
@@ -67,25 +67,42 @@ pub fn write(
             cqe.byte_cnt = sent.length.into();
         }
         Completion::Sent(sent) => cqe = failed(cqe, cqe_kind::REQUESTER_ERROR, sent.status),
+        Completion::Answered(sent, response) => {
+            cqe.op_own |= cqe_kind::REQUESTER << 4;
+            cqe.byte_cnt = sent.length.into();
+            scatter(memory, ring.entry(index), &mut cqe, response)?;
+            if ring.stride as usize > SIZE {
+                // Older libmlx5 looks for a short one in the first half too.
+                memory.publish(ring.entry(index), response)?;
+            }
+        }
         Completion::ReceiveFailed(_, status) => {
             cqe = failed(cqe, cqe_kind::RESPONDER_ERROR, status);
         }
         Completion::Received(_, received) => {
             describe(&mut cqe, received);
-            match received.inline {
-                Some(message) if message.len() <= SIZE / 2 => {
-                    cqe.op_own |= CQE_SCATTER_32;
-                    cqe.as_mut_bytes()[..message.len()].copy_from_slice(message);
-                }
-                Some(message) => {
-                    cqe.op_own |= CQE_SCATTER_64;
-                    memory.publish(ring.entry(index), message)?;
-                }
-                None => {}
+            if let Some(message) = received.inline {
+                scatter(memory, ring.entry(index), &mut cqe, message)?;
             }
         }
     }
     memory.publish(place(ring, index), cqe.as_bytes())
+}
+
+#[inline(always)]
+fn scatter(
+    memory: &impl QueueMemory,
+    first_half: Location,
+    cqe: &mut Cqe,
+    bytes: &[u8],
+) -> Result<(), Denial> {
+    if bytes.len() > SIZE / 2 {
+        cqe.op_own |= CQE_SCATTER_64;
+        return memory.publish(first_half, bytes);
+    }
+    cqe.op_own |= CQE_SCATTER_32;
+    cqe.as_mut_bytes()[..bytes.len()].copy_from_slice(bytes);
+    Ok(())
 }
 
 #[inline(always)]

@@ -46,17 +46,6 @@ pub const HAS_GRH: u32 = 1 << 30;
 /// Ends a receive's list of buffers early.
 pub const INVALID_LKEY: u32 = 0x100;
 
-pub mod umr {
-    pub const INLINE: u8 = 1 << 7;
-    pub const CHECK_QPN: u8 = 1 << 3;
-    pub const SETS_TAG: u64 = 1 << 13;
-    pub const SETS_QPN: u64 = 1 << 14;
-    pub const FREE: u8 = 1 << 6;
-    pub const REMOTE_READ: u8 = 1 << 4;
-    pub const REMOTE_WRITE: u8 = 1 << 5;
-    pub const ATOMIC: u8 = 1 << 6;
-}
-
 /// Offsets in a doorbell record.
 pub mod record {
     pub const LENGTH: u64 = 8;

@@ -3,6 +3,7 @@
 mod completion;
 mod layout;
 mod send;
+pub mod umr;
 
 #[cfg(test)]
 pub use layout::LAYOUTS;

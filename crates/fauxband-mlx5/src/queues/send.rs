@@ -8,12 +8,11 @@ use fauxband_transport::context::{Path, QpContext};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::Denial;
 use fauxband_transport::packet::{Atomic, Remote, Trailer};
-use fauxband_transport::work::{Binding, Datagram, Verb, WorkRequest};
+use fauxband_transport::work::{Datagram, Verb, WorkRequest};
 use fauxband_wire::ib::{Key, Lid, Qpn};
 use fauxband_wire::layout::read_any_length;
-use fauxband_wire::memory::Extent;
 use fauxband_wire::net::Mac;
-use fauxband_wire::verbs::{Access, Service};
+use fauxband_wire::verbs::Service;
 use zerocopy::FromBytes;
 
 const SIZE_MASK: u32 = 0x3f;
@@ -88,7 +87,9 @@ fn decode(
         (opcode::SEND_INVALIDATE, _) => Verb::Send(Trailer::Invalidate(Key(immediate))),
         (opcode::WRITE, _) => Verb::Write(segments.remote()?, None),
         (opcode::WRITE_IMMEDIATE, _) => Verb::Write(segments.remote()?, Some(immediate)),
-        (opcode::UMR, _) => window_change(Key(immediate), &mut segments)?,
+        (opcode::UMR, _) => {
+            super::umr::decode(Key(immediate), segments.rest, into).ok_or(segments.malformed)?
+        }
         (opcode::READ, Service::Rc) => Verb::Read(segments.remote()?),
         (opcode::COMPARE_SWAP | opcode::FETCH_ADD, Service::Rc) => {
             let remote = segments.remote()?;
@@ -158,31 +159,4 @@ fn datagram(segments: &mut Segments<'_>, is_ethernet: bool) -> Result<Datagram, 
         (path.service_level, path.source_path_bits) = (path.service_level >> 1, 0);
     }
     Ok(Datagram { path, qpn: Qpn::new(vector.dqp_dct.get()), qkey: vector._qkey.get() })
-}
-
-/// The user-mode registrations that bind and invalidate windows: one range of one region at most.
-fn window_change(key: Key, segments: &mut Segments<'_>) -> Result<Verb, Fault> {
-    let control: UmrControl = segments.take()?;
-    let context: UmrKey = segments.take()?;
-    let mask = control.mkey_mask.get();
-    if control.flags & umr::INLINE == 0 || mask & umr::SETS_TAG == 0 {
-        return Err(segments.malformed);
-    }
-    let unbinds = context.free & umr::FREE != 0;
-    if unbinds && control.flags & umr::CHECK_QPN != 0 {
-        return Ok(Verb::Invalidate(key));
-    }
-    let target = if unbinds { Data::default() } else { segments.take()? };
-    let grant =
-        |bit: u8, access| if context.access_flags & bit == 0 { Access::empty() } else { access };
-    Ok(Verb::Bind(Binding {
-        window: Key::new(key.index(), context.qpn_mkey.get() as u8),
-        type_2: mask & umr::SETS_QPN != 0,
-        region: Key(target.lkey.get()),
-        range: Extent::new(target.addr.get(), target.byte_count.get().into()),
-        start: context.start_addr.get(),
-        access: grant(umr::REMOTE_READ, Access::REMOTE_READ)
-            | grant(umr::REMOTE_WRITE, Access::REMOTE_WRITE)
-            | grant(umr::ATOMIC, Access::REMOTE_ATOMIC),
-    }))
 }

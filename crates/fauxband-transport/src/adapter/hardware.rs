@@ -3,9 +3,10 @@
 use super::Outcome;
 use crate::context::{CqContext, Location, QpAttributes, QpContext, Ring, Slot, SrqContext};
 use crate::counters::QCounts;
+use crate::indirect::Entry;
 use crate::keys::KeyContext;
 use fauxband_wire::ib::{Gid, Key, Psn};
-use fauxband_wire::memory::ProcessId;
+use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::verbs::QpState;
 
 /// How many contexts of each kind a whole fabric has room for.
@@ -39,8 +40,14 @@ pub trait Hardware {
     fn clear_doorbell(&mut self, record: Location, length: usize) -> Outcome<()>;
 
     fn create_key(&mut self, context: KeyContext) -> Outcome<Key>;
+    /// It keeps the tag of `context.key`.
+    fn create_indirect_key(&mut self, context: KeyContext, entries: &[Entry]) -> Outcome<Key>;
     fn replace_key(&mut self, context: KeyContext) -> Outcome<()>;
     fn destroy_key(&mut self, key: Key) -> Outcome<()>;
+
+    /// Whole pages of the adapter's own memory, all zeros, by their offset in the shared region.
+    fn allocate_pages(&mut self, length: u64) -> Outcome<Extent>;
+    fn free_pages(&mut self, pages: Extent);
 
     fn create_cq(&mut self, context: CqContext) -> Outcome<Slot>;
     fn resize_cq(&mut self, cq: Slot, ring: Ring) -> Outcome<()>;

@@ -25,6 +25,8 @@ pub trait Environment: Keys + Dma {
     fn fetch(&mut self, index: u16, into: &mut WorkRequest) -> Result<(), Denial>;
     fn transmit(&mut self, path: &Path, request: &Request, payload: Payload<'_>) -> Transmitted;
     fn complete(&mut self, sent: Sent) -> Result<(), Busy>;
+    /// Completes a read or an atomic, with its response inside the completion.
+    fn complete_with(&mut self, sent: Sent, response: &[u8]) -> Result<(), Busy>;
     /// Moves the QP to `state` and logs why.
     fn fail(&mut self, state: QpState, status: Status, fault: Fault);
     fn count(&mut self, counter: QCounter, amount: u32);

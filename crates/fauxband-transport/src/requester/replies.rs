@@ -7,7 +7,7 @@ use crate::counters::QCounter;
 use crate::fault::Fault;
 use crate::keys::Domain;
 use crate::packet::{Atomic, Buffers, DmaError, Nak, Payload, Reply};
-use crate::work::Verb;
+use crate::work::{MAX_SCATTERED, Sent, Verb, WorkRequest};
 use fauxband_wire::ib::{Psn, rnr_delay};
 use fauxband_wire::memory::Extent;
 use fauxband_wire::verbs::{Access, QpState, Status};
@@ -126,6 +126,23 @@ impl Requester {
         Err(Halt::Failed(status, Fault::Refused))
     }
 
+    /// If the CQ is held, the request is sent again, and the responder repeats its answer.
+    #[inline(never)]
+    fn complete_with_response(
+        &mut self,
+        request: &WorkRequest,
+        payload: Payload<'_>,
+        env: &mut impl Environment,
+    ) -> Result<(), Halt> {
+        let (index, length) = (self.oldest.index, request.length() as u32);
+        let response = &mut [0; MAX_SCATTERED][..length as usize];
+        env.copy_out(payload, response).map_err(not_placed)?;
+        let sent = Sent { index, opcode: request.opcode, length, status: Status::Success };
+        env.complete_with(sent, response).map_err(|Busy| Halt::Busy)?;
+        self.oldest = self.oldest.after(request, 1);
+        Ok(())
+    }
+
     /// Places the data of a read, or the result of an atomic, in the oldest request's buffers.
     fn take_response(
         &mut self,
@@ -164,12 +181,15 @@ impl Requester {
         resolved
             .set(env, Domain::of(qp), &request.buffers, part, Access::LOCAL_WRITE)
             .map_err(halt(Status::LocalProtection))?;
-        env.copy(payload, resolved.buffers(), false).map_err(|error| match error {
-            DmaError::Busy => Halt::Busy,
-            DmaError::Gone => Halt::Later,
-            DmaError::BadSource => Halt::Failed(Status::RemoteAccess, Fault::MemoryGone),
-            DmaError::BadTarget => Halt::Failed(Status::LocalProtection, Fault::MemoryGone),
-        })?;
+        let fits_completion = (1..=qp.scatter_responses.into()).contains(&left)
+            && (offset, length) == (0, left)
+            && request.signalled
+            && resolved.is_as_named_in(&request.buffers);
+        if fits_completion {
+            self.complete_with_response(request, payload, env)?;
+        } else {
+            env.copy(payload, resolved.buffers(), false).map_err(not_placed)?;
+        }
         self.progress_to(self.unacknowledged.plus(ours.packets(length as u32)));
         self.expects_response = self.unacknowledged != self.sent_end;
         if length == left {
@@ -178,5 +198,14 @@ impl Requester {
             self.rewind();
         }
         Ok(())
+    }
+}
+
+fn not_placed(error: DmaError) -> Halt {
+    match error {
+        DmaError::Busy => Halt::Busy,
+        DmaError::Gone => Halt::Later,
+        DmaError::BadSource => Halt::Failed(Status::RemoteAccess, Fault::MemoryGone),
+        DmaError::BadTarget => Halt::Failed(Status::LocalProtection, Fault::MemoryGone),
     }
 }

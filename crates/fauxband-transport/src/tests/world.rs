@@ -287,6 +287,14 @@ impl requester::Environment for World {
         Ok(())
     }
 
+    /// Copies the response out, as a provider does.
+    fn complete_with(&mut self, sent: Sent, response: &[u8]) -> Result<(), Busy> {
+        requester::Environment::complete(self, sent)?;
+        let start = self.ring[&sent.index].buffers[0].address;
+        self.memory[range(Extent::new(start, sent.length.into()))].copy_from_slice(response);
+        Ok(())
+    }
+
     fn fail(&mut self, state: QpState, _: Status, _: Fault) {
         self.sender_state = state;
     }

@@ -1,0 +1,105 @@
+//! Keys that are lists of other keys' bytes, and the adapter's two special keys.
+
+use super::{Command, Object, Session, opcode};
+use crate::models::MAX_KEY_ENTRIES;
+use crate::queues::umr::{Octoword, read_list};
+use fauxband_transport::adapter::{Cause, Outcome, Refusal, at_most};
+use fauxband_transport::indirect::List;
+use fauxband_transport::keys::{KeyContext, KeyKind};
+use fauxband_wire::ib::Key;
+use fauxband_wire::memory::Extent;
+use fauxband_wire::verbs::{Access, ObjectKind};
+
+/// From a page to 2 GiB.
+const LOG_ENTITY_SIZES: std::ops::RangeInclusive<u8> = 12..=31;
+
+/// `CREATE_MKEY` in the access modes KLM and KSM. The keys that it lists are checked only when it
+/// is used, and may be destroyed before it.
+#[derive(Clone, Copy, Default)]
+pub struct CreateIndirectMkey<'a> {
+    pub pd: u32,
+    pub tag: u8,
+    pub access: Access,
+    pub covers: Extent,
+    /// It cannot be used until a UMR has configured it.
+    pub free: bool,
+    pub umr_enabled: bool,
+    pub remote_invalidation: bool,
+    /// How many entries it can ever have.
+    pub room: u32,
+    /// For KSM, whose entries are all of one size.
+    pub log_entity_size: Option<u8>,
+    pub list: &'a [Octoword],
+}
+
+impl Command for CreateIndirectMkey<'_> {
+    type Output = Key;
+
+    fn opcode(&self) -> u16 {
+        opcode::CREATE_MKEY
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<Key> {
+        let pd = (ObjectKind::Pd, self.pd);
+        session.object(pd)?;
+        at_most("translations_octword_size", self.room, MAX_KEY_ENTRIES)?;
+        at_most("translations_octword_actual_size", self.list.len() as u64, self.room)?;
+        if let Some(log) = self.log_entity_size.filter(|log| !LOG_ENTITY_SIZES.contains(log)) {
+            return Err(Refusal::bad_value("log_entity_size", log).into());
+        }
+        let mut list = List {
+            room: self.room,
+            log_entry_size: self.log_entity_size.unwrap_or(0),
+            configurable: self.umr_enabled,
+            peer_invalidates: self.remote_invalidation,
+            ..List::default()
+        };
+        let mut buffers = Vec::new();
+        let entries = read_list(self.list, |buffer, stride| buffers.push((buffer, stride)))
+            .and_then(|rounds| list.lay_out(buffers.into_iter(), rounds).ok())
+            .ok_or(Refusal::invalid(Cause::Malformed("a repeat block differs from its entries")))?;
+        let context = KeyContext {
+            key: Key::new(0, self.tag),
+            kind: KeyKind::Indirect,
+            valid: !self.free,
+            access: self.access,
+            pd: self.pd,
+            covers: self.covers,
+            list,
+            ..KeyContext::default()
+        };
+        let key = session.hardware.create_indirect_key(context, &entries)?;
+        let object = Object { uses: vec![pd], ..Object::default() };
+        session.insert((ObjectKind::Mr, key.index()), object);
+        Ok(key)
+    }
+}
+
+/// Both are valid in every PD.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SpecialKeys {
+    /// Reads as zeros, and discards what is written.
+    pub dump_fill: Key,
+    /// Marks the entries of an indirect key that have no memory.
+    pub null: Key,
+}
+
+pub struct QuerySpecialContexts;
+
+impl Command for QuerySpecialContexts {
+    type Output = SpecialKeys;
+
+    fn opcode(&self) -> u16 {
+        opcode::QUERY_SPECIAL_CONTEXTS
+    }
+
+    /// They are made when first asked for, so that an adapter that nobody opens takes no keys.
+    fn run(self, session: &mut Session<'_>) -> Outcome<SpecialKeys> {
+        let mut key = |index: usize, kind| -> Outcome<Key> {
+            let known = &mut session.firmware.special_keys[index];
+            let context = KeyContext { kind, valid: true, ..KeyContext::default() };
+            Ok(*known.insert(known.map_or_else(|| session.hardware.create_key(context), Ok)?))
+        };
+        Ok(SpecialKeys { dump_fill: key(0, KeyKind::Sink)?, null: key(1, KeyKind::Null)? })
+    }
+}
