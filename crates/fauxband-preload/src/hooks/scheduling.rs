@@ -1,25 +1,36 @@
-//! A thread that gives up its core while it waits first does the work that it has posted.
+//! A thread that has rung a doorbell by itself does that work at its next chance: when it gives up
+//! its core, or a spin lock such as those that guard doorbell registers. Otherwise its messages
+//! would wait for the engine thread, behind every other process that spins.
 
 use super::hooks;
-use crate::{KeptErrno, attachment, inside};
-use libc::c_int;
+use crate::attachment::{self, Attachment};
+use crate::{KeptErrno, inside};
+use libc::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Otherwise its messages would wait for the engine thread, behind every other process that spins.
-fn serve_own_doorbells() {
-    let queues = attachment::current().map(|attachment| &attachment.queues);
-    if let Some(queues) = queues.filter(|queues| queues.rings_by_itself.load(Relaxed)) {
-        let _errno = KeptErrno::new();
-        _ = inside(|| {
-            queues.serve_doorbells_in_passing();
-            Ok(())
-        });
-    }
+#[inline]
+fn if_it_rings_by_itself() -> Option<&'static Attachment> {
+    attachment::current().filter(|attachment| attachment.queues.rings_by_itself.load(Relaxed))
+}
+
+#[inline(never)]
+fn serve_doorbells(attachment: &Attachment) {
+    let _errno = KeptErrno::new();
+    _ = inside(|| {
+        attachment.queues.serve_doorbells_in_passing();
+        Ok(())
+    });
 }
 
 hooks! {
     sched_yield: () -> c_int = |next| {
-        serve_own_doorbells();
+        if_it_rings_by_itself().map(serve_doorbells);
         next()
+    };
+    pthread_spin_unlock: (lock: *mut c_void) -> c_int = |next| {
+        let result = next(lock);
+        // Providers unlock at each post, which would make this a wrapper of theirs.
+        if_it_rings_by_itself().filter(|it| it.settings.wrappers).map(serve_doorbells);
+        result
     };
 }
