@@ -14,6 +14,7 @@ mod netlink;
 mod network;
 mod nodes;
 mod processes;
+mod readings;
 mod requests;
 mod trees;
 

@@ -6,7 +6,6 @@ use fauxband_topology::Topology;
 use fauxband_transport::context::AdapterId;
 use fauxband_wire::ib::Lid;
 use std::collections::HashSet;
-use std::fs;
 
 /// libibumad has no room for a longer one.
 const LONGEST_DEVICE_NAME: usize = 19;
@@ -106,13 +105,10 @@ impl Daemon {
             address: self.interfaces_of(index).first().map(|it| it.address),
             adapters: self.devices_of(index).into_iter().map(adapter_status).collect(),
         });
-        let processes = self.processes.values().map(|process| {
-            let command = fs::read(format!("/proc/{}/comm", process.pid)).unwrap_or_default();
-            ProcessStatus {
-                pid: process.pid,
-                node: topology.hosts[process.host].name.clone(),
-                command: String::from_utf8_lossy(&command).trim_end_matches('\n').to_owned(),
-            }
+        let processes = self.processes.values().map(|process| ProcessStatus {
+            pid: process.pid,
+            node: topology.hosts[process.host].name.clone(),
+            command: process.command(),
         });
         let mut processes: Vec<ProcessStatus> = processes.collect();
         processes.sort_by_key(|process| process.pid);

@@ -31,6 +31,13 @@ pub struct Process {
     pub unsharing: Vec<Extent>,
 }
 
+impl Process {
+    pub fn command(&self) -> String {
+        let command = std::fs::read(format!("/proc/{}/comm", self.pid)).unwrap_or_default();
+        String::from_utf8_lossy(&command).trim_end_matches('\n').to_owned()
+    }
+}
+
 /// Each process's `/proc/self/mem`.
 #[derive(Clone, Default)]
 pub struct MemoryFiles(Arc<Mutex<HashMap<ProcessId, OwnedFd>>>);

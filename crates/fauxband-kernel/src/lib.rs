@@ -1,6 +1,7 @@
 //! What Linux's RDMA core does between a program and a driver. It does no I/O: the calling
 //! process and the adapter's hardware are handed in with each call.
 
+mod census;
 mod cm;
 mod connections;
 mod events;
@@ -19,6 +20,7 @@ mod uverbs;
 #[cfg(test)]
 mod tests;
 
+pub use census::ListedQp;
 pub use cm::Written;
 pub use management::Settled;
 pub use pci::Motherboard;

@@ -133,6 +133,15 @@ impl Links {
         used.flat_map(|trails| [&trails.outward, &trails.homeward])
     }
 
+    /// All that the QPs of this slot have sent and been answered.
+    pub fn traffic_of(&self, slot: u32) -> Traffic {
+        let Trails { outward, homeward } = &self.trails[slot as usize];
+        Traffic {
+            packets: outward.packets.load(Relaxed) + homeward.packets.load(Relaxed),
+            words: outward.words.load(Relaxed) + homeward.words.load(Relaxed),
+        }
+    }
+
     /// Brings all ports' counters up to date.
     pub fn gather_traffic(&self) {
         for trail in self.used_trails() {

@@ -4,11 +4,13 @@ mod channel;
 mod messages;
 pub mod netlink;
 mod network;
+mod readings;
 mod shortcut;
 
 pub use channel::{Channel, ConnectError, Frames, greeting};
 pub use messages::*;
 pub use network::*;
+pub use readings::*;
 pub use shortcut::{LONG_MESSAGE_TOKEN, Shortcut};
 
 /// The directory of the fabric that a process belongs to.

@@ -82,6 +82,7 @@ pub enum Request {
         up: bool,
     },
     DownCables,
+    Readings,
     /// Asks for what a node has in `/sys` now.
     Sysfs(String),
     Network {
@@ -206,6 +207,7 @@ pub enum Reply {
     Done,
     Refused(Errno),
     Status(Box<Status>),
+    Readings(Box<crate::Readings>),
     Node(String),
     Failed {
         reason: String,

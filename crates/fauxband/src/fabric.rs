@@ -243,6 +243,13 @@ impl Fabric {
         }
     }
 
+    pub fn readings(&mut self) -> Result<Readings> {
+        match self.ask(&Request::Readings)? {
+            Reply::Readings(readings) => Ok(*readings),
+            _ => Err(self.lost()),
+        }
+    }
+
     /// Returns the node's name.
     pub fn prepare_node(&mut self, place: &Place) -> Result<String> {
         match self.ask(&Request::PrepareNode(place.on.clone()))? {

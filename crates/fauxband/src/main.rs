@@ -4,6 +4,8 @@ mod doctor;
 mod environment;
 mod explain;
 mod fabric;
+mod manual;
+mod metrics;
 mod mirror;
 mod problem;
 mod program;
@@ -15,9 +17,10 @@ mod signals;
 mod ssh;
 mod status;
 mod sysfs;
+mod top;
 mod topology;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use fabric::Fabric;
 use problem::Result;
 use shape::Shape;
@@ -67,6 +70,13 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Watch ports, rates, errors, QPs and their owners.
+    Top(top::Options),
+    /// Print a fabric's counters in Prometheus' text format.
+    Metrics {
+        #[command(flatten)]
+        which: Which,
+    },
     /// Pull a cable, or plug it in again.
     Link {
         #[command(flatten)]
@@ -83,6 +93,10 @@ enum Command {
     Topology(topology::Command),
     /// Check that this machine can run RDMA programs, and how fast.
     Doctor,
+    /// Print a shell's completion script.
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page: fauxband man | man -l -.
+    Man,
     #[command(hide = true)]
     Daemon(serve::Options),
     #[command(hide = true)]
@@ -128,6 +142,12 @@ fn carry_out(command: Command) -> Result<ExitCode> {
         Command::Link { which, state, place } => {
             Fabric::require(&which)?.set_link(place, state == LinkState::Up)?
         }
+        Command::Top(options) => top::show(&options)?,
+        Command::Metrics { which } => {
+            print(&metrics::as_text(&Fabric::require(&which)?.readings()?))
+        }
+        Command::Completions { shell } => print(&manual::completions(&Cli::command(), shell)),
+        Command::Man => print(&manual::page(&Cli::command())),
         Command::Sysfs(options) => sysfs::keep(&options)?,
         Command::Topology(command) => print(&topology::show(&command)?),
         Command::Env { which, place } => {
