@@ -5,6 +5,7 @@ mod arena;
 mod caller;
 mod calls;
 mod connection;
+mod faults;
 mod files;
 mod links;
 mod log;
@@ -121,6 +122,7 @@ pub struct Daemon {
     /// When something last began to wait.
     waiting_since: Instant,
     log: Log,
+    faults: faults::Faults,
     trees: trees::Trees,
     network: network::Network,
     /// The subnet's time counts from here.
@@ -190,6 +192,7 @@ impl Daemon {
             log: Log::new(&settings.directory),
             files: Files::new(epoll.clone()),
             spare_descriptor: Some(doorbell.try_clone()?),
+            faults: faults::Faults::default(),
             trees: trees::Trees::default(),
             network: network::Network::new(&settings.directory, &kernel.subnet)?,
             started: Instant::now(),
@@ -253,6 +256,7 @@ impl Daemon {
                     }
                 }
             }
+            self.advance_faults();
             self.take_notices();
             self.settle_subnet();
             self.resume_waiting();
@@ -266,7 +270,8 @@ impl Daemon {
 
     /// How long to sleep if nothing happens. Most waits are for a copy that ends in microseconds.
     fn patience(&self) -> Option<Duration> {
-        self.patience_with_processes().into_iter().chain(self.patience_with_subnet()).min()
+        let others = [self.patience_with_subnet(), self.patience_with_faults()];
+        self.patience_with_processes().into_iter().chain(others.into_iter().flatten()).min()
     }
 
     fn patience_with_processes(&self) -> Option<Duration> {

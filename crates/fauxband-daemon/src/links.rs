@@ -23,7 +23,7 @@ impl Daemon {
     }
 
     /// The cabled ports at `NODE[:PORT]`. A host's ports count on from adapter to adapter.
-    fn ports_at(&self, place: &str) -> Result<Vec<PortId>, Reply> {
+    pub(crate) fn ports_at(&self, place: &str) -> Result<Vec<PortId>, Reply> {
         let (subnet, (name, nodes, number)) = (&self.kernel.subnet, self.find_place(place));
         if nodes.is_empty() {
             return Err(self.no_such_node(name));
@@ -61,7 +61,12 @@ impl Daemon {
         let subnet = &mut self.kernel.subnet;
         ports.iter().for_each(|&port| if up { subnet.plug_in(port) } else { subnet.unplug(port) });
         self.settle_subnet();
-        if up && ports.iter().any(|&port| self.kernel.subnet.state(port) == PortState::Down) {
+        let cut = ports.iter().find_map(|&port| self.kernel.subnet.cut_by(port));
+        if let Some(fault) = cut.filter(|_| up) {
+            let reason = format!("a link of {place} stays down because of fault {fault}");
+            return failed(reason, &format!("end that with `fauxband fault clear {fault}`"));
+        } else if up && ports.iter().any(|&port| self.kernel.subnet.state(port) == PortState::Down)
+        {
             let reason =
                 format!("a link of {place} stays down: its ends have no width or speed in common");
             return failed(reason, "enable more with `ibportstate`");

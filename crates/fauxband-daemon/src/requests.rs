@@ -24,6 +24,9 @@ impl Daemon {
             (Request::SetLink { place, up }, _) => plain(self.set_link(&place, up)),
             (Request::Readings, _) => plain(Reply::Readings(self.readings().into())),
             (Request::DownCables, _) => plain(Reply::DownCables(self.down_cables())),
+            (Request::Faults(request), _) => {
+                plain(Reply::Faults(self.answer_about_faults(id, request)))
+            }
             (Request::Sysfs(node), _) => plain(self.sysfs_of(&node)),
             (Request::Network { node, query }, _) => {
                 let asker = (self.connections[id].pid, node.as_str());

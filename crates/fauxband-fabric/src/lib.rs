@@ -3,6 +3,7 @@
 
 mod administration;
 mod agents;
+mod damage;
 mod interfaces;
 mod manager;
 mod subnet;
@@ -13,5 +14,6 @@ mod traps;
 mod tests;
 
 pub use agents::AdapterPorts;
+pub use damage::Damage;
 pub use manager::Manager;
 pub use subnet::{Changes, Place, Subnet};

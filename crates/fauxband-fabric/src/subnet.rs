@@ -2,6 +2,7 @@
 //! [`Links`].
 
 use crate::agents::AgentState;
+use crate::damage::Damages;
 use crate::interfaces::Interfaces;
 use crate::traps::Traps;
 use fauxband_link::{Links, MULTICAST_LIDS, Owner, PortId, PortSettings, Switch, Violation};
@@ -83,6 +84,7 @@ pub struct Subnet {
     adapters: Vec<NodeId>,
     /// By cable.
     pub(crate) unplugged: Vec<bool>,
+    pub(crate) damages: Damages,
     /// Ports whose links go down once the SMP that asked for it has been answered.
     pub(crate) to_retrain: Vec<PortId>,
     /// Whether a link has gone up or down since the embedded manager last looked.
@@ -136,6 +138,7 @@ impl Subnet {
             ports: Vec::with_capacity(links.ports.len()),
             adapters: Vec::new(),
             unplugged: vec![false; topology.cables.len()],
+            damages: Damages::new(),
             to_retrain: Vec::new(),
             needs_sweep: true,
             routes_changed: true,

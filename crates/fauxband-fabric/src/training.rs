@@ -45,8 +45,17 @@ impl Subnet {
         }
         let widths = one.info.width_enabled & other.info.width_enabled;
         let speeds = one.enabled_speeds() & other.enabled_speeds();
-        let width = LinkWidth::ALL.into_iter().rfind(|width| widths & width.bit() != 0);
-        width.zip(LinkSpeed::ALL.into_iter().rfind(|speed| speeds & speed.bit() != 0))
+        let width = LinkWidth::ALL.into_iter().rfind(|&width| {
+            widths & width.bit() != 0 && self.carries(ends[0], width, LinkSpeed::Sdr)
+        })?;
+        let speed = LinkSpeed::ALL
+            .into_iter()
+            .rfind(|&speed| speeds & speed.bit() != 0 && self.carries(ends[0], width, speed))?;
+        Some((width, speed))
+    }
+
+    pub(crate) fn agreement_at(&self, port: PortId) -> Option<(LinkWidth, LinkSpeed)> {
+        self.agreement(self.link_of(port)?)
     }
 
     fn link_of(&self, port: PortId) -> Option<[PortId; 2]> {
@@ -68,7 +77,7 @@ impl Subnet {
         }
     }
 
-    fn take_down(&mut self, port: PortId) {
+    pub(crate) fn take_down(&mut self, port: PortId) {
         let up = self.link_of(port).filter(|_| self.state(port) != PortState::Down);
         for end in up.into_iter().flatten() {
             let physical = &mut self.ports[end as usize].info.physical_state;

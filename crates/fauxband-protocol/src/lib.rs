@@ -1,6 +1,7 @@
 //! How the command line and the preload library talk to a fabric's daemon.
 
 mod channel;
+pub mod faults;
 mod messages;
 pub mod netlink;
 mod network;

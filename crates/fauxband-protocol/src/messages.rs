@@ -82,6 +82,7 @@ pub enum Request {
         up: bool,
     },
     DownCables,
+    Faults(crate::faults::FaultRequest),
     Readings,
     /// Asks for what a node has in `/sys` now.
     Sysfs(String),
@@ -215,6 +216,7 @@ pub enum Reply {
     },
     /// Indices into the topology's cables, in order.
     DownCables(Vec<u32>),
+    Faults(crate::faults::FaultAnswer),
     /// With paths relative to `/sys`.
     Sysfs(Vec<(String, Entry)>),
     Log(LogLine),

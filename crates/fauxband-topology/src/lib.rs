@@ -15,3 +15,4 @@ mod write;
 pub use error::Error;
 pub use limits::*;
 pub use model::*;
+pub use read::text_of;

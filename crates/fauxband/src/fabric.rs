@@ -217,11 +217,16 @@ impl Fabric {
         }
     }
 
+    /// For one that [`Self::up`] has started.
+    pub fn end(self) -> Result<()> {
+        down(&Which { fabric: Some(name_of(&self.directory)) })
+    }
+
     pub fn is_private(&self) -> bool {
         self.daemon.is_some()
     }
 
-    fn ask(&mut self, request: &Request) -> Result<Reply> {
+    pub fn ask(&mut self, request: &Request) -> Result<Reply> {
         match self.channel.ask(request).map_err(|_| self.lost())? {
             Reply::Failed { reason, fix } => Err(Problem::new(reason, fix)),
             reply => Ok(reply),

@@ -4,6 +4,7 @@ mod doctor;
 mod environment;
 mod explain;
 mod fabric;
+mod fault;
 mod manual;
 mod metrics;
 mod mirror;
@@ -49,6 +50,8 @@ enum Command {
         which: Which,
         #[command(flatten)]
         shape: Shape,
+        #[command(flatten)]
+        faults: fault::scenario::Options,
     },
     /// End a fabric. Programs that still use it see their device fail.
     Down {
@@ -86,6 +89,9 @@ enum Command {
         #[arg(value_name = "NODE[:PORT]")]
         place: String,
     },
+    /// Make links, switches, adapters, QPs or calls fail.
+    #[command(subcommand)]
+    Fault(fault::Command),
     /// Keep a node's sysfs in a directory, for Go and static programs, until interrupted.
     Sysfs(sysfs::Options),
     /// Look at a topology.
@@ -135,9 +141,14 @@ fn carry_out(command: Command) -> Result<ExitCode> {
         Command::Doctor => return Ok(doctor::examine()),
         Command::Probe { role } => return Ok(doctor::probe(&role)),
         Command::Daemon(options) => return Ok(serve::serve(options)),
-        Command::Up { which, shape } => {
-            print(&status::summary(&Fabric::up(&which, &shape)?.status()?))
+        Command::Up { which, shape, faults } => {
+            let (scenario, mut fabric) = (faults.read()?, Fabric::up(&which, &shape)?);
+            if let Err(mistake) = scenario.start(&mut fabric, false) {
+                return fabric.end().and(Err(mistake));
+            }
+            print(&status::summary(&fabric.status()?))
         }
+        Command::Fault(command) => print(&fault::carry_out(command)?),
         Command::Down { which } => fabric::down(&which)?,
         Command::Link { which, state, place } => {
             Fabric::require(&which)?.set_link(place, state == LinkState::Up)?

@@ -2,6 +2,7 @@
 
 use crate::explain::Follower;
 use crate::fabric::Fabric;
+use crate::fault::scenario;
 use crate::problem::{CANNOT_RUN, Problem, Result, say};
 use crate::shape::Shape;
 use crate::signals::{self, Relay};
@@ -20,6 +21,8 @@ pub struct Options {
     shape: Shape,
     #[command(flatten)]
     place: Place,
+    #[command(flatten)]
+    faults: scenario::Options,
     /// Print the reason for each refused call and failed completion in the fabric.
     #[arg(long)]
     explain: bool,
@@ -30,7 +33,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     let (name, arguments) = (&options.command[0], &options.command[1..]);
-    let program = program::find(name)?;
+    let (program, scenario) = (program::find(name)?, options.faults.read()?);
     let mut fabric = match Fabric::find(&options.which)? {
         Some(mut fabric) => fabric.check_shape(&options.shape).map(|()| fabric)?,
         None => Fabric::private(&options.shape)?,
@@ -48,12 +51,13 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     // With nothing to do afterwards, the command takes this process's place: even SIGKILL and
     // SIGSTOP then reach it.
     let may_have_to_speak = options.explain || program.doubt.is_some() || !doctor::has_providers();
-    if !fabric.is_private() && !may_have_to_speak {
+    if !fabric.is_private() && !may_have_to_speak && scenario.is_empty() {
         return Err(cannot_run(command.exec()));
     }
     let relay = Relay::new().map_err(cannot_run)?;
     let least = if options.explain { Severity::Routine } else { Severity::Setup };
     let follower = Follower::start(&fabric.directory, least).map_err(|_| fabric.lost())?;
+    scenario.start(&mut fabric, true)?;
     let ending =
         relay.spawn(&mut command).and_then(|child| relay.wait(child)).map_err(cannot_run)?;
     follower.finish(!ending.success());

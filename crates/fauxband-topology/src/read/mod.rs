@@ -13,6 +13,8 @@ mod rate;
 mod rows;
 mod text;
 
+pub use text::from_bytes as text_of;
+
 use crate::{Error, MAX_FILE_BYTES, Topology};
 use fauxband_wire::ib::LinkSpeed;
 use text::Line;

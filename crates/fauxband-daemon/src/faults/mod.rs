@@ -1,0 +1,202 @@
+//! The list of a fabric's faults, and when each starts and ends.
+
+mod effects;
+mod impair;
+mod target;
+
+use crate::Daemon;
+use crate::connection::ConnectionId;
+use fauxband_protocol::Severity;
+use fauxband_protocol::faults::*;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+use target::Target;
+
+#[derive(Default)]
+pub struct Faults {
+    list: BTreeMap<FaultId, Entry>,
+    last_id: u32,
+}
+
+struct Entry {
+    spec: FaultSpec,
+    target: Target,
+    /// It goes when this does.
+    owner: Option<ConnectionId>,
+    phase: FaultPhase,
+    /// When it starts, or when its link next flaps.
+    next_step: Option<Instant>,
+    end: Option<Instant>,
+    /// Of a link that flaps.
+    is_down: bool,
+    hits: u64,
+}
+
+struct Mistake {
+    reason: String,
+    fix: String,
+}
+
+impl Mistake {
+    fn new(reason: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { reason: reason.into(), fix: fix.into() }
+    }
+
+    fn at(self, index: usize) -> FaultAnswer {
+        FaultAnswer::Refused { index, reason: self.reason, fix: self.fix }
+    }
+}
+
+impl Faults {
+    /// Every ID that is handed about here is in the list.
+    fn entry(&mut self, id: FaultId) -> &mut Entry {
+        self.list.get_mut(&id).expect("a fault outlives every use of its ID")
+    }
+
+    fn ids_where(&self, is_wanted: impl Fn(&Entry) -> bool) -> Vec<FaultId> {
+        self.list.iter().filter(|(_, entry)| is_wanted(entry)).map(|(&id, _)| id).collect()
+    }
+}
+
+impl Daemon {
+    pub(crate) fn answer_about_faults(
+        &mut self,
+        asker: ConnectionId,
+        request: FaultRequest,
+    ) -> FaultAnswer {
+        self.advance_faults();
+        let answer = match request {
+            FaultRequest::Add { faults, while_connected } => {
+                self.add_faults(faults, while_connected.then_some(asker))
+            }
+            FaultRequest::List => self.describe_faults(&self.faults.ids_where(|_| true)),
+            FaultRequest::Clear(ids) if ids.is_empty() => {
+                self.clear_faults(&self.faults.ids_where(|_| true))
+            }
+            FaultRequest::Clear(ids) => self.clear_faults(&ids),
+        };
+        // All that comes of it can be seen when the command returns.
+        self.take_notices();
+        self.settle_subnet();
+        answer
+    }
+
+    fn add_faults(&mut self, specs: Vec<FaultSpec>, owner: Option<ConnectionId>) -> FaultAnswer {
+        let mut added = Vec::new();
+        let listed = specs.into_iter().enumerate().try_for_each(|(index, spec)| {
+            added.push(self.list_fault(spec, owner).map_err(|mistake| mistake.at(index))?);
+            Ok(())
+        });
+        let started = listed.and_then(|()| {
+            added.iter().enumerate().try_for_each(|(index, &id)| {
+                match self.faults.entry(id).spec.start {
+                    Start::After(Duration::ZERO) => self.start_fault(id).map_err(|it| it.at(index)),
+                    _ => Ok(()),
+                }
+            })
+        });
+        match started {
+            Ok(()) => self.describe_faults(&added),
+            Err(refusal) => {
+                self.clear_faults(&added);
+                refusal
+            }
+        }
+    }
+
+    /// Makes sure of all that it will need, but does not start it.
+    fn list_fault(
+        &mut self,
+        spec: FaultSpec,
+        owner: Option<ConnectionId>,
+    ) -> Result<FaultId, Mistake> {
+        let target = self.target_of(&spec)?;
+        if self.faults.list.len() >= MAX_FAULTS {
+            let reason = format!("a fabric has room for {MAX_FAULTS} faults");
+            return Err(Mistake::new(reason, "take some off with `fauxband fault clear`"));
+        }
+        let next_step = match spec.start {
+            Start::After(time) => Some(Instant::now() + time),
+            _ => return Err(Mistake::new("fauxband does not count packets", "use --after")),
+        };
+        self.faults.last_id += 1;
+        let (id, phase) = (FaultId(self.faults.last_id), FaultPhase::Waiting);
+        let entry =
+            Entry { spec, target, owner, phase, next_step, end: None, is_down: false, hits: 0 };
+        self.faults.list.insert(id, entry);
+        Ok(id)
+    }
+
+    fn describe_faults(&self, ids: &[FaultId]) -> FaultAnswer {
+        let describe = |&id: &FaultId| {
+            let entry = self.faults.list.get(&id)?;
+            let (spec, phase) = (entry.spec.clone(), entry.phase);
+            Some(FaultStatus { id, spec, phase, hits: self.hits_of(id, entry) })
+        };
+        FaultAnswer::Faults(ids.iter().filter_map(describe).collect())
+    }
+
+    fn clear_faults(&mut self, ids: &[FaultId]) -> FaultAnswer {
+        if let Some(index) = ids.iter().position(|id| !self.faults.list.contains_key(id)) {
+            let reason = format!("there is no {}", ids[index]);
+            return Mistake::new(reason, "see `fauxband fault list`").at(index);
+        }
+        let cleared = self.describe_faults(ids);
+        for id in self.faults.ids_where(|_| true).into_iter().filter(|id| ids.contains(id)) {
+            self.end_fault(id);
+            self.faults.list.remove(&id);
+        }
+        cleared
+    }
+
+    fn start_fault(&mut self, id: FaultId) -> Result<(), Mistake> {
+        let entry = self.faults.entry(id);
+        (entry.next_step, entry.end) = (None, entry.spec.duration.map(|it| Instant::now() + it));
+        let text = format!("{id} was injected: {}", entry.spec);
+        self.apply_fault(id)?;
+        self.faults.entry(id).phase = FaultPhase::Active;
+        self.record(text, Severity::Failure);
+        Ok(())
+    }
+
+    fn end_fault(&mut self, id: FaultId) {
+        let entry = &self.faults.list[&id];
+        let (was_active, hits) = (entry.phase == FaultPhase::Active, self.hits_of(id, entry));
+        if was_active {
+            self.undo_fault(id);
+            self.record(format!("{id} has ended"), Severity::Failure);
+        }
+        let entry = self.faults.entry(id);
+        (entry.phase, entry.hits) = (FaultPhase::Ended, hits);
+        (entry.next_step, entry.end) = (None, None);
+    }
+
+    /// Starts and ends the faults whose time has come.
+    pub(crate) fn advance_faults(&mut self) {
+        if self.faults.list.is_empty() {
+            return;
+        }
+        let has_gone = |owner: ConnectionId| !self.connections.contains_key(owner);
+        let orphans = self.faults.ids_where(|entry| entry.owner.is_some_and(has_gone));
+        self.clear_faults(&orphans);
+        let now = Instant::now();
+        let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
+        for id in self.faults.ids_where(|entry| is_due(entry.end)) {
+            self.end_fault(id);
+        }
+        for id in self.faults.ids_where(|entry| is_due(entry.next_step)) {
+            if self.faults.entry(id).phase == FaultPhase::Active {
+                self.flap(id);
+            } else if let Err(Mistake { reason, .. }) = self.start_fault(id) {
+                self.record(format!("{id} could not start: {reason}"), Severity::Setup);
+                self.end_fault(id);
+            }
+        }
+    }
+
+    pub(crate) fn patience_with_faults(&self) -> Option<Duration> {
+        let times = self.faults.list.values().flat_map(|entry| [entry.next_step, entry.end]);
+        let left = times.flatten().min()?.saturating_duration_since(Instant::now());
+        Some(Duration::from_millis(left.as_micros().div_ceil(1000).min(60_000) as u64))
+    }
+}
