@@ -13,6 +13,8 @@ mod discovery;
 mod fabrics;
 mod fio;
 mod libfabric;
+mod manual;
+mod monitoring;
 mod mpi;
 mod multicast;
 mod network;

@@ -180,6 +180,26 @@ PAIR(data, requests_built_and_rung_by_hand_are_served) {
     }
 }
 
+/* Without this, only a thread on another core could have served it so soon. */
+PAIR(data, releasing_a_spin_lock_serves_a_doorbell_rung_under_it) {
+    struct end *end = CONNECTED();
+    struct raw_end raw = take_over(end);
+    INITIATOR {
+        pthread_spinlock_t lock;
+        OK(pthread_spin_init(&lock, PTHREAD_PROCESS_PRIVATE));
+        int served_at_once = 0;
+        for (int round = 0; round < 20; round++) {
+            struct mlx5_cqe64 *ring = raw.sends.ring.buf;
+            OK(pthread_spin_lock(&lock));
+            raw_post(&raw, MLX5_OPCODE_NOP, 0);
+            OK(pthread_spin_unlock(&lock));
+            served_at_once += is_ours(&raw.sends, ring + raw.sends.consumed % raw.sends.ring.cqe_cnt);
+            raw_expect(&raw, &raw.sends, MLX5_CQE_REQ);
+        }
+        CHECK(served_at_once > 0 || getenv("FAUXBAND_WRAPPERS"));
+    }
+}
+
 PAIR(errors, hand_built_request_with_an_unknown_opcode_fails) {
     struct end *end = CONNECTED();
     struct raw_end raw = take_over(end);

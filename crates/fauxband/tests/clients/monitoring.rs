@@ -1,0 +1,142 @@
+//! `top`, in tmux and in a pipe, and `metrics`, as Prometheus' own parser reads them.
+
+use std::fs;
+
+use crate::harness::report::{assert_has, parse_number};
+use crate::harness::{Cluster, MIXED, Running, Sandbox, installed, wait_until};
+
+const HOSTILE: &str = r#"a "b" \n {c}"#;
+
+/// A pingpong that goes on until it is dropped.
+fn endless_pair(cluster: &Cluster, nodes: [&str; 2]) -> [Running; 2] {
+    let (server, client) = cluster.serve(nodes, "ibv_rc_pingpong -e -n 2000000000");
+    [server, client.spawn()]
+}
+
+fn words_of_row<'a>(text: &'a str, start: &[&str]) -> Option<Vec<&'a str>> {
+    let mut rows = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    rows.find(|row| row.starts_with(start))
+}
+
+#[test]
+fn top_in_a_pipe_lists_ports_and_qps_with_their_rates_and_owners() {
+    let cluster = Cluster::up("--nodes 3");
+    cluster.link("down node3");
+    let _pair = endless_pair(&cluster, ["node1", "node2"]);
+    let mut text = String::new();
+    wait_until("a QP and its port have a rate", || {
+        text = cluster.sandbox.fauxband("top --interval 0.1").succeed().stdout;
+        let qp = words_of_row(&text, &["node1", "mlx5_0", "0x48", "RC", "RTS", "node2", "0x48"]);
+        let port = words_of_row(&text, &["node1", "mlx5_0:1", "1", "active", "4xHDR"]);
+        qp.is_some_and(|qp| qp[7] != "0") && port.is_some_and(|port| port[5] != "0")
+    });
+    assert_has(&text, "default: 3 hosts, 1 switch, 2 ports not active, 2 processes");
+    let status = cluster.sandbox.status("");
+    for process in status["processes"].as_array().unwrap() {
+        let row = words_of_row(&text, &[process["node"].as_str().unwrap(), "mlx5_0"]).unwrap();
+        assert_eq!(row[9..], [&process["pid"].to_string(), "ibv_rc_pingpong"], "{text}");
+    }
+    let down = words_of_row(&text, &["node3"]).unwrap();
+    assert_eq!(down[3..], ["down", "-", "0", "0", "0", "0", "link_downed", "1"]);
+    assert!(!text.contains("switch1") && !text.contains('\x1b'), "{text}");
+
+    let only = cluster.sandbox.fauxband("top --interval 0.1 --switches --filter DOWN").succeed();
+    assert!(words_of_row(&only.stdout, &["switch1", "switch:3"]).is_some(), "{only}");
+    assert!(!only.stdout.contains("node1"), "{only}");
+}
+
+struct Terminal<'a>(&'a Sandbox);
+
+impl<'a> Terminal<'a> {
+    fn running(sandbox: &'a Sandbox, script: &str) -> Self {
+        let terminal = Self(sandbox);
+        let script = format!("{script}; exec cat");
+        terminal.tmux(&["new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", &script]);
+        terminal
+    }
+
+    fn tmux(&self, arguments: &[&str]) -> String {
+        let tmux = self.0.command(installed("tmux", "tmux")).args(["-S", "tmux"]);
+        tmux.args(arguments).succeed().stdout
+    }
+
+    #[track_caller]
+    fn press_and_see(&self, keys: &[&str], expected: &str) -> String {
+        self.tmux(&[&["send-keys"], keys].concat());
+        let mut screen = String::new();
+        wait_until(&format!("the screen has {expected:?}"), || {
+            screen = self.tmux(&["capture-pane", "-p"]);
+            screen.contains(expected)
+        });
+        screen
+    }
+}
+
+#[test]
+fn top_in_a_terminal_follows_keys_and_the_fabric() {
+    let cluster = Cluster::up("--topology fat-tree:4000");
+    let terminal = Terminal::running(&cluster.sandbox, "fauxband top --interval 0.2; echo end $?");
+    terminal.press_and_see(&[], "Ports: 1 to 18 of 4000");
+    assert_has(&terminal.press_and_see(&["End"], "3983 to 4000 of 4000"), "node4000");
+    cluster.link("down node777");
+    terminal.press_and_see(&["Home"], "link_downed 1");
+    let found = terminal.press_and_see(&["/", "node399", "Enter"], "filter: node399  w");
+    assert_has(&found, "Ports: 11\n");
+    terminal.tmux(&["resize-window", "-x", "30", "-y", "3"]);
+    terminal.press_and_see(&["q"], "end 0");
+}
+
+#[test]
+fn top_gives_the_terminal_back_however_it_ends() {
+    let cluster = Cluster::up("");
+    let script = r#"before=$(stty -g)
+        for end in first second third; do
+            sh -c 'echo $$ >pid; exec fauxband top --filter $0' $end
+            [ "$(stty -g)" = "$before" ] && echo $end restored
+        done"#;
+    let terminal = Terminal::running(&cluster.sandbox, script);
+    terminal.press_and_see(&[], "filter: first");
+    terminal.press_and_see(&["C-c"], "filter: second");
+    cluster.sandbox.shell("kill $(cat pid)").succeed();
+    terminal.press_and_see(&[], "filter: third");
+    cluster.sandbox.fauxband("down").succeed();
+    let screen = terminal.press_and_see(&[], "third restored");
+    assert_has(&screen, "first restored\nsecond restored\nfauxband: the daemon of fabric default");
+}
+
+/// The value of the one sample that has this name and these labels.
+#[track_caller]
+fn sample(cluster: &Cluster, name: &str, labels: &[&str]) -> u64 {
+    installed("/usr/lib/python3/dist-packages/prometheus_client", "python3-prometheus-client");
+    const FIND: &str = r#"
+import sys
+from prometheus_client.parser import text_string_to_metric_families as parse
+samples = [sample for family in parse(open("metrics").read()) for sample in family.samples]
+assert len({(it.name, str(it.labels)) for it in samples}) == len(samples)
+wanted = dict(label.split("=") for label in sys.argv[2:]).items()
+[found] = [it for it in samples if it.name == sys.argv[1] and wanted <= it.labels.items()]
+print(int(found.value))"#;
+    let page = cluster.sandbox.fauxband("metrics").succeed().stdout;
+    fs::write(cluster.sandbox.path("metrics"), page).unwrap();
+    let python = cluster.sandbox.command("/usr/bin/python3").args(["-c", FIND]);
+    parse_number(python.arg(format!("fauxband_{name}")).args(labels).succeed().stdout.trim())
+}
+
+#[test]
+fn metrics_agree_with_sysfs_and_keep_names_as_text() {
+    let cluster = Cluster::of(&MIXED.replace("old switch", HOSTILE), "");
+    cluster.assert_can_talk(["beta", "gamma"]);
+    let words = parse_number(&cluster.sysfs("gamma", "counters/port_xmit_data"));
+    assert!(words >= 5 * 1024);
+    assert_eq!(sample(&cluster, "port_sent_bytes_total", &["node=gamma"]), 4 * words);
+    assert_eq!(sample(&cluster, "port_rate_bytes_per_second", &["node=gamma"]), 5_000_000_000);
+
+    cluster.link("down 0x2c90300000200:1");
+    let port = [&format!("node={HOSTILE}"), "port=1", "counter=link_downed"];
+    assert_eq!(sample(&cluster, "port_errors_total", &port), 1);
+    assert_eq!(sample(&cluster, "port_active", &port[..2]), 0);
+
+    let (_server, _client) = cluster.serve(["beta", "gamma"], "ibv_rc_pingpong");
+    assert_eq!(sample(&cluster, "qps", &["node=gamma", "type=RC", "state=INIT"]), 1);
+    assert_eq!(sample(&cluster, "objects", &["kind=mr"]), 1);
+}
