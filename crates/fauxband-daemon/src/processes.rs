@@ -137,6 +137,7 @@ impl Daemon {
     }
 
     pub(crate) fn bury_the_dead(&mut self) {
+        self.control.finish_disconnections();
         let dead = self.processes.iter().filter(|(id, process)| self.is_dead(**id, process));
         for id in dead.map(|(id, _)| *id).collect::<Vec<ProcessId>>() {
             self.take_notices();

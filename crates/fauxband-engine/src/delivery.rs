@@ -1,5 +1,6 @@
 //! Carries a packet to the QP that it is for, and the reply back.
 
+use crate::migration::Way;
 use crate::receive::{ReceiveHalf, Receiver};
 use crate::{Notice, Pass};
 use fauxband_link::{BadKey, Heading, Owner, Port, PortId, Trails, Violation};
@@ -7,6 +8,7 @@ use fauxband_shm::Guard;
 use fauxband_transport::context::{Path, QpContext, Slot};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::Denial;
+use fauxband_transport::migration::Migration;
 use fauxband_transport::packet::{Arrival, Payload, Request};
 use fauxband_transport::requester::Transmitted;
 use fauxband_transport::responder::{Delivery, Undelivered};
@@ -89,14 +91,20 @@ impl Pass<'_> {
         let qp = &half.context;
         let state = shared.state().filter(|_| qp.qpn == qpn && qp.adapter == adapter);
         let state = state.ok_or(missing)?;
-        if tables.thread_of(shared.owner()).is_none() {
+        // An XRC receive QP lives for as long as any process has it open.
+        if tables.thread_of(shared.owner()).is_none() && qp.service != Service::XrcReceive {
             return Err(Fault::PeerGone { lid, qpn }.into());
         } else if !state.receives() {
             return Err(Fault::PeerState { lid, qpn, state }.into());
-        } else if qp.attributes.port != port.number() {
-            return Err(missing.into());
         } else if qp.service != request.service {
             return Err(Fault::PeerService { lid, qpn, service: qp.service }.into());
+        }
+        if qp.attributes.migration != Migration::Migrated || qp.service == Service::Dct {
+            self.adjust_path(slot, &mut half.context, Way { source, target: port, path }, request)?;
+        }
+        let qp = &half.context;
+        if qp.attributes.port != port.number() {
+            return Err(missing.into());
         }
         let mut arrival = Arrival {
             slid: source.lid(path.source_path_bits),
@@ -114,11 +122,46 @@ impl Pass<'_> {
             return Err(Fault::Pkey { got, expected: pkey }.into());
         }
         if state == QpState::Rtr && qp.service != Service::Ud && !half.queue.established {
-            self.notify(Notice::Event(ObjectKind::Qp, slot, AsyncEvent::CommunicationEstablished));
-            half.queue.established = true;
+            // A DCT stays in RTR, and each of its packets may start a connection.
+            if qp.service == Service::Dct {
+                self.check_access_key((slot, qp), request)?;
+            } else {
+                let event = AsyncEvent::CommunicationEstablished;
+                self.notify(Notice::Event(ObjectKind::Qp, slot, event));
+                half.queue.established = true;
+            }
         }
         let (source, trails) = (from.port, from.trails);
         Ok(Destination { slot, half, arrival, port: at, pkey, source, trails })
+    }
+
+    /// For the QPs whose path a packet can change.
+    #[cold]
+    fn adjust_path(
+        &self,
+        slot: Slot,
+        qp: &mut QpContext,
+        way: Way<'_>,
+        request: &Request,
+    ) -> Result<(), Fault> {
+        if qp.service == Service::Dct {
+            crate::dc::face_initiator(qp, way, request);
+        } else {
+            self.hear_of_migration((slot, &qp.attributes), request.migrated, way)?;
+            self.tables.qps[slot as usize].catch_up(&mut qp.attributes);
+        }
+        Ok(())
+    }
+
+    /// Shows a reply's MigReq to a requester that has an alternate path.
+    #[cold]
+    fn hear_reply(&self, at: &Destination, from: &QpContext) -> Result<(), Fault> {
+        let Some((slot, _)) = self.tables.find_qp(from.adapter, from.qpn) else { return Ok(()) };
+        let (links, theirs) = (&self.tables.links, &at.half.context.attributes);
+        let (source, target) = (links.port(at.port), links.port(at.source));
+        let has_migrated = theirs.migration == Migration::Migrated;
+        let way = Way { source, target, path: &theirs.path };
+        self.hear_of_migration((slot, &from.attributes), has_migrated, way)
     }
 
     #[cold]
@@ -159,6 +202,9 @@ impl Pass<'_> {
         }
         if attributes.path.global {
             check_gid(links.port(at.source), &attributes.path)?;
+        }
+        if from.attributes.migration != Migration::Migrated {
+            self.hear_reply(at, from)?;
         }
         Ok(())
     }
@@ -203,11 +249,18 @@ impl Pass<'_> {
         request: &Request,
         payload: Payload<'_>,
     ) -> Result<Transmitted, Fault> {
-        let ReceiveHalf { queue, responder, context: qp } = &mut *at.half;
-        let (arrival, global) = (&at.arrival, qp.attributes.path.global);
-        let arrived = Some((at.port, arrival, request));
-        let mut receiver = Receiver { pass: self, slot: at.slot, qp, queue, arrived };
-        match responder.receive(&Delivery { qp, arrival, request, payload }, &mut receiver) {
+        let (slot, half, arrival) = (at.slot, &mut *at.half, &at.arrival);
+        let (arrived, global) = ((at.port, arrival, request), half.context.attributes.path.global);
+        let outcome = match half.context.service {
+            Service::XrcReceive => self.receive_by_xrc(slot, half, arrived, payload),
+            Service::Dct => self.receive_by_dc((slot, &half.context), from, arrived, payload),
+            _ => {
+                let ReceiveHalf { queue, responder, context: qp } = half;
+                let mut receiver = Receiver { pass: self, slot, qp, queue, arrived: Some(arrived) };
+                responder.receive(&Delivery { qp, arrival, request, payload }, &mut receiver)
+            }
+        };
+        match outcome {
             Ok(None) => Ok(Transmitted::Sent),
             Ok(Some(reply)) => {
                 let way_back = self.check_way_back(at, from, reply.largest_payload());

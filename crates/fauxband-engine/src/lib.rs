@@ -12,8 +12,10 @@ mod burst;
 mod completion;
 pub mod control;
 mod counters;
+mod dc;
 mod delivery;
 mod memory;
+mod migration;
 mod multicast;
 mod outbox;
 pub mod pace;
@@ -25,6 +27,7 @@ mod revocation;
 mod roce;
 mod send;
 pub mod tables;
+mod xrc;
 
 #[cfg(test)]
 mod tests;

@@ -5,6 +5,7 @@
 //! or undo.
 
 use crate::adapters::in_format;
+use crate::dc::Connection;
 use crate::delivery::Arrived;
 use crate::memory::reaches_memory_by_pass;
 use crate::outbox::Logged;
@@ -20,7 +21,7 @@ use fauxband_transport::packet::{Atomic, DmaError, Payload};
 use fauxband_transport::responder::{Environment, Failure, Responder};
 use fauxband_transport::work::{Completion, Received, SgeList};
 use fauxband_wire::memory::ProcessId;
-use fauxband_wire::verbs::{AsyncEvent, ObjectKind, QpState, Status};
+use fauxband_wire::verbs::{AsyncEvent, ObjectKind, QpState, Service, Status};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
 use zerocopy::FromZeros;
@@ -50,14 +51,22 @@ pub struct ReceiveQueue {
     pub consumed_after: u16,
     pub completing_at: u32,
     /// The status of the current receive, until its error completion is written.
-    failure: Status,
+    pub failure: Status,
     pub established: bool,
     drained: bool,
+    /// Of the XRC SRQ that it is bound to, or 0.
+    pub tenancy: u32,
+    pub connection: Connection,
     logged: Logged,
     ahead: ReadAhead,
 }
 
 impl ReceiveQueue {
+    /// For one whose SRQ or CQ is gone.
+    pub fn forget_receive(&mut self) {
+        (self.holding, self.failure) = (false, Status::Success);
+    }
+
     pub fn finish_completion(&mut self) {
         (self.consumed, self.holding, self.failure) = (self.consumed_after, false, Status::Success);
         compiler_fence(SeqCst);
@@ -112,7 +121,7 @@ impl Receiver<'_> {
         }
         let mut srq = pass.lock(&shared.queue)?;
         // Destroying a QP waits only for this lock, so whether it exists is checked under it.
-        pass.tables.qps[self.slot as usize].state().ok_or(Busy)?;
+        pass.tables.qps[self.slot as usize].state().filter(|_| !self.has_lost_srq()).ok_or(Busy)?;
         let (claimed, linked) = ((srq.position.0 >> 16) as u16, srq.position.0 as u16);
         let posted = match srq.context.lacks_record {
             false => in_format!(srq.context, shared_receives_posted(pass, &srq.context))?,
@@ -140,9 +149,13 @@ impl Receiver<'_> {
 
     #[inline(always)]
     fn finish(&mut self, received: Result<&Received<'_>, Status>) -> Result<(), Busy> {
+        let mut completer = self.pass.completer(self.qp.receive_cq, self.slot, self.qp)?;
+        if self.has_lost_srq() {
+            self.queue.forget_receive();
+            return Err(Busy);
+        }
         let queue = &mut *self.queue;
         let index = if self.qp.has_srq { queue.held_index } else { queue.consumed };
-        let mut completer = self.pass.completer(self.qp.receive_cq, self.slot, self.qp)?;
         queue.completing_at = completer.cq.produced;
         queue.consumed_after = queue.consumed.wrapping_add(1);
         compiler_fence(SeqCst);
@@ -159,6 +172,15 @@ impl Receiver<'_> {
         pushed
     }
 
+    /// Completes the current receive with its own error, or else with `status`.
+    pub fn finish_in_error(&mut self, status: Status) -> Result<(), Busy> {
+        let failure = self.queue.failure;
+        let status = if failure == Status::Success { status } else { failure };
+        self.finish(Err(status))?;
+        QCounter::of_failed_receive(status).for_each(|counter| self.count(counter, 1));
+        Ok(())
+    }
+
     /// Completes the receives of a QP that is in the error state.
     #[cold]
     pub fn flush(&mut self) -> Result<(), Busy> {
@@ -172,17 +194,12 @@ impl Receiver<'_> {
                 false => self.has_own_receive(),
             };
             match has_receive {
-                Ok(true) => {
-                    let failure = self.queue.failure;
-                    let status = if failure == Status::Success { Status::Flushed } else { failure };
-                    self.finish(Err(status))?;
-                    QCounter::of_failed_receive(status).for_each(|counter| self.count(counter, 1));
-                }
+                Ok(true) => self.finish_in_error(Status::Flushed)?,
                 Ok(false) | Err(Denial::Fault(_)) => break,
                 Err(Denial::Busy) => return Err(Busy),
             }
         }
-        if self.qp.has_srq && !self.queue.drained {
+        if self.qp.has_srq && !self.queue.drained && self.qp.service != Service::Dct {
             self.pass.notify(Notice::Event(ObjectKind::Qp, self.slot, AsyncEvent::LastWqeReached));
             self.queue.drained = true;
         }
@@ -222,6 +239,9 @@ impl Environment for Receiver<'_> {
         let shared = &pass.tables.qps[slot as usize];
         if fault == Fault::QueueBroken {
             return pass.fail_fatally(slot, self.qp, fault);
+        }
+        if self.qp.service == Service::Dct {
+            return self.fail_connection(failure, fault);
         }
         if !shared.enter(QpState::Error) {
             return;

@@ -13,6 +13,7 @@ use fauxband_transport::context::{Path, QpContext, Slot};
 use fauxband_transport::counters::QCounter;
 use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_transport::keys::Denial;
+use fauxband_transport::migration::Migration;
 use fauxband_transport::packet::{Payload, Request};
 use fauxband_transport::requester::{Environment, Requester, Scratch, Transmitted, Wait};
 use fauxband_transport::work::{Completion, Sent, WorkRequest};
@@ -55,6 +56,9 @@ impl Pass<'_> {
             let mut half = self.lock(&shared.receive.0)?;
             let ReceiveHalf { queue, context: qp, .. } = &mut *half;
             if shared.state() == Some(QpState::Error) {
+                if queue.connection.target().is_some() {
+                    self.disconnect(queue, None, Status::RemoteAborted)?;
+                }
                 Receiver { pass: self, slot, qp, queue, arrived: None }.flush()?;
             }
         }
@@ -69,6 +73,7 @@ impl Pass<'_> {
         let shared = &self.tables.qps[slot as usize];
         let Some(half) = shared.send.0.try_lock(self.engine.me) else { return true };
         sends(shared.state())
+            && !half.context.service.is_target()
             && in_format!(half.context, sends_posted(self, &half.context)) != Ok(half.seen)
     }
 
@@ -76,8 +81,11 @@ impl Pass<'_> {
     fn serve_sends(&self, slot: Slot, shared: &QpSlot) -> Result<Wait, Busy> {
         let mut half = self.lock(&shared.send.0)?;
         let SendHalf { requester, seen, logged, multicast, context: qp } = &mut *half;
-        if !sends(shared.state()) {
+        if !sends(shared.state()) || qp.service.is_target() {
             return Ok(Wait::Forever);
+        }
+        if qp.attributes.migration != Migration::Migrated {
+            shared.catch_up(&mut qp.attributes);
         }
         let fits = |posted: u16| {
             u32::from(posted.wrapping_sub(requester.oldest())) <= qp.send_ring.entries
@@ -185,6 +193,22 @@ impl Environment for Sender<'_> {
     fn complete_with(&mut self, sent: Sent, response: &[u8]) -> Result<(), Busy> {
         let mut completer = self.pass.completer(self.qp.send_cq, self.slot, self.qp)?;
         completer.push(Completion::Answered(sent, response))
+    }
+
+    fn migrate(&mut self) -> bool {
+        self.qp.attributes.migration != Migration::Migrated && self.pass.migrate(self.slot)
+    }
+
+    fn has_failed(&self, stream: u16) -> bool {
+        self.shared.dc.has_failed(stream)
+    }
+
+    fn fail_stream(&mut self, stream: u16, status: Status, fault: Fault) -> bool {
+        let goes_on = self.shared.dc.fail_stream(stream, self.qp.dc.failed_stream_limit);
+        if goes_on && (status != Status::Flushed || self.logged.is_news(&fault)) {
+            self.pass.log(self.slot, self.qp, Consequence::SendFailed(status), fault);
+        }
+        goes_on
     }
 
     #[cold]

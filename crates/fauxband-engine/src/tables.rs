@@ -2,11 +2,14 @@
 
 use crate::completion::Cq;
 use crate::counters::Tally;
+use crate::dc::SharedDc;
+use crate::migration::SharedMigration;
 use crate::multicast::Attachments;
 use crate::outbox::Outbox;
 use crate::receive::{ReceiveHalf, Srq};
 use crate::registers::ArmingLatch;
 use crate::send::SendHalf;
+use crate::xrc::Tenancy;
 use fauxband_link::{Links, PortId};
 use fauxband_shm::{Bytes, Gate, Heartbeat, Locked, Published, Region, page_size};
 use fauxband_transport::adapter::capacity;
@@ -128,6 +131,8 @@ pub struct QpSlot {
     /// It has failed, and its flush waits for a command.
     flush_held: AtomicBool,
     pub(crate) owner: AtomicU32,
+    pub(crate) migration: SharedMigration,
+    pub(crate) dc: SharedDc,
     pub(crate) send: Padded<Locked<SendHalf>>,
     pub(crate) receive: Padded<Locked<ReceiveHalf>>,
     pub(crate) tally: Tally,
@@ -182,6 +187,7 @@ pub struct SrqSlot {
     pub(crate) counted: AtomicU32,
     /// 0 if it is not armed.
     pub(crate) limit: AtomicU32,
+    pub(crate) tenancy: Tenancy,
     pub(crate) queue: Locked<Srq>,
 }
 

@@ -1,5 +1,6 @@
 //! What an adapter knows of each queue. Plain data that lives in the shared region.
 
+use crate::migration::{AlternatePath, Migration};
 use fauxband_wire::ib::{Gid, Lid, Mtu, Qpn};
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{Access, Service};
@@ -96,6 +97,22 @@ pub struct QpContext {
     /// For a format in which the send queue has a record of its own.
     pub send_doorbell: Location,
     pub attributes: QpAttributes,
+    /// Of an XRC receive QP, which has no PD, CQ or SRQ of its own.
+    pub xrc_domain: u32,
+    pub dc: DcContext,
+}
+
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[repr(C)]
+pub struct DcContext {
+    /// Of a target.
+    pub access_key: u64,
+    /// An initiator goes into error when so many of its streams have, or with 0 at the first.
+    pub failed_stream_limit: u8,
+}
+
+impl DcContext {
+    pub const MOST_FAILED_STREAMS: u8 = 16;
 }
 
 /// The part of a QP's context that changes with its state.
@@ -110,11 +127,15 @@ pub struct QpAttributes {
     pub min_rnr_timer: u8,
     /// How many reads it may have unanswered. One always may be.
     pub read_depth: u8,
+    pub migration: Migration,
     pub pkey_index: u16,
     pub qkey: u32,
     pub destination: Qpn,
     pub access: Access,
     pub path: Path,
+    pub alternate: AlternatePath,
+    /// How often it has migrated, by which a command sees that it is out of date.
+    pub migrations: u8,
 }
 
 #[derive(Clone, Copy, Debug, Default, FromZeros)]
@@ -146,7 +167,30 @@ pub struct SrqContext {
     pub lacks_record: bool,
     /// For a format that lists the posted entries in a ring of its own.
     pub indices: Location,
+    pub xrc: XrcContext,
     pub pd: u32,
     pub ring: Ring,
     pub doorbell: Location,
+}
+
+impl SrqContext {
+    /// The number by which senders name an XRC SRQ. Its driver must give it this one.
+    pub fn number_of(slot: Slot) -> u32 {
+        slot + 1
+    }
+
+    pub fn slot_of(number: u32) -> Slot {
+        number.wrapping_sub(1)
+    }
+}
+
+/// What an XRC SRQ has in the place of the QPs that feed it.
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[repr(C)]
+pub struct XrcContext {
+    /// 0 for an SRQ that is not an XRC one.
+    pub domain: u32,
+    pub adapter: AdapterId,
+    pub cq: Slot,
+    pub user_index: u32,
 }

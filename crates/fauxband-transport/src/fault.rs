@@ -103,6 +103,21 @@ pub enum Fault {
     RoceVersion { sent: u8, expected: u8 },
     #[error("it has GID {sent} where the receiving QP's address vector has {expected}")]
     OtherGid { sent: Gid, expected: Gid },
+
+    #[error("this adapter has no XRC SRQ {0:#x}")]
+    NoSuchSrq(u32),
+    #[error("SRQ {srq:#x} is in XRC domain {theirs}, and the receiving QP is in domain {ours}")]
+    SrqOfOtherDomain { srq: u32, theirs: u32, ours: u32 },
+    #[error("DC access key {got:#x} was sent, and DCT {target} has {expected:#x}")]
+    DcKey { target: Qpn, got: u64, expected: u64 },
+    #[error("stream {0} has failed, and has not been reset")]
+    StreamFailed(u16),
+    #[error(
+        "its sender is not armed, and it came from LID {} to port {}, where the armed QP's \
+         alternate path is from LID {} to port {}",
+        .came.0, .came.1, .alternate.0, .alternate.1
+    )]
+    NotAlternatePath { came: (Lid, u8), alternate: (Lid, u8) },
 }
 
 /// Why a port let a packet go no further.

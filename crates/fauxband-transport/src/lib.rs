@@ -9,6 +9,7 @@ pub mod counters;
 pub mod fault;
 pub mod indirect;
 pub mod keys;
+pub mod migration;
 pub mod packet;
 pub mod ranges;
 pub mod requester;

@@ -55,10 +55,13 @@ pub enum Operation {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
+    /// Of the QP that it is for.
     pub service: Service,
     pub destination: Qpn,
     pub source: Qpn,
     pub qkey: u32,
+    /// The SRQ's number for XRC, and the access key for DC.
+    pub selector: u64,
     pub psn: Psn,
     /// The size of the packets that this one stands for.
     pub mtu: Mtu,
@@ -66,6 +69,8 @@ pub struct Request {
     pub first: bool,
     pub last: bool,
     pub solicited: bool,
+    /// The BTH's MigReq.
+    pub migrated: bool,
     pub operation: Operation,
 }
 

@@ -156,6 +156,23 @@ impl Responder {
         counts
     }
 
+    /// As [`Self::requests`], and counts from zero again.
+    pub fn take_requests(&mut self) -> QCounts {
+        let counts = self.requests();
+        self.messages = [0; 4];
+        counts
+    }
+
+    /// Answers a packet in sequence that has failed a check of its own service's.
+    pub fn refuse(
+        &mut self,
+        delivery: &Delivery<'_>,
+        fault: Fault,
+        env: &mut impl Environment,
+    ) -> Result<Option<Reply>, Undelivered> {
+        self.reject(delivery, Rejection::Invalid(fault), env)
+    }
+
     #[inline]
     pub fn receive(
         &mut self,
@@ -165,14 +182,15 @@ impl Responder {
         let Delivery { qp, request, .. } = *delivery;
         let in_sequence = request.psn == self.expected;
         let sequence_fault = Fault::Sequence { got: request.psn, expected: self.expected };
+        let reliable = qp.service.is_reliable();
         let outcome = match qp.service {
-            Service::Rc if in_sequence => self.accept(delivery, env).map(Some),
-            Service::Rc if request.psn.is_before(self.expected) => self.repeat(delivery, env),
-            Service::Rc if self.nak_sent => {
+            _ if reliable && in_sequence => self.accept(delivery, env).map(Some),
+            _ if reliable && request.psn.is_before(self.expected) => self.repeat(delivery, env),
+            _ if reliable && self.nak_sent => {
                 count_packets(QCounter::OutOfSequence, request, env);
                 Ok(None)
             }
-            Service::Rc => {
+            _ if reliable => {
                 count_packets(QCounter::OutOfSequence, request, env);
                 env.dropped(sequence_fault);
                 self.nak_sent = true;
@@ -190,7 +208,7 @@ impl Responder {
             Service::Uc if in_sequence && self.message != Message::None => {
                 self.accept(delivery, env).map(|_| None)
             }
-            Service::Uc | Service::Ud => {
+            _ => {
                 count_packets(QCounter::OutOfSequence, request, env);
                 if std::mem::take(&mut self.message) != Message::None {
                     env.dropped(sequence_fault);
@@ -208,7 +226,7 @@ impl Responder {
         rejection: Rejection,
         env: &mut impl Environment,
     ) -> Result<Option<Reply>, Undelivered> {
-        let reliable = delivery.qp.service == Service::Rc;
+        let reliable = delivery.qp.service.is_reliable();
         let (nak, failure, fault) = match rejection {
             Rejection::Undelivered(why) => return Err(why),
             Rejection::NotReady => {
@@ -424,7 +442,7 @@ impl Responder {
                 .map_err(not_copied(Rejection::Access))?;
         }
         if let Some(immediate) = immediate {
-            self.landed = qp.service == Service::Rc;
+            self.landed = qp.service.is_reliable();
             let received = received(delivery, Trailer::Immediate(immediate), self.write_total);
             env.complete(&Received { by_write: true, ..received }).map_err(|Busy| BUSY)?;
         }

@@ -9,7 +9,7 @@ fn attributes(service: Service, from: QpState, to: QpState) -> Option<(QpMask, Q
     use QpState::*;
     let none = M::empty();
     let only = |wanted: bool, mask: M| if wanted { mask } else { none };
-    let reliable = |mask| only(service == Service::Rc, mask);
+    let reliable = |mask| only(service.is_reliable(), mask - ignored(service));
     let connected = |mask| only(service != Service::Ud, mask);
     let admission = if service == Service::Ud { M::QKEY } else { M::ACCESS_FLAGS };
     let sending = M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC;
@@ -32,14 +32,47 @@ fn attributes(service: Service, from: QpState, to: QpState) -> Option<(QpMask, Q
             let path = connected(M::AV) | reliable(M::PORT | sending | responding);
             (none, M::PKEY_INDEX | admission | migration | path)
         }
-        (Sqe, Rts) => (none, only(service != Service::Rc, M::CUR_STATE | admission)),
+        (Sqe, Rts) => (none, only(!service.is_reliable(), M::CUR_STATE | admission)),
         _ => return None,
     })
 }
 
+/// The same for DC, which is not in the specification. These are the rules of Linux's mlx5.
+fn dc_attributes(service: Service, from: QpState, to: QpState) -> Option<(QpMask, QpMask)> {
+    use QpMask as M;
+    use QpState::*;
+    let (none, place) = (M::empty(), M::PKEY_INDEX | M::PORT);
+    let sending = M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC | M::SQ_PSN;
+    let (required, optional) = match (service, from, to) {
+        (Service::Dct, Reset, Init) => (place | M::ACCESS_FLAGS, none),
+        (Service::Dct, Init, Rtr) => (M::AV | M::PATH_MTU | M::MIN_RNR_TIMER, none),
+        (Service::Dct, ..) | (_, Reset, Error) => return None,
+        (_, _, Reset | Error) => (none, none),
+        (_, Reset, Init) => (place, none),
+        (_, Init, Init) => (none, place),
+        (_, Init, Rtr) => (M::PATH_MTU, M::PKEY_INDEX | M::AV),
+        (_, Rtr, Rts) => (sending, M::MIN_RNR_TIMER),
+        (_, Rts, Rts) => (none, M::MIN_RNR_TIMER),
+        _ => return None,
+    };
+    Some((required | M::STATE, optional))
+}
+
+/// The attributes that an XRC QP lacks, being half of an RC one. A program may still give them.
+pub fn ignored(service: Service) -> QpMask {
+    match service {
+        Service::XrcSend => QpMask::MAX_DEST_RD_ATOMIC | QpMask::MIN_RNR_TIMER,
+        Service::XrcReceive => QpMask::MAX_QP_RD_ATOMIC | QpMask::RETRY_CNT | QpMask::RNR_RETRY,
+        _ => QpMask::empty(),
+    }
+}
+
 pub fn check(service: Service, from: QpState, to: QpState, mask: QpMask) -> Result<(), Refusal> {
-    let (required, optional) =
-        attributes(service, from, to).ok_or(Refusal::invalid(Cause::NoTransition { from, to }))?;
+    let rule = match service {
+        Service::Dci | Service::Dct => dc_attributes(service, from, to),
+        _ => attributes(service, from, to),
+    };
+    let (required, optional) = rule.ok_or(Refusal::invalid(Cause::NoTransition { from, to }))?;
     let missing = required - mask;
     let extra = mask - required - optional - QpMask::STATE;
     if !missing.is_empty() {

@@ -69,12 +69,15 @@ pub struct Binding {
     pub access: Access,
 }
 
-/// Where a UD send goes.
+/// Where a UD or DC request goes. An XRC one has only a `selector`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Datagram {
     pub path: Path,
     pub qpn: Qpn,
     pub qkey: u32,
+    /// As in [`crate::packet::Request`].
+    pub selector: u64,
+    pub stream: u16,
 }
 
 /// A send queue entry. The fence needs no field: nothing overtakes a read or an atomic here.

@@ -11,11 +11,43 @@ pub enum Service {
     Rc,
     Uc,
     Ud,
+    /// The two ends of an XRC connection, which carries requests one way.
+    XrcSend,
+    XrcReceive,
+    /// A dynamically connected initiator and target.
+    Dci,
+    Dct,
+}
+
+impl Service {
+    #[inline]
+    pub fn is_reliable(self) -> bool {
+        matches!(self, Self::Rc | Self::XrcSend | Self::XrcReceive | Self::Dci | Self::Dct)
+    }
+
+    /// Whether it only responds, and so has no send queue.
+    #[inline]
+    pub fn is_target(self) -> bool {
+        matches!(self, Self::XrcReceive | Self::Dct)
+    }
+
+    /// Whether its peer is fixed on the way to RTR.
+    pub fn is_connected(self) -> bool {
+        matches!(self, Self::Rc | Self::Uc | Self::XrcSend | Self::XrcReceive)
+    }
 }
 
 impl fmt::Display for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["RC", "UC", "UD"][*self as usize])
+        f.write_str(match self {
+            Self::Rc => "RC",
+            Self::Uc => "UC",
+            Self::Ud => "UD",
+            Self::XrcSend => "XRC send",
+            Self::XrcReceive => "XRC receive",
+            Self::Dci => "DCI",
+            Self::Dct => "DCT",
+        })
     }
 }
 
@@ -69,6 +101,8 @@ pub enum Status {
     RemoteOperation,
     RetriesExceeded,
     RnrRetriesExceeded,
+    /// Of a receive whose sender gave up in the middle of the message.
+    RemoteAborted,
 }
 
 impl fmt::Display for Status {
@@ -86,6 +120,7 @@ impl fmt::Display for Status {
             Self::RemoteOperation => "remote operation error",
             Self::RetriesExceeded => "retries exceeded",
             Self::RnrRetriesExceeded => "RNR retries exceeded",
+            Self::RemoteAborted => "remote aborted error",
         })
     }
 }
@@ -99,6 +134,8 @@ pub enum AsyncEvent {
     QpInvalidRequest = 2,
     QpAccessError = 3,
     CommunicationEstablished = 4,
+    PathMigrated = 6,
+    PathMigrationFailed = 7,
     DeviceFatal = 8,
     PortActive = 9,
     PortError = 10,
@@ -108,6 +145,9 @@ pub enum AsyncEvent {
     LastWqeReached = 16,
     ClientReregister = 17,
     GidChange = 18,
+    /// These two are a DC target's. Verbs have no number for them.
+    DcKeyViolation = 32,
+    DcDrained = 33,
 }
 
 /// The kinds of object that a context or a firmware holds, users before what they use.

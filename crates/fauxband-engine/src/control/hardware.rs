@@ -18,7 +18,7 @@ use fauxband_transport::keys::{Denial, KeyContext, KeyKind};
 use fauxband_wire::Errno;
 use fauxband_wire::ib::{Gid, Key};
 use fauxband_wire::memory::{Extent, ProcessId};
-use fauxband_wire::verbs::{ObjectKind, QpState};
+use fauxband_wire::verbs::{ObjectKind, QpState, Service, Status};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 const ME: ProcessId = ProcessId::DAEMON;
@@ -82,11 +82,28 @@ impl AdapterHardware<'_> {
         Ok(())
     }
 
+    /// Cancels a QP's copies. Those of an XRC receive QP are to the memory of an SRQ's process.
+    fn revoke_qp(&mut self, slot: Slot) {
+        self.control.revoke(self.qp(slot).owner());
+        let half = self.qp(slot).receive.0.peek();
+        if half.queue.tenancy != 0 {
+            self.revoke_srq(half.context.srq);
+        }
+    }
+
+    fn revoke_srq(&mut self, slot: Slot) {
+        let context = self.control.tables().srqs[slot as usize].queue.peek().context;
+        self.control.revoke(context.ring.start.owner);
+    }
+
     /// Entering the error state waits for no lock: what cannot be flushed now, the owner flushes.
     fn fail_qp(&mut self, slot: Slot) {
         let qp = self.qp(slot);
         qp.set_state(Some(QpState::Error));
-        self.control.revoke(qp.owner());
+        self.revoke_qp(slot);
+        if qp.send.0.peek().context.service == Service::Dct {
+            return self.control.drain(slot);
+        }
         _ = self.pass().serve(slot);
         self.control.tables().process(qp.owner()).request_scan();
     }
@@ -173,6 +190,10 @@ impl Hardware for AdapterHardware<'_> {
         let taken = self.control.srqs.take(|slot| srqs[slot as usize].queue.try_lock(ME));
         let (slot, mut srq) = taken.ok_or(Refusal::exhausted(ObjectKind::Srq))?;
         *srq = Srq { context, ..Srq::default() };
+        if context.xrc.domain != 0 {
+            srq.context.xrc.adapter = self.adapter;
+            srqs[slot as usize].tenancy.advance();
+        }
         srqs[slot as usize].counted.store(0, Relaxed);
         self.arm_srq(slot, 0);
         Ok(slot)
@@ -187,11 +208,20 @@ impl Hardware for AdapterHardware<'_> {
     }
 
     fn destroy_srq(&mut self, srq: Slot) {
+        // No QP keeps an XRC SRQ from being destroyed, so a sender may be using it.
+        let shared = &self.control.tables().srqs[srq as usize];
+        if shared.tenancy.current().is_some() {
+            shared.tenancy.advance();
+            self.revoke_srq(srq);
+            let cq = shared.queue.peek().context.xrc.cq;
+            self.control.unsettled.0.extend([Obstacle::CqHolder(cq), Obstacle::SrqHolder(srq)]);
+        }
         self.control.srqs.freed.push_back(srq);
     }
 
     fn create_qp(&mut self, context: QpContext, owner: ProcessId) -> Outcome<Slot> {
-        let context = QpContext { adapter: self.adapter, ..context };
+        let has_srq = context.has_srq || context.service == Service::XrcReceive;
+        let context = QpContext { adapter: self.adapter, has_srq, ..context };
         let (qps, numbers) = (self.control.tables().qps, &self.slot().qp_slots);
         let number =
             numbers.get(context.qpn.0 as usize).ok_or(Refusal::exhausted(ObjectKind::Qp))?;
@@ -204,6 +234,9 @@ impl Hardware for AdapterHardware<'_> {
         *receive = ReceiveHalf { context, ..ReceiveHalf::default() };
         self.control.tables().links.use_trails(slot);
         self.qp(slot).owner.store(owner.0, Relaxed);
+        self.qp(slot).migration.set(context.attributes.migration);
+        self.qp(slot).dc.clear();
+        self.control.initiators.alive.extend((context.service == Service::Dci).then_some(slot));
         self.qp(slot).set_state(Some(QpState::Reset));
         number.store(slot + 1, SeqCst);
         Ok(slot)
@@ -211,7 +244,8 @@ impl Hardware for AdapterHardware<'_> {
 
     fn query_qp(&self, slot: Slot) -> QpSnapshot {
         let qp = self.qp(slot);
-        let send = qp.send.0.peek();
+        let mut send = qp.send.0.peek();
+        qp.catch_up(&mut send.context.attributes);
         QpSnapshot {
             state: qp.state().unwrap_or_default(),
             attributes: send.context.attributes,
@@ -232,10 +266,18 @@ impl Hardware for AdapterHardware<'_> {
         if let Some(assumed) = from.filter(|&assumed| assumed != actual) {
             return Err(Refusal::invalid(Cause::WrongState { actual, assumed }).into());
         }
-        let context = QpContext { attributes: to.attributes, ..send.context };
-        (send.context, receive.context) = (context, context);
+        let attributes = if to.state == QpState::Reset {
+            self.pass().disconnect(&mut receive.queue, None, Status::RemoteAborted)?;
+            to.attributes
+        } else {
+            self.pass().migrate_by_command(slot, send.context.attributes, to.attributes)?
+        };
+        (send.context.attributes, receive.context.attributes) = (attributes, attributes);
+        qp.migration.set(attributes.migration);
+        let context = send.context;
         match (actual, to.state) {
             (_, QpState::Reset) => {
+                qp.dc.clear();
                 qp.tally.keep(receive.responder.requests());
                 *send = SendHalf { context, ..SendHalf::default() };
                 *receive = ReceiveHalf { context, ..ReceiveHalf::default() };
@@ -259,13 +301,23 @@ impl Hardware for AdapterHardware<'_> {
         self.slot().attachments.remove(context.qpn, None);
         qp.set_state(None);
         self.control.counter_sets.bind(&self.control.engine.tables, slot, None);
-        self.control.revoke(qp.owner());
+        self.revoke_qp(slot);
         if qp.send.0.holder().is_some() || qp.receive.0.holder().is_some() {
+            let context = qp.receive.0.peek().context;
             let cqs = [context.send_cq, context.receive_cq].map(Obstacle::CqHolder);
             let srq = context.has_srq.then_some(Obstacle::SrqHolder(context.srq));
             self.control.unsettled.0.extend(cqs.into_iter().chain(srq));
         }
-        self.control.qps.freed.push_back(slot);
+        self.control.free_qp_slot(slot);
+    }
+
+    fn reset_stream(&mut self, dci: Slot, stream: u16) -> bool {
+        self.qp(dci).dc.reset_stream(stream)
+    }
+
+    fn key_violations(&mut self, dct: Slot, arm: bool) -> u32 {
+        self.qp(dct).dc.reports_key_violation.fetch_or(arm, SeqCst);
+        self.qp(dct).dc.key_violations.load(SeqCst)
     }
 
     fn discount_completions(&mut self, qp: Slot) -> Outcome<()> {

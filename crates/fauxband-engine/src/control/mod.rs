@@ -1,5 +1,6 @@
 //! The daemon's side of the data path: who has which slot, and when a change has settled.
 
+mod connections;
 mod hardware;
 mod pools;
 mod recovery;
@@ -94,6 +95,7 @@ pub struct Control {
     cqs: Slots,
     srqs: Slots,
     keys: Slots,
+    initiators: connections::Initiators,
     pools: pools::Pools,
     counter_sets: CounterSets,
     unsettled: Unsettled,
@@ -111,6 +113,7 @@ impl Control {
             cqs: Slots::new(capacity::CQS),
             srqs: Slots::new(capacity::SRQS),
             keys: Slots::new(capacity::KEYS),
+            initiators: Default::default(),
             counter_sets: CounterSets::default(),
             unsettled: Unsettled::default(),
         };

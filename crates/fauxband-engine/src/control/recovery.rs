@@ -21,7 +21,9 @@ impl Pass<'_> {
 
     /// The locks of its SRQ and CQ are still the dead process's, if it had them.
     fn mend_receives(&self, half: &mut ReceiveHalf, dead: ProcessId) {
-        let ReceiveHalf { queue, context: qp, .. } = half;
+        let target = half.queue.connection.target().map(|slot| &self.tables.qps[slot as usize]);
+        let qp = target.map_or(half.context, |target| target.receive.0.peek().context);
+        let queue = &mut half.queue;
         let srq = &self.tables.srqs[qp.srq as usize].queue;
         if qp.has_srq && srq.holder() == Some(dead) && srq.peek().position == queue.held_from {
             queue.holding = false;

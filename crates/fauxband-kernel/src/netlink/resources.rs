@@ -101,6 +101,9 @@ fn qp_type(service: Service) -> u8 {
         Service::Rc => 2,
         Service::Uc => 3,
         Service::Ud => 4,
+        Service::XrcSend => 9,
+        Service::XrcReceive => 10,
+        Service::Dci | Service::Dct => 0xff,
     }
 }
 
@@ -178,18 +181,17 @@ impl Query<'_> {
         service: Service,
         entry: &mut Entry,
     ) {
-        const MIGRATED: u8 = 0;
         let qp = self.others.hardware(device.adapter).query_qp(slot);
         entry.port =
             (qp.state != QpState::Reset).then_some(qp.attributes.port).filter(|&it| it > 0);
         let details = &mut entry.details;
         details.put(RES_TYPE, qp_type(service)).put(RES_STATE, qp.state as u8);
         details.put(RES_SQ_PSN, qp.send_psn.0);
-        if service != Service::Ud {
+        if service.is_connected() {
             details
                 .put(RES_RQPN, qp.attributes.destination.0)
                 .put(RES_RQ_PSN, qp.receive_psn.0)
-                .put(RES_PATH_MIG_STATE, MIGRATED);
+                .put(RES_PATH_MIG_STATE, qp.attributes.migration as u8);
         }
     }
 

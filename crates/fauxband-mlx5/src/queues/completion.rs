@@ -26,6 +26,7 @@ fn syndromes(status: Status) -> (u8, u8) {
         Status::RemoteOperation => (0x14, 0x89),
         Status::RetriesExceeded => (0x15, 0x81),
         Status::RnrRetriesExceeded => (0x16, 0x87),
+        Status::RemoteAborted => (0x22, 0),
     }
 }
 

@@ -65,7 +65,7 @@ fauxband_wire::c_structs! {
     struct Data = mlx5_wqe_data_seg { byte_count: U32, lkey: U32, addr: U64 }
     /// The short form is its first segment.
     struct AddressVector = mlx5_wqe_av {
-        _qkey: U32, _reserved: U32, dqp_dct: U32, stat_rate_sl: u8, fl_mlid: u8, rlid: U16,
+        _key: U64, dqp_dct: U32, stat_rate_sl: u8, fl_mlid: u8, rlid: U16,
         reserved0: U32, rmac: [u8; 6], tclass: u8, hop_limit: u8, grh_gid_fl: U32, rgid: Gid,
     }
     struct SrqNext = mlx5_wqe_srq_next_seg {

@@ -79,6 +79,9 @@ fn decode(
 ) -> Result<(), Fault> {
     let (service, immediate) = (qp.service, control.imm.get());
     let unsupported = Fault::Opcode { opcode: into.opcode, service };
+    if matches!(service, Service::XrcSend | Service::Dci) {
+        name_target(control, &mut segments, qp, into)?;
+    }
     into.verb = match (into.opcode, service) {
         (opcode::NOP, _) => Verb::Nothing,
         (opcode::SEND, _) => Verb::Send(Trailer::None),
@@ -90,8 +93,8 @@ fn decode(
         (opcode::UMR, _) => {
             super::umr::decode(Key(immediate), segments.rest, into).ok_or(segments.malformed)?
         }
-        (opcode::READ, Service::Rc) => Verb::Read(segments.remote()?),
-        (opcode::COMPARE_SWAP | opcode::FETCH_ADD, Service::Rc) => {
+        (opcode::READ, _) if service.is_reliable() => Verb::Read(segments.remote()?),
+        (opcode::COMPARE_SWAP | opcode::FETCH_ADD, _) if service.is_reliable() => {
             let remote = segments.remote()?;
             let operands: AtomicOperands = segments.take()?;
             let (compare, swap) = (operands.compare.get(), operands.swap_add.get());
@@ -134,6 +137,26 @@ fn data(mut segments: Segments<'_>, into: &mut WorkRequest) -> Result<(), Fault>
     Ok(())
 }
 
+/// What XRC and DC put before an RC request's segments, unless it sends no packet.
+#[cold]
+fn name_target(
+    control: &Control,
+    segments: &mut Segments<'_>,
+    qp: &QpContext,
+    into: &mut WorkRequest,
+) -> Result<(), Fault> {
+    let target = match qp.service {
+        _ if matches!(into.opcode, opcode::NOP | opcode::UMR) => Datagram::default(),
+        Service::Dci => datagram(segments, qp.format_flags & super::ETHERNET != 0)?,
+        _ => {
+            let [srq, ..]: [zerocopy::big_endian::U32; 4] = segments.take()?;
+            Datagram { selector: (srq.get() & super::INDEX_MASK).into(), ..Datagram::default() }
+        }
+    };
+    into.datagram = Datagram { stream: control.dci_stream_channel_id.get(), ..target };
+    Ok(())
+}
+
 fn datagram(segments: &mut Segments<'_>, is_ethernet: bool) -> Result<Datagram, Fault> {
     let start = segments.rest;
     let mut vector: AddressVector = read_any_length(&segments.take::<[u8; SEGMENT]>()?);
@@ -158,5 +181,7 @@ fn datagram(segments: &mut Segments<'_>, is_ethernet: bool) -> Result<Datagram, 
         (path.dlid, path.global) = (Mac(vector.rmac).lid(), true);
         (path.service_level, path.source_path_bits) = (path.service_level >> 1, 0);
     }
-    Ok(Datagram { path, qpn: Qpn::new(vector.dqp_dct.get()), qkey: vector._qkey.get() })
+    // A Q_Key is the first half of the field that has a DC key.
+    let (qpn, key) = (Qpn::new(vector.dqp_dct.get()), vector._key.get());
+    Ok(Datagram { path, qpn, qkey: (key >> 32) as u32, selector: key, stream: 0 })
 }

@@ -66,6 +66,14 @@ pub trait Hardware {
     fn modify_qp(&mut self, qp: Slot, from: Option<QpState>, to: &QpSnapshot) -> Outcome<()>;
     /// Also takes it out of its multicast groups.
     fn destroy_qp(&mut self, qp: Slot);
+    /// Lets a DC initiator's stream be used again. Returns whether it had failed.
+    fn reset_stream(&mut self, _dci: Slot, _stream: u16) -> bool {
+        false
+    }
+    /// How many packets came to a DC target with another key. With `arm`, the next is an event.
+    fn key_violations(&mut self, _dct: Slot, _arm: bool) -> u32 {
+        0
+    }
     /// Frees the room of a QP's completions, for a provider that takes them out of the CQs at a
     /// reset or a destruction, and leaves that out of the records.
     fn discount_completions(&mut self, _qp: Slot) -> Outcome<()> {

@@ -140,6 +140,22 @@ pub enum Cause {
     AttributesExtra { service: Service, from: QpState, to: QpState, extra: QpMask },
     #[error("the address vector is for port {of_path}, and the QP is on port {of_qp}")]
     PortMismatch { of_path: u8, of_qp: u8 },
+    #[error("a QP cannot be armed for migration before it has an alternate path")]
+    NoAlternatePath,
+    #[error("a RoCE port cannot have an alternate path")]
+    AlternatePathOnRoce,
+    #[error("stream {0} has not failed")]
+    StreamNotFailed(u16),
+    #[error("the DCT has not been drained")]
+    NotDrained,
+    #[error("the file of descriptor {0} has no XRC domain on this device, and O_CREAT is not set")]
+    NoXrcDomain(i32),
+    #[error("the file of descriptor {0} has an XRC domain on this device, and O_EXCL is set")]
+    XrcDomainExists(i32),
+    #[error("the XRC domain has no receive QP {0:#x}")]
+    NoXrcTarget(u32),
+    #[error("a {service} QP {needs}")]
+    NeedsOther { service: Service, needs: &'static str },
     #[error("GID {gid} with LID {lid} is not a multicast group")]
     NotMulticast { gid: Gid, lid: Lid },
     #[error("a {0} QP cannot join a multicast group")]

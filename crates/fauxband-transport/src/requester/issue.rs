@@ -5,6 +5,7 @@ use crate::Busy;
 use crate::context::QpContext;
 use crate::fault::Fault;
 use crate::keys::{self, Domain};
+use crate::migration::Migration;
 use crate::packet::{Atomic, Operation, Payload, Remote, Request, Trailer};
 use crate::work::{MAX_MESSAGE, Verb, WorkRequest};
 use fauxband_wire::memory::Extent;
@@ -33,6 +34,9 @@ impl Requester {
         }
         scratch.load(self.current.index, env).map_err(|Busy| Halt::Busy)?;
         let Scratch { request, resolved, fault, .. } = scratch;
+        if qp.service == Service::Dci && fault.is_none() {
+            self.take_turn(request, env)?;
+        }
         let total = check(qp, request, *fault, posted.wrapping_sub(self.current.index))?;
         let pipelined = matches!(request.verb, Verb::Send(_) | Verb::Write(..));
         let is_read = matches!(request.verb, Verb::Read(_));
@@ -74,13 +78,18 @@ impl Requester {
                 Payload::Mixed(&both)
             }
         };
-        let (path, destination, qkey) = match (qp.service, &request.datagram) {
-            (Service::Ud, to) if to.qkey & USE_OWN_QKEY == 0 => (&to.path, to.qpn, to.qkey),
-            (Service::Ud, to) => (&to.path, to.qpn, qp.attributes.qkey),
-            _ => (&qp.attributes.path, qp.attributes.destination, 0),
+        let (own, to) = (&qp.attributes, &request.datagram);
+        let (service, path, destination, qkey) = match qp.service {
+            Service::Ud if to.qkey & USE_OWN_QKEY == 0 => (Service::Ud, &to.path, to.qpn, to.qkey),
+            Service::Ud => (Service::Ud, &to.path, to.qpn, own.qkey),
+            Service::Dci => (Service::Dct, &to.path, to.qpn, 0),
+            Service::XrcSend => (Service::XrcReceive, &own.path, own.destination, 0),
+            service => (service, &own.path, own.destination, 0),
         };
         let packet = Request {
-            service: qp.service,
+            service,
+            selector: to.selector,
+            migrated: own.migration == Migration::Migrated,
             destination,
             source: qp.qpn,
             qkey,
@@ -122,7 +131,7 @@ impl Requester {
                 false => u8::MAX,
             };
         }
-        if qp.service != Service::Rc && !is_leaving {
+        if !qp.service.is_reliable() && !is_leaving {
             self.unacknowledged = self.next_psn;
         }
         match reply {
@@ -169,7 +178,7 @@ fn check(
         | Verb::Configure(_)
         | Verb::Invalidate(_)
         | Verb::Send(_) => service != Service::Ud,
-        Verb::Read(_) | Verb::Atomic(..) => service == Service::Rc,
+        Verb::Read(_) | Verb::Atomic(..) => service.is_reliable(),
     };
     let has_response = matches!(request.verb, Verb::Read(_) | Verb::Atomic(..));
     let limit = if service == Service::Ud { qp.attributes.mtu.bytes() } else { MAX_MESSAGE };

@@ -6,6 +6,7 @@
 
 mod issue;
 mod replies;
+mod streams;
 
 use crate::Busy;
 use crate::context::{Path, QpContext};
@@ -30,6 +31,21 @@ pub trait Environment: Keys + Dma {
     /// Moves the QP to `state` and logs why.
     fn fail(&mut self, state: QpState, status: Status, fault: Fault);
     fn count(&mut self, counter: QCounter, amount: u32);
+
+    /// Moves to the alternate path, if there is one to move to. It is in the next run's context.
+    fn migrate(&mut self) -> bool {
+        false
+    }
+
+    /// Whether a stream of a DC initiator has failed, and has not been reset.
+    fn has_failed(&self, _stream: u16) -> bool {
+        false
+    }
+
+    /// Returns whether the QP can go on without that stream. If so, it logs why the stream failed.
+    fn fail_stream(&mut self, _stream: u16, _: Status, _: Fault) -> bool {
+        false
+    }
 }
 
 pub enum Transmitted {
@@ -92,6 +108,8 @@ pub struct Requester {
     timer: Timer,
     /// The status of the oldest request, until its error completion is written.
     failure: Status,
+    /// Of a DC initiator's oldest request.
+    stream: u16,
     deadline: u64,
 }
 
@@ -191,6 +209,10 @@ impl Requester {
             self.retire(qp, scratch, env)?;
             match env.state() {
                 QpState::Rts if self.failure == Status::Success => {}
+                QpState::Rts if qp.service == Service::Dci => {
+                    self.pass_over(posted, scratch, env)?;
+                    continue;
+                }
                 QpState::Rts | QpState::Sqe | QpState::Error => {
                     self.flush(posted, scratch, env)?;
                     return Ok(Wait::Forever);
@@ -198,7 +220,7 @@ impl Requester {
                 _ => return Ok(Wait::Forever),
             }
             if self.timer != Timer::Off && env.now() >= self.deadline {
-                self.expire(qp, env);
+                self.expire(qp, env)?;
                 continue;
             }
             if self.timer == Timer::Rnr || self.current.index == posted {
@@ -275,7 +297,12 @@ impl Requester {
     #[cold]
     fn fail(&mut self, qp: &QpContext, env: &mut impl Environment, status: Status, fault: Fault) {
         self.failure = status;
-        let state = if qp.service == Service::Rc { QpState::Error } else { QpState::Sqe };
+        // An entry that makes no sense is of no stream.
+        let is_of_stream = qp.service == Service::Dci && status != Status::LocalOperation;
+        if is_of_stream && env.fail_stream(self.stream, status, fault) {
+            return;
+        }
+        let state = if qp.service.is_reliable() { QpState::Error } else { QpState::Sqe };
         env.fail(state, status, fault);
     }
 
@@ -292,15 +319,20 @@ impl Requester {
     }
 
     #[cold]
-    fn expire(&mut self, qp: &QpContext, env: &mut impl Environment) {
+    fn expire(&mut self, qp: &QpContext, env: &mut impl Environment) -> Result<(), Busy> {
         if self.timer == Timer::Rnr {
             self.timer = Timer::Off;
-            return;
+            return Ok(());
         }
         env.count(QCounter::AckTimeouts, 1);
         if let Err(Halt::Failed(status, fault)) = self.retry(qp) {
+            if env.migrate() {
+                self.retries = 0;
+                return Err(Busy);
+            }
             self.fail(qp, env, status, fault);
         }
+        Ok(())
     }
 
     fn retry(&mut self, qp: &QpContext) -> Result<(), Halt> {

@@ -14,6 +14,8 @@ fn request(operation: Operation, length: u32) -> Request {
         destination: Qpn(2),
         source: Qpn(3),
         qkey: 0,
+        selector: 0,
+        migrated: true,
         psn: Psn(0),
         mtu: Mtu::Bytes1024,
         length,

@@ -105,6 +105,8 @@ fn a_send_that_was_given_up_does_not_excuse_the_next_from_invalidating() {
         destination: Qpn(0),
         source: Qpn(0),
         qkey: 0,
+        selector: 0,
+        migrated: true,
         psn: Psn(0),
         mtu: Mtu::Bytes256,
         length: 0,
