@@ -19,7 +19,7 @@ fn page_has_every_command_and_no_warning() {
     assert_eq!(page.stderr, "");
     assert!(commands(&sandbox).len() > 10);
     for command in commands(&sandbox) {
-        assert_has(&page.stdout, &format!("\n   fauxband {command}"));
+        assert!(page.stdout.contains(&format!("\n   fauxband {command}")), "{page}");
     }
     for part in ["--topology <FILE>", "FAUXBAND_DIR", "EXIT STATUS"] {
         assert_has(&page.stdout, part);
