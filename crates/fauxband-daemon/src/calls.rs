@@ -5,7 +5,7 @@ use crate::caller::{Caller, Inquiry};
 use crate::processes::Process;
 use fauxband_engine::control::Unsettled;
 use fauxband_kernel::{Failure, Kernel, Surroundings, Written};
-use fauxband_protocol::{Answer, Call, Effect, FileId, Question, Reply, Returned, Severity};
+use fauxband_protocol::{Answer, Call, Effect, FileId, Question, Reply, Returned};
 use fauxband_transport::adapter::Stop;
 use fauxband_wire::Errno;
 use fauxband_wire::memory::{Extent, ProcessId};
@@ -177,16 +177,12 @@ impl Daemon {
         let Failure { stop: Stop::Refused(refusal), command } = failure else {
             return Errno::EAGAIN;
         };
-        let (name, errno) = (self.name_of(id), refusal.errno);
+        let errno = refusal.errno;
         // A process that ended during its call took its memory with it, and made no mistake.
         if errno == Errno::EFAULT && self.control.engine().tables().thread_of(id).is_none() {
             return errno;
         }
-        let severity = if refusal.routine { Severity::Routine } else { Severity::Failure };
-        self.record(
-            format!("{name}: {command} was refused with {errno}: {}", refusal.cause),
-            severity,
-        );
+        self.explain_refusal(self.party(id), command, &refusal);
         errno
     }
 

@@ -5,6 +5,7 @@ mod arena;
 mod caller;
 mod calls;
 mod connection;
+mod explain;
 mod faults;
 mod files;
 mod links;
@@ -26,7 +27,7 @@ use fauxband_engine::tables::{Dimensions, Tables};
 use fauxband_engine::{Notice, adapters};
 use fauxband_fabric::Subnet;
 use fauxband_kernel::Kernel;
-use fauxband_protocol::{FileId, SOCKET_FILE, Severity};
+use fauxband_protocol::{FileId, SOCKET_FILE};
 use fauxband_topology::Topology;
 use fauxband_transport::adapter::Model;
 use fauxband_wire::memory::ProcessId;
@@ -122,6 +123,7 @@ pub struct Daemon {
     /// When something last began to wait.
     waiting_since: Instant,
     log: Log,
+    explainer: explain::Explainer,
     faults: faults::Faults,
     trees: trees::Trees,
     network: network::Network,
@@ -190,6 +192,7 @@ impl Daemon {
         }
         Ok(Self {
             log: Log::new(&settings.directory),
+            explainer: Default::default(),
             files: Files::new(epoll.clone()),
             spare_descriptor: Some(doorbell.try_clone()?),
             faults: faults::Faults::default(),
@@ -292,9 +295,12 @@ impl Daemon {
             let readable = match notice {
                 Notice::Completion(cq) => self.kernel.raise_completion(cq),
                 Notice::Event(kind, slot, event) => self.kernel.raise_event(kind, slot, event),
-                Notice::Fault { qpn, owner, consequence, fault, .. } => {
-                    let text = format!("{} QP {qpn}: {consequence}: {fault}", self.name_of(owner));
-                    self.record(text, Severity::Failure);
+                Notice::Report(owner, report) => {
+                    self.take_report(owner, report);
+                    None
+                }
+                Notice::Fault { adapter, qpn, owner, consequence, fault } => {
+                    self.explain_fault((adapter, qpn, owner), consequence, fault);
                     None
                 }
                 Notice::BadKey(bad) => {
@@ -302,10 +308,7 @@ impl Daemon {
                     None
                 }
                 Notice::Lost(count) => {
-                    self.record(
-                        format!("{count} more records came too fast to be kept"),
-                        Severity::Failure,
-                    );
+                    self.record_loss(count);
                     None
                 }
             };

@@ -2,7 +2,8 @@
 
 use crate::Daemon;
 use crate::connection::ConnectionId;
-use fauxband_protocol::{LogLine, Reply, Severity};
+use crate::explain::{History, Reason, Record};
+use fauxband_protocol::{LogLine, LogReply, LogRequest, Reply, Severity};
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -15,12 +16,13 @@ pub struct Log {
     path: PathBuf,
     file: Option<File>,
     written: usize,
+    history: History,
 }
 
 impl Log {
     pub fn new(directory: &Path) -> Self {
         let path = directory.join("log");
-        Self { file: File::create(&path).ok(), path, written: 0 }
+        Self { file: File::create(&path).ok(), path, written: 0, history: History::default() }
     }
 
     /// A full disk costs the line, and nothing else.
@@ -29,6 +31,7 @@ impl Log {
             self.file = None;
             _ = std::fs::rename(&self.path, self.path.with_extension("old"));
             (self.file, self.written) = (File::create(&self.path).ok(), 0);
+            self.append("earlier lines are in log.old, and any before those were dropped");
         }
         if let Some(file) = &mut self.file {
             _ = file.write_all(format!("{text}\n").as_bytes());
@@ -38,7 +41,29 @@ impl Log {
 }
 
 impl Daemon {
+    /// For what has no more to it than its words.
     pub(crate) fn record(&mut self, text: String, severity: Severity) {
+        self.add_record(Record::general(severity, Reason::plain("other", text)));
+    }
+
+    pub(crate) fn record_loss(&mut self, count: u32) {
+        let words = format!("{count} more records came too fast to be kept");
+        let reason = Reason::plain("dropped", words).with("count", count);
+        self.add_record(Record::general(Severity::Failure, reason));
+    }
+
+    pub(crate) fn answer_about_log(&mut self, id: ConnectionId, request: LogRequest) -> LogReply {
+        self.take_notices();
+        self.confess_missed_lines(id);
+        match request {
+            LogRequest::Records => LogReply::Records(self.log.history.lines()),
+            LogRequest::Tally | LogRequest::Exiting => LogReply::Tally(self.log.history.tally),
+        }
+    }
+
+    pub(crate) fn add_record(&mut self, record: Record) {
+        let (text, severity) = (record.text.clone(), record.severity);
+        self.log.history.add(record);
         self.log.append(&text);
         let followers: Vec<ConnectionId> = self
             .connections

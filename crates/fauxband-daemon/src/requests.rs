@@ -36,6 +36,7 @@ impl Daemon {
                 self.connections[id].follows = Some(least);
                 plain(Reply::Done)
             }
+            (Request::Log(request), _) => plain(Reply::Logged(self.answer_about_log(id, request))),
             (Request::Synchronize, _) => {
                 self.take_notices();
                 self.confess_missed_lines(id);

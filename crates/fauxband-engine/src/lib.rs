@@ -14,6 +14,7 @@ pub mod control;
 mod counters;
 mod dc;
 mod delivery;
+mod diagnosis;
 mod memory;
 mod migration;
 mod multicast;

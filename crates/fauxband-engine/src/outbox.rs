@@ -4,6 +4,7 @@ use crate::Pass;
 use fauxband_link::BadKey;
 use fauxband_transport::context::{AdapterId, QpContext, Slot};
 use fauxband_transport::fault::{Consequence, Fault};
+use fauxband_transport::report::Report;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind};
@@ -14,7 +15,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use zerocopy::{FromZeros, IntoBytes};
 
 const RECORDS: u32 = 512;
-const RECORD_WORDS: usize = 12;
+const RECORD_WORDS: usize = 16;
 /// How long an event waits for room, in nanoseconds. A daemon that runs needs microseconds.
 const PATIENCE: u64 = 10_000_000_000;
 
@@ -29,6 +30,8 @@ pub enum Notice {
         consequence: Consequence,
         fault: Fault,
     },
+    /// With the process that it is about.
+    Report(ProcessId, Report),
     /// For the port's agent to send a trap about.
     BadKey(BadKey),
     /// So many notices found no room.
@@ -78,7 +81,7 @@ impl Outbox {
 /// The kinds of loss that a QP has logged since it was reset. Losses come in floods.
 #[derive(Clone, Copy, Default, FromZeros)]
 #[repr(transparent)]
-pub struct Logged(u64);
+pub struct Logged([u64; 2]);
 
 impl Logged {
     #[cold]
@@ -86,9 +89,9 @@ impl Logged {
         // A value's encoding starts with the number of its variant.
         let mut encoding = [0; RECORD_WORDS * size_of::<u64>()];
         _ = postcard::to_slice(fault, &mut encoding);
-        let bit = 1 << (encoding[0] % 64);
-        let news = self.0 & bit == 0;
-        self.0 |= bit;
+        let (word, bit) = (&mut self.0[usize::from(encoding[0] / 64 % 2)], 1 << (encoding[0] % 64));
+        let news = *word & bit == 0;
+        *word |= bit;
         news
     }
 }
@@ -100,7 +103,8 @@ impl Pass<'_> {
         let engine = self.engine;
         let outbox = &engine.slot().outbox;
         let _writer = engine.outbox_writer.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_fault = matches!(notice, Notice::Fault { .. } | Notice::BadKey(_));
+        let is_fault = matches!(notice, Notice::Fault { .. } | Notice::BadKey(_))
+            || matches!(notice, Notice::Report(_, report) if !report.may_warn());
         let room = if is_fault { RECORDS / 2 } else { RECORDS };
         if outbox.unread() >= room && !is_fault && engine.me != ProcessId::DAEMON {
             engine.host.wake_daemon();

@@ -194,7 +194,13 @@ impl Receiver<'_> {
                 false => self.has_own_receive(),
             };
             match has_receive {
-                Ok(true) => self.finish_in_error(Status::Flushed)?,
+                Ok(true) => {
+                    if self.queue.failure == Status::Success {
+                        let flushed = Consequence::ReceiveFailed(Status::Flushed);
+                        self.pass.log_flush((self.slot, self.qp), &mut self.queue.logged, flushed);
+                    }
+                    self.finish_in_error(Status::Flushed)?
+                }
                 Ok(false) | Err(Denial::Fault(_)) => break,
                 Err(Denial::Busy) => return Err(Busy),
             }

@@ -3,9 +3,9 @@
 use crate::Pass;
 use crate::adapters::in_format;
 use crate::burst::Burst;
+use crate::diagnosis::Losses;
 use crate::memory::reaches_memory_by_pass;
 use crate::multicast::Progress;
-use crate::outbox::Logged;
 use crate::receive::{ReceiveHalf, Receiver};
 use crate::tables::QpSlot;
 use fauxband_transport::Busy;
@@ -26,9 +26,9 @@ pub struct SendHalf {
     pub requester: Requester,
     /// The doorbell's count when it was last served.
     pub seen: u16,
-    pub logged: Logged,
     pub multicast: Progress,
     pub context: QpContext,
+    pub logged: Losses,
 }
 
 struct Sender<'a> {
@@ -36,7 +36,7 @@ struct Sender<'a> {
     slot: Slot,
     shared: &'a QpSlot,
     qp: &'a QpContext,
-    logged: &'a mut Logged,
+    logged: &'a mut Losses,
     multicast: &'a mut Progress,
     posted: u16,
     /// Whether more is posted after the request last fetched.
@@ -180,8 +180,12 @@ impl Environment for Sender<'_> {
 
     #[inline(always)]
     fn complete(&mut self, sent: Sent) -> Result<(), Busy> {
-        if sent.status == Status::Flushed && self.shared.is_flush_held() {
-            return Err(Busy);
+        if sent.status == Status::Flushed {
+            if self.shared.is_flush_held() {
+                return Err(Busy);
+            }
+            let flushed = Consequence::SendFailed(Status::Flushed);
+            self.pass.log_flush((self.slot, self.qp), &mut self.logged.logged, flushed);
         }
         self.pass.completer(self.qp.send_cq, self.slot, self.qp)?.push(Completion::Sent(sent))
     }
@@ -212,8 +216,8 @@ impl Environment for Sender<'_> {
     }
 
     #[cold]
-    fn fail(&mut self, state: QpState, status: Status, fault: Fault) {
-        self.pass.log(self.slot, self.qp, Consequence::SendFailed(status), fault);
+    fn fail(&mut self, requester: &Requester, state: QpState, status: Status, fault: Fault) {
+        self.pass.report_failure((self.slot, self.qp), (requester, self.logged), status, fault);
         let state = if self.qp.defers_flush { QpState::Error } else { state };
         if self.shared.enter(state) && state == QpState::Error {
             self.shared.hold_flush(self.qp.defers_flush);

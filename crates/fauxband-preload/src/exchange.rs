@@ -145,6 +145,7 @@ impl Attachment {
                 }
             }
             Effect::Destroyed(kind, slot) => self.queues.remove(kind, slot),
+            Effect::Sized(..) => {}
             Effect::Registered(key, memory) => watch::add(key, memory),
             Effect::Deregistered(key) => watch::remove(key),
             Effect::Unshare { address, offset } => rings::unshare(self, address, offset),

@@ -2,6 +2,7 @@
 
 mod channel;
 pub mod faults;
+mod log;
 mod messages;
 pub mod netlink;
 mod network;
@@ -9,6 +10,7 @@ mod readings;
 mod shortcut;
 
 pub use channel::{Channel, ConnectError, Frames, greeting};
+pub use log::*;
 pub use messages::*;
 pub use network::*;
 pub use readings::*;

@@ -1,5 +1,6 @@
 //! The messages. Each request has one reply, unless it says otherwise.
 
+use crate::{LogLine, LogReply, LogRequest, Severity};
 use crate::{NetworkAnswer, NetworkQuery, Shortcut};
 use fauxband_wire::Errno;
 use fauxband_wire::ib::{Key, Lid};
@@ -94,6 +95,8 @@ pub enum Request {
     Follow(Severity),
     /// Asks for a `Done`, which comes after the lines of all that has happened so far.
     Synchronize,
+    /// Its reply comes after them too.
+    Log(LogRequest),
     /// Makes the connection that of a process. Comes with its `/proc/self/mem`, if it has one.
     Attach {
         pid: u32,
@@ -167,6 +170,14 @@ pub enum Answer {
     Unpinnable(Unpinnable),
 }
 
+/// For each queue, the most requests and the most SGEs in one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueSizes {
+    pub send: (u32, u32),
+    pub receive: (u32, u32),
+    pub inline: u32,
+}
+
 /// What the calling process does before its call returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Effect {
@@ -181,6 +192,8 @@ pub enum Effect {
         user_handle: u64,
         has_channel: bool,
     },
+    /// Of a new QP or SRQ, so that the process can tell why its provider refuses a post.
+    Sized(ObjectKind, u32, QueueSizes),
     Destroyed(ObjectKind, u32),
     Registered(Key, Extent),
     Deregistered(Key),
@@ -220,6 +233,7 @@ pub enum Reply {
     /// With paths relative to `/sys`.
     Sysfs(Vec<(String, Entry)>),
     Log(LogLine),
+    Logged(LogReply),
     Network(NetworkAnswer),
     /// Comes with the region's file and the daemon's doorbell. If there is an `ancestor` of all
     /// the fabric's processes, Yama can be told to let them reach each other.
@@ -241,22 +255,6 @@ pub enum Entry {
     Link(String),
     /// Stands for a character device. The preload library makes it look like one.
     Device,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LogLine {
-    pub text: String,
-    pub severity: Severity,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Severity {
-    /// A refusal that libraries provoke on purpose.
-    Routine,
-    /// What a device would have refused or failed too.
-    Failure,
-    /// The machine is not set up so that a program can use the devices.
-    Setup,
 }
 
 /// What `fauxband status --json` prints. Fields are only ever added.

@@ -42,6 +42,8 @@ pub enum Fault {
     MemoryGone,
     #[error("the memory of a queue has been unmapped, or its doorbell record is corrupt")]
     QueueBroken,
+    #[error("the QP is in {0}")]
+    QpInError(QpState),
 
     #[error("opcode {opcode:#x} is not one that a {service} QP carries out")]
     Opcode { opcode: u8, service: Service },

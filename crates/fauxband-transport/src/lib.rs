@@ -12,6 +12,7 @@ pub mod keys;
 pub mod migration;
 pub mod packet;
 pub mod ranges;
+pub mod report;
 pub mod requester;
 pub mod responder;
 pub mod traffic;

@@ -217,7 +217,7 @@ impl fmt::Display for ObjectKind {
 pub struct Access(u32);
 
 /// `enum ib_qp_attr_mask`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct QpMask(u32);
 
 bitflags::bitflags! {

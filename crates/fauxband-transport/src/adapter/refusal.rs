@@ -78,7 +78,7 @@ pub fn only_flags(errno: Errno, what: &'static str, flags: u32, known: u32) -> O
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, thiserror::Error)]
 pub enum Cause {
     #[error("{what} is {asked}, and the limit is {limit}")]
     OverLimit { what: &'static str, asked: u64, limit: u64 },

@@ -28,8 +28,8 @@ pub trait Environment: Keys + Dma {
     fn complete(&mut self, sent: Sent) -> Result<(), Busy>;
     /// Completes a read or an atomic, with its response inside the completion.
     fn complete_with(&mut self, sent: Sent, response: &[u8]) -> Result<(), Busy>;
-    /// Moves the QP to `state` and logs why.
-    fn fail(&mut self, state: QpState, status: Status, fault: Fault);
+    /// Moves the QP to `state`, and logs why the oldest request of `requester` failed.
+    fn fail(&mut self, requester: &Requester, state: QpState, status: Status, fault: Fault);
     fn count(&mut self, counter: QCounter, amount: u32);
 
     /// Moves to the alternate path, if there is one to move to. It is in the next run's context.
@@ -106,6 +106,8 @@ pub struct Requester {
     retries: u8,
     rnr_retries: u8,
     timer: Timer,
+    /// The index after the last request that got a completion.
+    reported: u16,
     /// The status of the oldest request, until its error completion is written.
     failure: Status,
     /// Of a DC initiator's oldest request.
@@ -173,6 +175,15 @@ impl Requester {
 
     pub fn next_psn(&self) -> Psn {
         self.next_psn
+    }
+
+    pub fn unacknowledged(&self) -> Psn {
+        self.unacknowledged
+    }
+
+    /// From this index on, the program cannot know that a request is done.
+    pub fn after_last_completion(&self) -> u16 {
+        self.reported
     }
 
     /// The index of the first request that has not completed.
@@ -256,6 +267,7 @@ impl Requester {
             if request.signalled {
                 let (index, opcode) = (self.oldest.index, request.opcode);
                 env.complete(Sent { index, opcode, length, status: Status::Success })?;
+                self.reported = self.oldest.after(request, 0).index;
             }
             self.done_locally = false;
             self.oldest = self.oldest.after(request, packets);
@@ -290,7 +302,7 @@ impl Requester {
             self.oldest.index = index.wrapping_add(entries);
             self.rewind();
         }
-        self.failure = Status::Success;
+        (self.failure, self.reported) = (Status::Success, posted);
         Ok(())
     }
 
@@ -303,7 +315,7 @@ impl Requester {
             return;
         }
         let state = if qp.service.is_reliable() { QpState::Error } else { QpState::Sqe };
-        env.fail(state, status, fault);
+        env.fail(self, state, status, fault);
     }
 
     fn wait(&mut self, qp: &QpContext, env: &impl Environment) -> Wait {

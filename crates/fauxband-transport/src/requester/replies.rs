@@ -140,6 +140,7 @@ impl Requester {
         let sent = Sent { index, opcode: request.opcode, length, status: Status::Success };
         env.complete_with(sent, response).map_err(|Busy| Halt::Busy)?;
         self.oldest = self.oldest.after(request, 1);
+        self.reported = self.oldest.index;
         Ok(())
     }
 

@@ -295,7 +295,7 @@ impl requester::Environment for World {
         Ok(())
     }
 
-    fn fail(&mut self, state: QpState, _: Status, _: Fault) {
+    fn fail(&mut self, _: &requester::Requester, state: QpState, _: Status, _: Fault) {
         self.sender_state = state;
     }
 

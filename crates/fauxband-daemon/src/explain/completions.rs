@@ -1,0 +1,182 @@
+//! Failed completions and lost packets. A requester learns only a status, so its record is joined
+//! with what the responder or the network knew.
+
+use super::{Party, Reason, Record, fixes};
+use crate::Daemon;
+use fauxband_protocol::Severity;
+use fauxband_transport::context::AdapterId;
+use fauxband_transport::fault::{Consequence, Fault};
+use fauxband_transport::report::{Action, FailedRequest};
+use fauxband_wire::ib::{Guid, Lid, Qpn};
+use fauxband_wire::memory::{Extent, ProcessId};
+use fauxband_wire::verbs::Status;
+use std::collections::VecDeque;
+
+/// More than fit in the outboxes that are emptied together.
+const REMEMBERED: usize = 4096;
+
+/// The refusals of responders that their requesters have yet to report.
+#[derive(Default)]
+pub struct Responders(VecDeque<((AdapterId, Qpn), Party, Fault)>);
+
+impl Responders {
+    fn remember(&mut self, qp: (AdapterId, Qpn), party: Party, fault: Fault) {
+        self.0.drain(..self.0.len().saturating_sub(REMEMBERED));
+        self.0.push_back((qp, party, fault));
+    }
+
+    fn take(&mut self, qp: (AdapterId, Qpn)) -> Option<(Party, Fault)> {
+        let index = self.0.iter().rposition(|(refuser, ..)| *refuser == qp)?;
+        self.0.remove(index).map(|(_, party, fault)| (party, fault))
+    }
+}
+
+/// Where a fault was found, which decides what its key and its memory are called.
+#[derive(Clone, Copy)]
+struct Scene<'a> {
+    /// "rkey", "lkey" or "key".
+    key: &'a str,
+    /// "write", "read" and so on.
+    noun: &'a str,
+    /// If it is not that of the record.
+    node: Option<&'a str>,
+}
+
+fn names(action: Action) -> (&'static str, &'static str) {
+    match action {
+        Action::Send => ("send", "message"),
+        Action::Write => ("RDMA write", "write"),
+        Action::Read => ("RDMA read", "read"),
+        Action::Atomic => ("atomic", "atomic"),
+        Action::Bind => ("window bind", "window"),
+        Action::Invalidate => ("local invalidate", "request"),
+        Action::Other => ("a send queue request", "request"),
+    }
+}
+
+fn bytes(count: u64) -> String {
+    format!("{count} byte{}", if count == 1 { "" } else { "s" })
+}
+
+fn overstep(covers: Extent, asked: Extent) -> String {
+    if !covers.overlaps(asked) && asked.address != covers.end() {
+        format!("is for {} at {:#x}, outside it", bytes(asked.length), asked.address)
+    } else if asked.address < covers.address {
+        format!("starts {} before it", bytes(covers.address - asked.address))
+    } else {
+        format!("ends {} past it", bytes(asked.end().saturating_sub(covers.end())))
+    }
+}
+
+impl Daemon {
+    fn node_with_guid(&self, guid: Guid) -> Option<String> {
+        let index = self.topology().nodes.iter().position(|node| node.guid == guid)?;
+        let adapter = self.kernel.subnet.adapter_of(index as _);
+        let description = || Some(self.topology().nodes[index].description.clone());
+        adapter.map_or_else(description, |it| self.host_of(it)).filter(|name| !name.is_empty())
+    }
+
+    fn peer_at(&self, (lid, qpn): (Lid, Qpn)) -> Option<Party> {
+        let adapter = self.control.engine().adapter_at(lid)?;
+        Some(Party { node: self.host_of(adapter), pid: None, qpn: Some(qpn) })
+    }
+
+    fn reason_for(&self, fault: Fault, Scene { key: role, noun, node }: Scene<'_>) -> Reason {
+        let on = node.map_or(String::new(), |node| format!(" on {node}"));
+        let mut reason = Reason::of(&fault, fault, fixes::of_fault(&fault));
+        reason.words = match fault {
+            Fault::KeyRange { key, covers, asked } => format!(
+                "{role} {key}{on} covers {} from {:#x}; the {noun} {}",
+                bytes(covers.length),
+                covers.address,
+                overstep(covers, asked)
+            ),
+            Fault::NoSuchKey(key) => {
+                format!("{role} {key} is not a valid key of the adapter{on}")
+            }
+            Fault::KeyOfOtherPd(key) => {
+                format!("{role} {key}{on} belongs to another PD than the QP there")
+            }
+            Fault::KeyAccess { key, missing } => format!("{role} {key}{on} lacks {missing} access"),
+            _ => node.map_or(fault.to_string(), |node| format!("on {node}, {fault}")),
+        };
+        // GUIDs are for programs. People know their nodes by name.
+        if let Some(guid) = reason.values.get("node").and_then(|it| it.as_u64()).map(Guid) {
+            let name = self.node_with_guid(guid).unwrap_or_else(|| guid.to_string());
+            reason.words = reason.words.replace(&guid.to_string(), &name);
+            reason = reason.with("node", name).with("guid", guid.to_string());
+        }
+        reason
+    }
+
+    pub(super) fn explain_failure(&mut self, owner: ProcessId, failed: FailedRequest) {
+        let FailedRequest { qpn, action, length, destination, status, fault, silence, .. } = failed;
+        let (request, noun) = names(action);
+        let local = Scene { key: "lkey", noun: "buffer", node: None };
+        let mut peer = self.peer_at(destination);
+        let adapter = self.control.engine().adapter_at(destination.0);
+        let refusal = adapter
+            .filter(|_| fault == Fault::Refused)
+            .and_then(|adapter| self.explainer.responders.take((adapter, destination.1)));
+        let reason = match (fault, refusal, silence) {
+            (_, Some((responder, fault)), _) => {
+                let node = responder.node.as_deref();
+                let scene = match status {
+                    Status::RemoteOperation => Scene { key: "lkey", noun: "receive", node },
+                    _ => Scene { key: "rkey", noun, node },
+                };
+                let reason = self.reason_for(fault, scene);
+                peer = Some(responder);
+                reason
+            }
+            (Fault::Unanswered(tries), _, Some(silence)) => {
+                let mut reason = self.reason_for(silence, local).with("tries", tries);
+                reason.words = format!("{fault}: {}", reason.words);
+                reason
+            }
+            (Fault::NeverReady(tries), ..) => {
+                let peer = peer.as_ref().map_or("the responder".into(), Party::to_string);
+                let words = format!("{peer} had no receive posted in {tries} tries");
+                Reason { words, ..self.reason_for(fault, local) }
+            }
+            _ if matches!(action, Action::Bind | Action::Invalidate) => {
+                self.reason_for(fault, Scene { key: "key", noun, node: None })
+            }
+            _ => self.reason_for(fault, local),
+        };
+        let reason = reason.with("request_length", length).with("dlid", destination.0);
+        let who = self.party(owner).with_qp(qpn);
+        self.add_record(Record::failure(who, request, status, reason).with_peer(peer));
+    }
+
+    pub(crate) fn explain_fault(
+        &mut self,
+        (adapter, qpn, owner): (AdapterId, Qpn, ProcessId),
+        consequence: Consequence,
+        fault: Fault,
+    ) {
+        let who = self.party(owner).with_qp(qpn);
+        let scene = match consequence {
+            Consequence::ReceiveFailed(_) => Scene { key: "lkey", noun: "buffer", node: None },
+            Consequence::RequestRefused => Scene { key: "rkey", noun: "request", node: None },
+            _ => Scene { key: "key", noun: "request", node: None },
+        };
+        let reason = self.reason_for(fault, scene);
+        let mut record = match consequence {
+            Consequence::SendFailed(status) => {
+                Record::failure(who.clone(), names(Action::Other).0, status, reason)
+            }
+            Consequence::ReceiveFailed(status) => {
+                Record::failure(who.clone(), "receive", status, reason)
+            }
+            _ => Record::event(Severity::Failure, who.clone(), consequence, reason),
+        };
+        if matches!(fault, Fault::QpInError(_)) {
+            record.severity = Severity::Note;
+        } else if matches!(consequence, Consequence::ReceiveFailed(_) | Consequence::RequestRefused)
+        {
+            self.explainer.responders.remember((adapter, qpn), who, fault);
+        }
+        self.add_record(record);
+    }
+}

@@ -1,0 +1,154 @@
+//! What most likely mends each fault and each refusal.
+
+use fauxband_transport::adapter::Cause;
+use fauxband_transport::fault::{Discard, Fault};
+use fauxband_wire::memory::Unpinnable;
+use fauxband_wire::verbs::QpState;
+
+pub fn of_fault(fault: &Fault) -> Option<String> {
+    use Fault::*;
+    let fix = match fault {
+        NoSuchKey(_) => {
+            "use the key of a region that is still registered there: the peer's rkey for its \
+             memory, and the lkey for your own"
+        }
+        KeyOfOtherPd(_) => "register the memory in the PD of the QP that uses it",
+        KeyAccess { missing, .. } => return Some(format!("register the memory with {missing}")),
+        KeyRange { .. } => "check the address and the length, or register more",
+        KeyUnmapped { .. } | MemoryGone => {
+            "keep the memory mapped, with the same protection, until it is deregistered"
+        }
+        WindowOfOtherQp { .. } => "use a type 2 window only through the QP that bound it",
+        NotThatWindow(_) => {
+            "bind type 1 windows with ibv_bind_mw, and bind and invalidate type 2 ones by a post"
+        }
+        WindowStillBound(_) => "post IBV_WR_LOCAL_INV before binding it again",
+        BuffersOfTwoProcesses => "take all of a request's buffers from one process's regions",
+        QueueBroken => "look for a stray write or an munmap that hit the provider's memory",
+        QpInError(_) => {
+            "see the QP's first failure; if it has none, ibv_modify_qp or rdma_disconnect put it \
+             there"
+        }
+
+        Opcode { .. } => "use RC for reads and atomics, and RC or UC for writes",
+        Malformed(_) => "check the entry's size and segments; reads and atomics cannot be inline",
+        TooLong { .. } => "split the message; on UD one must fit in the port's MTU",
+        AtomicLength(_) => "give it one SGE of 8 bytes",
+        Refused => "see the responder's record",
+        Unanswered(_) => "check that the peer is still running, or raise timeout and retry_cnt",
+        NeverReady(_) => "post receives before the peer sends, or set rnr_retry to 7 to wait",
+
+        QpAccess(missing) => {
+            return Some(format!(
+                "put {missing} in the responder's qp_access_flags; reads and atomics also need \
+                 its max_dest_rd_atomic to be at least 1"
+            ));
+        }
+        Misaligned(_) => "use a remote address that is a multiple of 8",
+        OpcodeSequence => "reset both QPs together, and connect each to only one other",
+        MtuMismatch { .. } => "give both QPs the same path_mtu",
+        ReceiveTooShort { .. } => "post larger receives; on UD the first 40 bytes are for the GRH",
+        NoReceive => "post receives before the peer sends",
+        Sequence { .. } => {
+            "unless packets are being lost, set each side's rq_psn to the other's sq_psn"
+        }
+        Qkey { .. } => "send with the Q_Key of the receiving QP",
+        Overrun(_) => "make the CQ as large as all of its queues together, or poll it sooner",
+
+        NoRoute(_) => WRONG_LID,
+        NoSuchGid { .. } => "set grh.dgid to a GID from the table of the peer's port",
+        NoSourceGid(_) => "set grh.sgid_index to an entry that `ibv_devinfo -v` lists",
+        NoSuchQp { .. } => {
+            "check dest_qp_num and dlid, and keep the peer's QP until this side is done"
+        }
+        PeerGone { .. } => "find out why the peer ended, or have it wait until this side is done",
+        PeerState { state: QpState::Error, .. } => {
+            "see the peer's first failure; if it has none, it disconnected too early"
+        }
+        PeerState { .. } => "wait until the peer has reached RTR before sending",
+        PeerService { .. } => "check the peer's QP number, and create both with the same qp_type",
+        Pkey { .. } => {
+            "choose a pkey_index on each side for the same partition, with one a full member"
+        }
+        AnswerAstray { .. } => "give each QP the other's number and LID",
+        Discarded { why, .. } => match why {
+            Discard::Down => "bring the link up with `fauxband link up`, or end the fault",
+            Discard::NotActive => "start a subnet manager, and wait for the port to be active",
+            Discard::NoRoute => "check dlid against the peer's port, and that its link is up",
+            Discard::OtherLid => WRONG_LID,
+            Discard::Loop => "have the subnet manager route the fabric again",
+            Discard::InboundPartition(_) | Discard::OutboundPartition(_) => {
+                "choose a pkey_index for a partition that both ports are in"
+            }
+            Discard::ServiceLevel(_) => "take the service level from the SA's path record",
+            Discard::Mtu(_) => "set path_mtu no higher than the smallest MTU on the path",
+        },
+        BadMulticast => "set is_global in the address handle, and send to QP 0xffffff",
+        RoceVersion { .. } => "use GID indices of the same RoCE version on both sides",
+        OtherGid { .. } => "set each side's dgid to the GID at the other's sgid_index",
+        #[allow(unreachable_patterns)]
+        _ => return None,
+    };
+    Some(fix.into())
+}
+
+const WRONG_LID: &str = "set dlid to the LID that ibv_query_port gives the peer";
+
+pub fn of_cause(cause: &Cause) -> Option<String> {
+    use Cause::*;
+    let fix = match cause {
+        OverLimit { limit, .. } => return Some(format!("ask for at most {limit}")),
+        BadValue { .. } => "clear the struct before filling it in, and check that field",
+        UnknownFlags { .. } => "leave them out; ibv_query_device_ex says what the device has",
+        NotBuilt(_) | NoSuchMethod { .. } | NoSuchCommand(_) => {
+            "check the device's capabilities first, and do without it"
+        }
+        Malformed(_) | Attribute { .. } => "check the request against the kernel's ABI headers",
+        BadAddress(_) => "pass a pointer to memory that is mapped",
+        BadDescriptor { .. } => "pass a descriptor of that kind that is still open",
+        OutOfDescriptors => "raise `ulimit -Hn` before starting the fabric",
+        NoContext | SecondContext => "open each context with a descriptor of its own, and first",
+        NoSuchObject { .. } => "use objects only with their own context, and not once destroyed",
+        InUse { .. } => "destroy what uses it first: QPs, then CQs, SRQs and regions, then the PD",
+        Exhausted(_) | TooManyIds(_) | TooManyAttachments | TooManyAgents(_) => {
+            "look for a leak, and release those that are no longer used"
+        }
+        Cause::Unpinnable(_, why) => match why {
+            self::Unpinnable::ReadOnly(_) => "make it writable, or ask for no write access",
+            self::Unpinnable::Unreadable(_) => "make it readable with mprotect",
+            self::Unpinnable::Unmapped(_) => "check the address and the length",
+            _ => "register ordinary memory",
+        },
+        RemoteWithoutLocalWrite => "add IBV_ACCESS_LOCAL_WRITE",
+        IovaOffset { .. } => "choose an iova with the same offset in its page as the address",
+        EmptyGid(_) => "use an index that `ibv_devinfo -v` lists",
+        CqTooFull { .. } => "poll the CQ first, or ask for more entries",
+        NoTransition { .. } => "go through RESET, INIT, RTR and RTS in that order",
+        WrongState { .. } => "ask ibv_query_qp for its state; a failure may have changed it",
+        AttributesMissing { missing, .. } => return Some(format!("add {missing} to the mask")),
+        AttributesExtra { extra, .. } => return Some(format!("take {extra} out of the mask")),
+        PortMismatch { .. } => "set the address vector's port_num to the QP's port",
+        NotMulticast { .. } => "use a GID that starts with ff, and a LID from 0xc000 to 0xfffe",
+        MulticastService(_) => "use a UD QP",
+        NotAttached(_) => "detach with the GID and LID that attached it, and only once",
+        StillAttached(_) => "call ibv_detach_mcast first",
+        RoceWithoutGrh => "set is_global, grh.dgid and grh.sgid_index",
+        MixedFamilies { .. } => "choose a sgid_index whose GID is of the peer's IP version",
+        NoNeighbour(_) => "set grh.dgid to a GID of the peer's, and check that its link is up",
+        NoSuchId(_) => "do not use an ID after rdma_destroy_id",
+        IdState(_) => "wait for the event of each step before taking the next",
+        ForeignAddress(_) => "bind to the wildcard, or to an address from `fauxband status`",
+        PortTaken(_) => "choose another port, or end the program that has it",
+        NoSmi(_) => "use an InfiniBand port",
+        NoAnswer(_) => "check the MAD's method, attribute and keys",
+        BadRoute(_) => "check the hop count, the hop pointer and each port of the path",
+        MethodTaken(_) => "end the other agent, or register without those methods",
+        NoSuchAgent(_) => "use the number that umad_register returned for this file",
+        SameTransaction(_) => "give each MAD a transaction ID of its own",
+        SecondManager => "end the other subnet manager, or use another port",
+        Firmware { cause, .. } => return of_cause(cause),
+        #[allow(unreachable_patterns)]
+        _ => return None,
+    };
+    Some(fix.into())
+}

@@ -1,0 +1,69 @@
+//! The records that `fauxband log` shows: the first, which tend to be the cause, and the latest.
+
+use super::record::{Reason, Record};
+use fauxband_protocol::{Severity, Tally};
+use serde::Serialize;
+use std::collections::VecDeque;
+use std::time::SystemTime;
+
+const FIRST: usize = 100;
+const LATEST: usize = 3900;
+/// Every program earns a few, so they are kept apart and push nothing else out.
+const ROUTINE: usize = 100;
+
+#[derive(Serialize)]
+struct Entry {
+    number: u64,
+    /// In seconds since 1970.
+    time: f64,
+    #[serde(flatten)]
+    record: Record,
+}
+
+#[derive(Default)]
+pub struct History {
+    pub tally: Tally,
+    added: u64,
+    first: Vec<Entry>,
+    latest: VecDeque<Entry>,
+    routine: VecDeque<Entry>,
+    /// How many there were between the first and the latest, and the last of them.
+    dropped: Option<(u64, Entry)>,
+}
+
+impl History {
+    pub fn add(&mut self, record: Record) {
+        self.added += 1;
+        self.tally.count(record.severity);
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as f64 / 1e6;
+        let entry = Entry { number: self.added, time, record };
+        if entry.record.severity == Severity::Routine {
+            self.routine.push_back(entry);
+            self.routine.drain(..self.routine.len().saturating_sub(ROUTINE));
+        } else if self.first.len() < FIRST {
+            self.first.push(entry);
+        } else {
+            if self.latest.len() == LATEST {
+                let before = self.dropped.as_ref().map_or(0, |(count, _)| *count);
+                self.dropped = self.latest.pop_front().map(|oldest| (before + 1, oldest));
+            }
+            self.latest.push_back(entry);
+        }
+    }
+
+    /// In order, each as a line of JSON.
+    pub fn lines(&self) -> Vec<String> {
+        let gap = self.dropped.as_ref().map(|&(count, Entry { number, time, .. })| {
+            let words = format!(
+                "{count} records were dropped here: the log keeps its first {FIRST} and its last \
+                 {LATEST}"
+            );
+            let reason = Reason::plain("dropped", words).with("count", count);
+            Entry { number, time, record: Record::general(Severity::Note, reason) }
+        });
+        let mut all: Vec<&Entry> =
+            self.first.iter().chain(&gap).chain(&self.latest).chain(&self.routine).collect();
+        all.sort_by_key(|entry| entry.number);
+        all.into_iter().filter_map(|entry| serde_json::to_string(entry).ok()).collect()
+    }
+}
