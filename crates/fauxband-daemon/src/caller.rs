@@ -7,12 +7,14 @@ use crate::arena::{Arena, Mapping};
 use crate::files::Files;
 use crate::processes::Process;
 use fauxband_engine::Engine;
+use fauxband_kernel::Signal;
 use fauxband_protocol::{Answer, Effect, FileId, FileKind, Question};
-use fauxband_transport::adapter::{self, Cause, Outcome, QueuePages, Refusal, Stop};
+use fauxband_transport::adapter::{self, Capability, Cause, Outcome, QueuePages, Refusal, Stop};
 use fauxband_transport::context::Location;
 use fauxband_wire::Errno;
 use fauxband_wire::memory::{Extent, ProcessId, Unpinnable};
-use rustix::fd::OwnedFd;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fd::{AsRawFd, OwnedFd};
 use std::rc::{Rc, Weak};
 
 /// What one call has asked its process.
@@ -21,6 +23,8 @@ pub struct Inquiry {
     /// With the mapping that a question about queue memory is for.
     questions: Vec<(Question, Option<Rc<Mapping>>)>,
     answers: Vec<Answer>,
+    /// The descriptors that came with the answers.
+    pub lent: Vec<OwnedFd>,
 }
 
 impl Inquiry {
@@ -70,6 +74,7 @@ pub struct Caller<'a> {
     pub engine: &'a Engine,
     pub arena: &'a mut Arena,
     pub files: &'a mut Files,
+    pub dropped_capabilities: &'a [Capability],
     /// The program's ends of the files that the call has made.
     pub descriptors: Vec<OwnedFd>,
 }
@@ -123,6 +128,10 @@ impl Caller<'_> {
 impl adapter::Caller for Caller<'_> {
     fn process(&self) -> ProcessId {
         self.id
+    }
+
+    fn is_capable(&self, capability: Capability) -> bool {
+        !self.dropped_capabilities.contains(&capability)
     }
 
     fn page_size(&self) -> u64 {
@@ -180,6 +189,27 @@ impl fauxband_kernel::Process for Caller<'_> {
 
     fn effect(&mut self, effect: Effect) {
         self.process.effects.push(effect);
+    }
+
+    fn eventfd(&mut self, fd: i32) -> Outcome<Signal> {
+        let wrong =
+            |errno| Refusal::new(errno, Cause::BadDescriptor { fd, expected: "an eventfd" });
+        if fd < 0 {
+            return Err(wrong(Errno::EBADF).into());
+        }
+        self.ask(Question::Lend(fd))?;
+        let is_eventfd = |lent: &OwnedFd| {
+            let target = std::fs::read_link(format!("/proc/self/fd/{}", lent.as_raw_fd()));
+            target.is_ok_and(|target| target.as_os_str() == "anon_inode:[eventfd]")
+        };
+        let lent = self.inquiry.lent.pop().filter(is_eventfd).ok_or(wrong(Errno::EINVAL))?;
+        Ok(Rc::new(move || {
+            // A write to one that is full would block.
+            let mut query = [PollFd::new(&lent, PollFlags::OUT)];
+            if poll(&mut query, Some(&Timespec::default())) == Ok(1) {
+                _ = rustix::io::write(&lent, &1_u64.to_ne_bytes());
+            }
+        }))
     }
 }
 

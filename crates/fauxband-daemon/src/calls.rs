@@ -96,6 +96,7 @@ impl Daemon {
             engine: &engine,
             arena: &mut self.arena,
             files: &mut self.files,
+            dropped_capabilities: &self.settings.dropped_capabilities,
             descriptors: Vec::new(),
         };
         let mut hardware = self.control.hardware(self.kernel.adapter_of(file).unwrap_or(0));

@@ -29,7 +29,7 @@ use fauxband_fabric::Subnet;
 use fauxband_kernel::Kernel;
 use fauxband_protocol::{FileId, SOCKET_FILE};
 use fauxband_topology::Topology;
-use fauxband_transport::adapter::Model;
+use fauxband_transport::adapter::{Capability, Model};
 use fauxband_wire::memory::ProcessId;
 use files::Files;
 use log::Log;
@@ -60,6 +60,8 @@ pub struct Settings {
     pub has_manager: bool,
     /// Of every port, if they are Ethernet.
     pub ethernet_mtu: Option<u32>,
+    /// Every process has the others.
+    pub dropped_capabilities: Vec<Capability>,
     /// The fabric ends when this does: a pipe from the command that it was made for.
     pub lifeline: Option<OwnedFd>,
     /// A process from which all of the fabric's processes descend.
@@ -316,5 +318,6 @@ impl Daemon {
                 self.files.signal(file);
             }
         }
+        self.kernel.take_woken_files().into_iter().for_each(|file| self.files.signal(file));
     }
 }

@@ -112,6 +112,7 @@ impl Daemon {
         });
         let mut processes: Vec<ProcessStatus> = processes.collect();
         processes.sort_by_key(|process| process.pid);
+        let dropped = self.settings.dropped_capabilities.iter();
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             fabric: self.settings.name.clone(),
@@ -119,6 +120,7 @@ impl Daemon {
             daemon_pid: std::process::id(),
             link: if subnet.is_ethernet() { "roce" } else { "ib" }.into(),
             mtu: self.settings.ethernet_mtu,
+            dropped_capabilities: dropped.map(|capability| capability.name().into()).collect(),
             sm: if self.kernel.has_manager() { "embedded" } else { "none" }.into(),
             switches: subnet.links.switches.len(),
             links: topology.cables.len(),

@@ -88,7 +88,10 @@ impl Daemon {
                     PendingCall { file, call, descriptor, inquiry: Inquiry::default() },
                 );
             }
-            Request::Answers(answers) => self.take_answers(id, answers)?,
+            Request::Answers(answers) => {
+                process.call.as_mut()?.inquiry.lent.extend(descriptor);
+                self.take_answers(id, answers)?
+            }
             Request::Unshared => {
                 process.unsharing.drain(..).for_each(|block| self.arena.release(block))
             }
@@ -131,7 +134,10 @@ impl Daemon {
                 subnet.ports_of_host(host).nth(number.into())
             }
             FileKind::RdmaCm => subnet.ports_of_host(host).next(),
-            FileKind::AsyncEvents | FileKind::CompletionChannel | FileKind::Netlink(_) => None,
+            FileKind::AsyncEvents
+            | FileKind::CompletionChannel
+            | FileKind::DriverEvents
+            | FileKind::Netlink(_) => None,
         };
         let at =
             adapter_or_port.ok_or_else(|| refused(Errno::ENOENT, &"there is no such device"))?;

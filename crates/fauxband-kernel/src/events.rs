@@ -3,8 +3,10 @@
 //! libibverbs waits at an object's destruction until as many events are acknowledged as it is
 //! told were read. So that count must be exact, and events that were not read are withdrawn.
 
+use crate::driver_files::{DriverFiles, Origin};
 use crate::{Process, copy_out};
 use fauxband_protocol::{Effect, FileId, FileKind};
+use fauxband_transport::adapter::Happening;
 use fauxband_transport::context::{AdapterId, Slot};
 use fauxband_wire::Errno;
 use fauxband_wire::memory::Extent;
@@ -43,6 +45,7 @@ const MAX_UNREAD_FOR_PORTS: usize = 1 << 16;
 pub struct Events {
     files: HashMap<FileId, EventFile>,
     sources: HashMap<SourceId, Source>,
+    pub driver_files: DriverFiles,
 }
 
 impl Events {
@@ -52,6 +55,7 @@ impl Events {
 
     pub fn close(&mut self, file: FileId) {
         self.files.remove(&file);
+        self.driver_files.close(file);
     }
 
     pub fn kind(&self, file: FileId) -> Option<FileKind> {
@@ -59,11 +63,11 @@ impl Events {
     }
 
     pub fn file_count(&self) -> usize {
-        self.files.len()
+        self.files.len() + self.driver_files.count()
     }
 
     pub fn unread(&self, file: FileId) -> usize {
-        self.files.get(&file).map_or(0, |file| file.unread.len())
+        self.files.get(&file).map_or(self.driver_files.unread(file).0, |file| file.unread.len())
     }
 
     pub fn add_source(&mut self, id: SourceId, source: Source) {
@@ -86,6 +90,8 @@ impl Events {
     }
 
     pub fn raise(&mut self, id: SourceId, event: Option<AsyncEvent>) -> Option<FileId> {
+        let happening = event.map_or(Happening::Completion, Happening::Event);
+        self.driver_files.raise(Origin::Queue(id), happening);
         let source = self.sources.get(&id)?;
         let file = if event.is_some() { source.async_file? } else { source.channel? };
         self.files.get_mut(&file)?.unread.push_back(Unread::OfObject(id, event));
@@ -99,6 +105,7 @@ impl Events {
         port: u8,
         event: AsyncEvent,
     ) -> Vec<FileId> {
+        self.driver_files.raise(Origin::Ports(adapter), Happening::OnPort(port, event));
         let listening = self.files.iter_mut().filter(|(_, file)| {
             (file.kind, file.adapter) == (FileKind::AsyncEvents, adapter)
                 && file.unread.len() < MAX_UNREAD_FOR_PORTS
@@ -107,7 +114,7 @@ impl Events {
             file.unread.push_back(Unread::OfPort(port, event));
             id
         };
-        listening.map(tell).collect()
+        listening.map(tell).chain(self.driver_files.woken.drain(..)).collect()
     }
 
     pub fn read(
@@ -116,7 +123,9 @@ impl Events {
         process: &mut dyn Process,
         into: Extent,
     ) -> Result<u64, Errno> {
-        let file = self.files.get_mut(&file).ok_or(Errno::EINVAL)?;
+        let Some(file) = self.files.get_mut(&file) else {
+            return self.driver_files.read(file, process, into);
+        };
         let (element, event, source) = match *file.unread.front().ok_or(Errno::EAGAIN)? {
             Unread::OfPort(port, event) => (port.into(), Some(event), None),
             Unread::OfObject(id, event) => {

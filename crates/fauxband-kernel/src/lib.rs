@@ -4,6 +4,7 @@
 mod census;
 mod cm;
 mod connections;
+mod driver_files;
 mod events;
 mod interface_files;
 mod mad;
@@ -50,7 +51,14 @@ pub trait Process: Caller {
     /// the file is released again.
     fn new_file(&mut self, kind: FileKind) -> Outcome<FileId>;
     fn effect(&mut self, effect: Effect);
+
+    fn eventfd(&mut self, fd: i32) -> Outcome<Signal> {
+        Err(Refusal::invalid(Cause::BadDescriptor { fd, expected: "an eventfd" }).into())
+    }
 }
+
+/// Adds one to an eventfd of a program.
+pub type Signal = std::rc::Rc<dyn Fn()>;
 
 fn bad_address(address: u64, length: usize) -> Refusal {
     Refusal::new(Errno::EFAULT, Cause::BadAddress(Extent::new(address, length as u64)))
@@ -173,6 +181,11 @@ impl Kernel {
 
     pub fn unread_events(&self, file: FileId) -> usize {
         self.events.unread(file) + self.management.connections.manager.unread(file)
+    }
+
+    /// The drivers' own files that have more to read, each once for every message.
+    pub fn take_woken_files(&mut self) -> Vec<FileId> {
+        std::mem::take(&mut self.events.driver_files.woken)
     }
 
     /// Returns the file that has one more event to read.

@@ -31,6 +31,7 @@ pub fn entered(fd: i32) -> Option<DeviceFile> {
         [2, _] => FileKind::CompletionChannel,
         [3, number] => FileKind::Uverbs(number),
         [4, number] => FileKind::Umad(number),
+        [7, _] => FileKind::DriverEvents,
         [9, protocol] => FileKind::Netlink(protocol),
         [5, number] => FileKind::Issm(number),
         _ => FileKind::RdmaCm,
@@ -61,6 +62,7 @@ pub fn set(fd: i32, file: Option<DeviceFile>) {
             FileKind::Issm(number) => [5, number],
             FileKind::Netlink(protocol) => [9, protocol],
             FileKind::RdmaCm => [6, 0],
+            FileKind::DriverEvents => [7, 0],
         };
         u64::from(u16::from_be_bytes(code)) << KIND_SHIFT | id.0
     });

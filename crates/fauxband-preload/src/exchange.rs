@@ -74,10 +74,10 @@ impl Attachment {
         call: Call,
         progress: &mut Progress,
     ) -> Result<Returned, Errno> {
-        let mut request = Request::Call(file, call);
+        let (mut request, mut lent) = (Request::Call(file, call), fd);
         loop {
-            // SAFETY: the program's call is on this descriptor.
-            let own = request.has_descriptor().then(|| unsafe { BorrowedFd::borrow_raw(fd) });
+            // SAFETY: the program's call is on this descriptor or names it. The kernel checks it.
+            let own = request.has_descriptor().then(|| unsafe { BorrowedFd::borrow_raw(lent) });
             channel.send(&request, own.as_slice()).map_err(|error| match error {
                 rustix::io::Errno::BADF if own.is_some() => Errno::EBADF,
                 _ => Errno::EIO,
@@ -97,6 +97,9 @@ impl Attachment {
                 }
                 _ => return Err(Errno::EIO),
             };
+            if let [Question::Lend(fd @ 0..)] = questions[..] {
+                lent = fd;
+            }
             request = Request::Answers(match (&questions[..], progress.slow) {
                 (&[question], Some((slow, Some(answer)))) if question == slow => vec![answer],
                 (&[question @ Question::Pin { memory, .. }], None) if memory.length > QUICK_PIN => {
@@ -111,6 +114,7 @@ impl Attachment {
     fn answer(&self, question: Question) -> Answer {
         match question {
             Question::FileOf(fd) => Answer::File(descriptors::find(fd).map(|file| file.id)),
+            Question::Lend(_) => Answer::Lent,
             Question::Pin { memory, writable } => pin(memory, writable),
             Question::Share { queue, pages, offset } => match pin(queue, true) {
                 Answer::Pinned if rings::share(self, pages, offset) => Answer::Shared,

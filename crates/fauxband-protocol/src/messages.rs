@@ -22,6 +22,8 @@ pub enum FileKind {
     RdmaCm,
     AsyncEvents,
     CompletionChannel,
+    /// A driver's own, as DEVX has them.
+    DriverEvents,
     /// With its protocol.
     Netlink(u8),
 }
@@ -52,7 +54,9 @@ impl FileKind {
             Self::Umad(number) => (number, 0),
             Self::Issm(number) => (number, fauxband_wire::umad::FIRST_ISSM_MINOR),
             Self::RdmaCm => return Some(Self::RDMA_CM_NUMBERS),
-            Self::AsyncEvents | Self::CompletionChannel | Self::Netlink(_) => return None,
+            Self::AsyncEvents | Self::CompletionChannel | Self::DriverEvents | Self::Netlink(_) => {
+                return None;
+            }
         };
         Some((fauxband_wire::uverbs::DEVICE_MAJOR, first_minor + u32::from(number)))
     }
@@ -66,7 +70,9 @@ impl std::fmt::Display for FileKind {
             Self::Umad(number) => write!(f, "umad{number}"),
             Self::Issm(number) => write!(f, "issm{number}"),
             Self::RdmaCm => f.write_str("rdma_cm"),
-            Self::AsyncEvents | Self::CompletionChannel => f.write_str("an event file"),
+            Self::AsyncEvents | Self::CompletionChannel | Self::DriverEvents => {
+                f.write_str("an event file")
+            }
             Self::Netlink(_) => f.write_str("a netlink socket"),
         }
     }
@@ -149,6 +155,8 @@ pub enum Call {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Question {
     FileOf(i32),
+    /// Send this descriptor with the answer.
+    Lend(i32),
     Pin {
         memory: Extent,
         writable: bool,
@@ -165,6 +173,7 @@ pub enum Question {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Answer {
     File(Option<FileId>),
+    Lent,
     Pinned,
     Shared,
     Unpinnable(Unpinnable),
@@ -270,6 +279,8 @@ pub struct Status {
     pub mtu: Option<u32>,
     /// `embedded` or `none`.
     pub sm: String,
+    /// The capabilities that processes are taken not to have, such as `CAP_NET_RAW`.
+    pub dropped_capabilities: Vec<String>,
     pub switches: usize,
     pub links: usize,
     pub links_down: usize,
@@ -338,6 +349,9 @@ pub struct ObjectCounts {
 
 impl Request {
     pub fn has_descriptor(&self) -> bool {
+        if let Self::Answers(answers) = self {
+            return answers.contains(&Answer::Lent);
+        }
         matches!(
             self,
             Self::Attach { .. }

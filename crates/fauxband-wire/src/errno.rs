@@ -45,6 +45,7 @@ errnos! {
     EDEADLK = 35,
     ENOSYS = 38,
     ENODATA = 61,
+    EOVERFLOW = 75,
     EPROTONOSUPPORT = 93,
     EOPNOTSUPP = 95,
     EAFNOSUPPORT = 97,

@@ -6,6 +6,7 @@ use crate::shape::{self, Layout, LinkLayer, Shape, SubnetManager};
 use crate::{Place, Which, environment};
 use fauxband_protocol::*;
 use fauxband_topology::Topology;
+use fauxband_transport::adapter::Capability;
 use rustix::fs::{FlockOperation, flock};
 use rustix::process::{Pid, Signal, kill_process};
 use std::fs::{self, DirBuilder, File};
@@ -177,6 +178,8 @@ impl Fabric {
         daemon.arg("daemon").arg(&directory);
         daemon.args(shape.layout.adapter.iter().flat_map(|model| ["--adapter", model]));
         daemon.args(shape.ethernet_mtu()?.map(|mtu| format!("--ethernet-mtu={mtu}")));
+        let dropped = Capability::ALL.into_iter().filter(|it| shape.cap_drop.contains(it));
+        daemon.args(dropped.map(|capability| format!("--cap-drop={capability}")));
         daemon.args((shape.sm == Some(SubnetManager::None)).then_some("--no-manager"));
         daemon.args(private.then_some("--private")).env_remove("LD_PRELOAD");
         daemon.stdin(if private { Stdio::piped() } else { Stdio::null() });
@@ -279,9 +282,9 @@ impl Fabric {
     }
 
     /// Refuses to pass off a running fabric as one of another shape.
-    pub fn check_shape(&mut self, Shape { layout, sm, link, mtu }: &Shape) -> Result<()> {
+    pub fn check_shape(&mut self, Shape { layout, sm, link, mtu, cap_drop }: &Shape) -> Result<()> {
         let has_layout = !matches!(layout, Layout { nodes: None, topology: None, adapter: None });
-        if !has_layout && sm.is_none() && link.is_none() && mtu.is_none() {
+        if !has_layout && sm.is_none() && link.is_none() && mtu.is_none() && cap_drop.is_empty() {
             return Ok(());
         }
         let status = self.status()?;
@@ -291,6 +294,7 @@ impl Fabric {
             && layout.adapter.as_ref().is_none_or(|wanted| models.all(|model| model == wanted))
             && link.is_none_or(|link| (link == LinkLayer::Roce) == (status.link == "roce"))
             && mtu.is_none_or(|mtu| Some(mtu) == status.mtu)
+            && cap_drop.iter().all(|it| status.dropped_capabilities.contains(&it.to_string()))
             && sm.is_none_or(|sm| (sm == SubnetManager::None) == (status.sm == "none"))
             && (layout.topology.is_none() || layout.build()? == self.topology()?);
         let reason = format!(

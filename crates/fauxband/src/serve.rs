@@ -19,6 +19,8 @@ pub struct Options {
     no_manager: bool,
     #[arg(long)]
     ethernet_mtu: Option<u32>,
+    #[arg(long, value_parser = crate::shape::capability)]
+    cap_drop: Vec<fauxband_transport::adapter::Capability>,
     /// End when standard input does.
     #[arg(long)]
     private: bool,
@@ -54,6 +56,7 @@ fn start(options: Options) -> io::Result<Daemon> {
         model: options.adapter.as_deref().and_then(adapters::model),
         has_manager: !options.no_manager,
         ethernet_mtu: options.ethernet_mtu,
+        dropped_capabilities: options.cap_drop,
         lifeline: options.private.then(|| io::stdin().as_fd().try_clone_to_owned()).transpose()?,
         ancestor: getppid()
             .filter(|_| options.private)

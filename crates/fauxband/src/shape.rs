@@ -6,6 +6,7 @@ use clap::{Args, ValueEnum};
 use fauxband_engine::adapters;
 use fauxband_protocol::TOPOLOGY_FILE;
 use fauxband_topology::{MAX_FILE_BYTES, Topology};
+use fauxband_transport::adapter::Capability;
 use fauxband_wire::ib::LinkSpeed;
 use fauxband_wire::net;
 use std::fs::{self, File};
@@ -40,6 +41,13 @@ pub struct Shape {
     /// With --link roce, the Ethernet MTU, which bounds the ports' own [default: 1500].
     #[arg(long, value_name = "BYTES")]
     pub mtu: Option<u32>,
+    /// Treat every process as without NET_RAW, or SYS_RAWIO, or both [default: it has both].
+    #[arg(long, value_name = "CAPABILITY", value_delimiter = ',', value_parser = capability)]
+    pub cap_drop: Vec<Capability>,
+}
+
+pub fn capability(name: &str) -> std::result::Result<Capability, &'static str> {
+    Capability::named(name).ok_or("choose NET_RAW or SYS_RAWIO")
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

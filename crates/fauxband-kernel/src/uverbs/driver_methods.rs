@@ -2,8 +2,11 @@
 
 use super::Command;
 use super::attributes::Bundle;
+use crate::driver_files::Origin;
 use crate::objects::{Name, Object, Objects};
+use fauxband_protocol::{Effect, FileId, FileKind};
 use fauxband_transport::adapter::*;
+use fauxband_wire::Errno;
 use fauxband_wire::verbs::ObjectKind;
 
 struct Invocation<'a> {
@@ -11,6 +14,8 @@ struct Invocation<'a> {
     objects: &'a mut Objects,
     inputs: Vec<(u16, Vec<u8>)>,
     uses: Vec<Name>,
+    unread_bytes: usize,
+    errands: Vec<Errand>,
 }
 
 impl Attributes for Invocation<'_> {
@@ -49,6 +54,14 @@ impl Arguments for Invocation<'_> {
         self.uses.push((kind, self.bundle.handle(id)?));
         Ok(number)
     }
+
+    fn unread_bytes(&self) -> usize {
+        self.unread_bytes
+    }
+
+    fn ask(&mut self, errand: Errand) {
+        self.errands.push(errand);
+    }
 }
 
 impl Command<'_> {
@@ -60,26 +73,98 @@ impl Command<'_> {
         self.name = method.name;
         bundle.check_against(method.attributes)?;
         self.require_context()?;
-        match method.role {
+        let file = match method.role {
             MethodRole::Destroys(kind, id) => {
                 return self.destroy((kind, bundle.handle(id)?)).map(drop);
             }
-            MethodRole::Creates(_, id) => _ = bundle.handle(id)?,
-            MethodRole::Plain => {}
-        }
+            MethodRole::Creates(_, id) => bundle.handle(id).map(|_| None)?,
+            MethodRole::Answers(id) => Some(self.driver_file(bundle.descriptor(id)?, true)?),
+            MethodRole::Subscribes(id) => Some(self.driver_file(bundle.descriptor(id)?, false)?),
+            MethodRole::Plain => None,
+        };
         let copy = |&id: &u16| Ok((id, bundle.bytes(self.process, id)?));
         let inputs = method.inputs.iter().map(copy).collect::<Outcome<_>>()?;
         let id = (bundle.header.object_id, bundle.header.method_id);
         let mut objects = std::mem::take(&mut self.file.objects);
-        let mut invocation = Invocation { bundle, objects: &mut objects, inputs, uses: Vec::new() };
+        let unread_bytes = file.map_or(0, |file| self.events.driver_files.unread(file).1);
+        let (uses, errands) = Default::default();
+        let mut invocation =
+            Invocation { bundle, objects: &mut objects, inputs, uses, unread_bytes, errands };
         let outcome = self.drive(|driver, call| driver.run_method(call, id, &mut invocation));
-        let uses = invocation.uses;
+        let Invocation { uses, errands, .. } = invocation;
         self.file.objects = objects;
-        let number = outcome?;
+        // By this errno, the outputs have the firmware's own word on the refusal.
+        if let Err(Stop::Refused(Refusal { errno: Errno::EREMOTEIO, .. })) = outcome {
+            bundle.write_back(self.process)?;
+        }
+        let mut object = Object { number: outcome?, uses, ..Object::default() };
+        for errand in errands {
+            self.run_errand(errand, bundle, file, &mut object)?;
+        }
         if let MethodRole::Creates(kind, id) = method.role {
-            let handle = self.add_numbered(kind, Object { number, uses, ..Object::default() });
-            bundle.set_handle(id, handle);
+            bundle.set_handle(id, self.add_numbered(kind, object));
         }
         Ok(())
+    }
+
+    fn driver_file(&mut self, fd: i32, of_answers: bool) -> Outcome<FileId> {
+        let fits = |(kind, adapter)| {
+            (kind == DriverFile::Answers) == of_answers && adapter == self.file.adapter
+        };
+        let file = self.process.file_of(fd)?;
+        let file = file.filter(|&file| self.events.driver_files.kind(file).is_some_and(fits));
+        let expected = match of_answers {
+            true => "a file of this device's answers",
+            false => "an event channel of this device",
+        };
+        Ok(file.ok_or(Refusal::new(Errno::EBADF, Cause::BadDescriptor { fd, expected }))?)
+    }
+
+    fn run_errand(
+        &mut self,
+        errand: Errand,
+        bundle: &mut Bundle,
+        file: Option<FileId>,
+        object: &mut Object,
+    ) -> Outcome<()> {
+        let (files, adapter) = (&mut self.events.driver_files, self.file.adapter);
+        match (errand, file) {
+            (Errand::Track(tracked), _) => {
+                object.tracked = Some(tracked);
+                self.effects.push(match tracked {
+                    Tracked::Queue(kind, slot) => {
+                        let has_channel = kind == ObjectKind::Cq;
+                        Effect::Created { kind, slot, user_handle: 0, has_channel }
+                    }
+                    Tracked::Region(key, memory) => Effect::Registered(key, memory),
+                });
+            }
+            (Errand::Open(id, kind), _) => {
+                let place = bundle.descriptor_place(id)?;
+                files.open(self.process.new_file(FileKind::DriverEvents)?, kind, adapter);
+                self.effects.push(Effect::Install(FileKind::DriverEvents, place));
+            }
+            (Errand::Post(message), Some(file)) => files.post(file, &message),
+            (Errand::Subscribe { queue, events, eventfd }, Some(file)) => {
+                let eventfd = eventfd.map(|fd| self.process.eventfd(fd)).transpose()?;
+                let origin = queue.map_or(Origin::Ports(adapter), Origin::Queue);
+                for messages in events {
+                    files.subscribe(file, origin, messages, eventfd.clone());
+                }
+            }
+            (Errand::Post(_) | Errand::Subscribe { .. }, None) => {}
+        }
+        Ok(())
+    }
+
+    /// Undoes an [`Errand::Track`].
+    pub(super) fn untrack(&mut self, tracked: Tracked) {
+        self.process.effect(match tracked {
+            Tracked::Queue(kind, slot) => {
+                self.events.driver_files.forget((kind, slot));
+                Effect::Destroyed(kind, slot)
+            }
+            Tracked::Region(key, _) => Effect::Deregistered(key),
+        });
     }
 }

@@ -150,7 +150,9 @@ impl<'a> Command<'a> {
             return Err(Refusal::new(Errno::EBUSY, Cause::InUse { kind, users }).into());
         }
         self.drive(|driver, call| driver.destroy(call, kind, number))?;
-        self.file.objects.remove(name);
+        if let Some(tracked) = self.file.objects.remove(name).and_then(|object| object.tracked) {
+            self.untrack(tracked);
+        }
         match kind {
             ObjectKind::Mr => self.process.effect(Effect::Deregistered(Key(number))),
             ObjectKind::Qp | ObjectKind::Cq => self.process.effect(Effect::Destroyed(kind, name.1)),

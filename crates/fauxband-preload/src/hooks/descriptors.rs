@@ -26,7 +26,7 @@ fn read_device(fd: c_int, file: DeviceFile, buffer: *mut c_void, size: usize) ->
         }
         // SAFETY: these are the arguments of the program's read.
         FileKind::Netlink(_) => return unsafe { next::read()(fd, buffer, size) },
-        FileKind::AsyncEvents | FileKind::CompletionChannel => {}
+        FileKind::AsyncEvents | FileKind::CompletionChannel | FileKind::DriverEvents => {}
     }
     while wait_until_readable(fd) {
         match device::read_event(fd, file, Extent::new(buffer as u64, size as u64)) {

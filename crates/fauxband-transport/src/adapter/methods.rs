@@ -1,7 +1,10 @@
 //! The `ioctl` methods and attributes that a driver adds to those of the core.
 
 use super::Outcome;
-use fauxband_wire::verbs::ObjectKind;
+use crate::context::Slot;
+use fauxband_wire::ib::Key;
+use fauxband_wire::memory::Extent;
+use fauxband_wire::verbs::{AsyncEvent, ObjectKind};
 
 /// The attributes of an `ioctl` method.
 pub trait Attributes {
@@ -22,7 +25,48 @@ pub trait Arguments: Attributes {
     fn object(&mut self, id: u16, kind: ObjectKind) -> Outcome<u32>;
     /// The same, and the object that the method creates keeps that one from being destroyed.
     fn uses(&mut self, id: u16, kind: ObjectKind) -> Outcome<u32>;
+    /// How much waits in the file of a method that writes to one.
+    fn unread_bytes(&self) -> usize;
+    fn ask(&mut self, errand: Errand);
 }
+
+/// What a method has the core do once it has succeeded.
+pub enum Errand {
+    /// The new object is this.
+    Track(Tracked),
+    /// Give the program a file, in this attribute. The method must have changed nothing.
+    Open(u16, DriverFile),
+    /// Add to the method's file of answers.
+    Post(Vec<u8>),
+    /// Tell the method's file, or else the program's `eventfd`, of what happens to a queue, or
+    /// with none to the adapter's ports. The method must have changed nothing.
+    Subscribe { queue: Option<(ObjectKind, Slot)>, events: Vec<Messages>, eventfd: Option<i32> },
+}
+
+/// What its process has to know of: a queue to serve, or memory that must not be unmapped unseen.
+#[derive(Clone, Copy)]
+pub enum Tracked {
+    Queue(ObjectKind, Slot),
+    Region(Key, Extent),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DriverFile {
+    Answers,
+    Events,
+    /// It has only the first 8 bytes of an event, and one event at most of each subscription.
+    Cookies,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Happening {
+    Completion,
+    Event(AsyncEvent),
+    OnPort(u8, AsyncEvent),
+}
+
+/// What one subscription hears of, each with the bytes that the program then reads.
+pub type Messages = Vec<(Happening, Vec<u8>)>;
 
 /// A method in the driver's own namespace.
 #[derive(Clone, Copy)]
@@ -41,4 +85,7 @@ pub enum MethodRole {
     Creates(ObjectKind, u16),
     /// The driver is asked to destroy the object, and not to run the method.
     Destroys(ObjectKind, u16),
+    /// These two have the descriptor of a [`DriverFile`].
+    Answers(u16),
+    Subscribes(u16),
 }

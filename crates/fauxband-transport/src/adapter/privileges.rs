@@ -11,6 +11,12 @@ pub enum Capability {
 impl Capability {
     pub const ALL: [Self; 2] = [Self::NetRaw, Self::SysRawIo];
 
+    /// In either case, with or without its prefix.
+    pub fn named(name: &str) -> Option<Self> {
+        let name = name.trim().to_ascii_uppercase().replace('-', "_");
+        Self::ALL.into_iter().find(|it| it.name() == name || it.name() == format!("CAP_{name}"))
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::NetRaw => "CAP_NET_RAW",
