@@ -298,13 +298,16 @@ impl Tables {
 
     fn page_number(page: DevicePage, process: ProcessId) -> usize {
         match page {
-            DevicePage::Clock => 0,
+            DevicePage::Clock | DevicePage::Memory(_) => 0,
             DevicePage::ClockInfo => 1,
             DevicePage::Doorbell => CLOCK_PAGES + process.slot(),
         }
     }
 
     pub fn page_offset(&self, page: DevicePage, process: ProcessId) -> u64 {
+        if let DevicePage::Memory(offset) = page {
+            return offset;
+        }
         self.pages.offset as u64 + Self::page_number(page, process) as u64 * page_size()
     }
 

@@ -5,6 +5,8 @@ use fauxband_wire::uverbs::ioctl::{DRIVER_NAMESPACE, object};
 pub const CONTEXT_DEVX: u32 = 1 << 0;
 pub const LIB_CAP_DYNAMIC_UAR: u64 = 1 << 1;
 pub const CONTEXT_HAS_CORE_CLOCK: u32 = 1 << 0;
+pub const CONTEXT_HAS_DUMP_FILL_KEY: u32 = 1 << 1;
+pub const CONTEXT_UPDATES_KEY_TAGS: u32 = 1 << 5;
 pub const UHW_QUERY_DEVICE_AND_CREATE_AH: u8 = 0b11;
 pub const CLOCK_INFO_V1: u8 = 1 << 0;
 pub const QUERY_CONTEXT_RESPONSE: u16 = DRIVER_NAMESPACE;
@@ -17,6 +19,7 @@ pub mod map_command {
     pub const UNCACHED_PAGE: u8 = 3;
     pub const CORE_CLOCK: u8 = 5;
     pub const CLOCK_INFO: u8 = 7;
+    pub const DEVICE_MEMORY: u8 = 8;
     /// `MLX5_IB_MMAP_OFFSET_START`: offsets that the driver hands out.
     pub const ALLOCATED: u8 = 9;
 }
@@ -86,5 +89,6 @@ mod tests {
     fn layouts_match_the_headers() {
         check_against_headers(&["rdma/mlx5-abi.h"], super::LAYOUTS).unwrap();
         check_against_headers(&["infiniband/mlx5dv.h"], crate::queues::LAYOUTS).unwrap();
+        check_against_headers(&["infiniband/mlx5dv.h"], crate::queues::umr::LAYOUTS).unwrap();
     }
 }

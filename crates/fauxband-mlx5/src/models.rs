@@ -50,3 +50,23 @@ pub const MAX_PDS: u32 = 1 << 23;
 pub const MAX_UARS: u32 = 1 << 16;
 /// The timer counts nanoseconds.
 pub const CLOCK_KHZ: u64 = 1_000_000;
+
+pub mod device_memory {
+    use fauxband_wire::memory::Extent;
+
+    pub const MEMIC_BYTES: u64 = 128 << 10;
+    /// Sizes and alignments are multiples of it.
+    pub const MEMIC_UNIT: u64 = 64;
+    pub const LOG_MAX_MEMIC_ALIGNMENT: u32 = 10;
+    /// The part of the BAR in which it can appear. Each allocation has pages of its own there.
+    pub const MEMIC_WINDOW: Extent = Extent::new(16 << 20, 2 << 20);
+
+    pub const ICM_BLOCK: u64 = 4096;
+    pub const STEERING_ICM: Extent = Extent::new(4 << 30, 32 << 20);
+    pub const HEADER_MODIFY_ICM: Extent = Extent::new(8 << 30, 4 << 20);
+}
+
+/// `enum ib_odp_transport_cap_bits`: send, receive, write, read, atomic, and receive from an SRQ.
+pub const ON_DEMAND_RELIABLE: u32 = 0b11_1111;
+pub const ON_DEMAND_UC: u32 = 0b10_0111;
+pub const ON_DEMAND_UD: u32 = 0b10_0011;

@@ -113,6 +113,8 @@ pub enum DevicePage {
     Clock,
     /// A `ClockInfo` that turns the timer into the time of day.
     ClockInfo,
+    /// Pages of the adapter's own memory, from this offset in the shared region.
+    Memory(u64),
 }
 
 /// The parts of a key that a work request sets.

@@ -43,7 +43,8 @@ fn core_method(id: (u16, u16)) -> Option<(&'static str, &'static [u16], Handler)
         destroy_cq => |command, bundle| destroy(command, bundle, ObjectKind::Cq),
         destroy_srq => |command, bundle| destroy(command, bundle, ObjectKind::Srq),
         destroy_qp => |command, bundle| destroy(command, bundle, ObjectKind::Qp),
-        advise_mr => |_, _| Err(Refusal::not_built("on-demand paging").into()),
+        advise_mr => |command, bundle| command.advise(bundle),
+        reg_dm_mr => |command, bundle| command.register_device_memory(bundle),
         reg_dmabuf_mr => |_, _| Err(Refusal::not_built("registration of dma-buf memory").into()),
     }
 }

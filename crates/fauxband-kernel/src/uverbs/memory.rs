@@ -1,12 +1,14 @@
 //! Protection domains, memory regions and memory windows.
 
 use super::Command;
+use super::attributes::Bundle;
 use crate::objects::Object;
 use fauxband_protocol::Effect;
 use fauxband_transport::adapter::*;
 use fauxband_wire::Errno;
 use fauxband_wire::ib::Key;
-use fauxband_wire::memory::Extent;
+use fauxband_wire::memory::{Extent, ProcessId};
+use fauxband_wire::uverbs::ioctl::reg_dm_mr;
 use fauxband_wire::uverbs::write::*;
 use fauxband_wire::verbs::{Access, ObjectKind};
 
@@ -16,11 +18,15 @@ fn checked_access(flags: u32) -> Outcome<Access> {
     if access.intersects(Access::REMOTE_CHANGE) && !access.contains(Access::LOCAL_WRITE) {
         return Err(Refusal::invalid(Cause::RemoteWithoutLocalWrite).into());
     }
-    if access.contains(Access::ON_DEMAND) {
-        // What a driver that is built without it answers.
-        return Err(Refusal::not_built("on-demand paging").into());
-    }
     Ok(access)
+}
+
+/// Whether the program has to tell of the unmapping of a region's memory.
+fn watch(key: Key, registration: Registration) -> Effect {
+    match registration.access.contains(Access::ON_DEMAND) {
+        true => Effect::Deregistered(key),
+        false => Effect::Registered(key, registration.memory),
+    }
 }
 
 impl Command<'_> {
@@ -29,8 +35,8 @@ impl Command<'_> {
         Ok(self.add_numbered(ObjectKind::Pd, Object { number, ..Object::default() }))
     }
 
-    fn check_and_pin(&mut self, registration: Registration) -> Outcome<()> {
-        let Registration { memory, iova, access, owner, .. } = registration;
+    pub(super) fn check_range(&self, registration: Registration) -> Outcome<()> {
+        let Registration { memory, iova, .. } = registration;
         let page_size = self.process.page_size();
         if memory.address % page_size != iova % page_size {
             return Err(
@@ -42,6 +48,15 @@ impl Command<'_> {
         {
             return Err(Refusal::bad_value("the length of a region", memory.length).into());
         }
+        Ok(())
+    }
+
+    fn check_and_pin(&mut self, registration: Registration) -> Outcome<()> {
+        let Registration { memory, access, owner, .. } = registration;
+        if access.contains(Access::ON_DEMAND) {
+            return self.check_on_demand(registration);
+        }
+        self.check_range(registration)?;
         if owner == self.process.process() {
             self.process.pin(memory, access.needs_writable_memory())?;
         }
@@ -61,12 +76,38 @@ impl Command<'_> {
         let uses = vec![(ObjectKind::Pd, request.pd_handle)];
         let object =
             Object { number: key.0, uses, registration: Some(registration), ..Object::default() };
-        self.effects.push(Effect::Registered(key, registration.memory));
+        self.effects.push(watch(key, registration));
         Ok(RegMrResp {
             mr_handle: self.add_numbered(ObjectKind::Mr, object),
             lkey: key.0,
             rkey: key.0,
         })
+    }
+
+    pub(super) fn register_device_memory(&mut self, bundle: &mut Bundle) -> Outcome<()> {
+        use reg_dm_mr::*;
+        bundle.handle(HANDLE)?;
+        let pd = (ObjectKind::Pd, bundle.handle(PD_HANDLE)?);
+        let dm = (ObjectKind::Dm, bundle.handle(DM_HANDLE)?);
+        let registration = Registration {
+            access: checked_access(bundle.word(ACCESS_FLAGS)?)?,
+            pd: self.file.objects.get(pd)?.number,
+            owner: ProcessId::NONE,
+            memory: Extent::new(bundle.constant(OFFSET)?, bundle.constant(LENGTH)?),
+            iova: 0,
+        };
+        if !registration.access.contains(Access::ZERO_BASED) {
+            let cause = Cause::Malformed("a region of device memory needs IBV_ACCESS_ZERO_BASED");
+            return Err(Refusal::invalid(cause).into());
+        }
+        let number = self.file.objects.get(dm)?.number;
+        let key = self.drive(|driver, call| driver.create_dm_mr(call, number, registration))?;
+        let (uses, registration) = (vec![pd, dm], Some(registration));
+        let object = Object { number: key.0, uses, registration, ..Object::default() };
+        bundle.set_handle(HANDLE, self.add_numbered(ObjectKind::Mr, object));
+        bundle.output(RESP_LKEY, &key.0.to_ne_bytes());
+        bundle.output(RESP_RKEY, &key.0.to_ne_bytes());
+        Ok(())
     }
 
     pub(super) fn registration(&mut self, handle: u32) -> Outcome<(Key, Registration)> {
@@ -83,6 +124,10 @@ impl Command<'_> {
             return Err(Refusal::bad_value("the re-registration flags", request.flags).into());
         }
         let (key, mut registration) = self.registration(request.mr_handle)?;
+        if registration.owner == ProcessId::NONE {
+            let cause = Cause::Malformed("a region of device memory cannot be registered again");
+            return Err(Refusal::invalid(cause).into());
+        }
         if request.flags & REREG_ACCESS != 0 {
             registration.access = checked_access(request.access_flags)?;
         }
@@ -106,7 +151,7 @@ impl Command<'_> {
             self.file.objects.insert(name, object);
         }
         if registration.owner == self.process.process() {
-            self.process.effect(Effect::Registered(key, registration.memory));
+            self.process.effect(watch(key, registration));
         }
         Ok(ReregMrResp { lkey: key.0, rkey: key.0 })
     }

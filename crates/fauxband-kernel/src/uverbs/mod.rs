@@ -6,6 +6,7 @@ mod driver_methods;
 mod ioctl;
 mod memory;
 mod multicast;
+mod paging;
 mod queues;
 mod write;
 

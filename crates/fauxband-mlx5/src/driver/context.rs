@@ -24,10 +24,11 @@ pub struct Context {
     pub cqe_version: u8,
     /// For a library that does not allocate its UARs itself.
     static_registers: u32,
+    dump_fill_key: fauxband_wire::ib::Key,
 }
 
 impl Context {
-    pub fn create(call: &mut Call<'_>) -> Outcome<Self> {
+    pub fn create(call: &mut Call<'_>, keys: crate::firmware::SpecialKeys) -> Outcome<Self> {
         let request: ContextRequest = call.data.request();
         only_flags(Errno::EOPNOTSUPP, "context flags", request.flags, abi::CONTEXT_DEVX)?;
         only_flags(Errno::EOPNOTSUPP, "context options", request.comp_mask, 0)?;
@@ -43,6 +44,7 @@ impl Context {
             total.saturating_sub(1),
         )?;
         let context = Self {
+            dump_fill_key: keys.dump_fill,
             cqe_version: request.max_cqe_version.min(1),
             static_registers: match request.lib_caps & abi::LIB_CAP_DYNAMIC_UAR {
                 0 => {
@@ -76,7 +78,10 @@ impl Context {
             max_recv_wr: MAX_QUEUE_ENTRIES,
             max_srq_recv_wr: MAX_QUEUE_ENTRIES,
             num_ports: call.ports.count().into(),
-            comp_mask: abi::CONTEXT_HAS_CORE_CLOCK,
+            dump_fill_mkey: self.dump_fill_key.0,
+            comp_mask: abi::CONTEXT_HAS_DUMP_FILL_KEY
+                | abi::CONTEXT_UPDATES_KEY_TAGS
+                | abi::CONTEXT_HAS_CORE_CLOCK,
             response_length,
             cqe_version: self.cqe_version,
             cmds_supp_uhw: abi::UHW_QUERY_DEVICE_AND_CREATE_AH,
@@ -131,11 +136,13 @@ impl Mlx5Driver {
         writable: bool,
     ) -> Outcome<DevicePage> {
         let page_size = call.caller.page_size();
-        if pages.length.div_ceil(page_size) != 1 {
-            return Err(Refusal::bad_value("the length of a mapping", pages.length).into());
-        }
         let page = pages.address / page_size;
         let index = ((page >> HIGH_INDEX_SHIFT) as u32) << 8 | u32::from(page as u8);
+        if (page >> map_command::SHIFT) as u8 == map_command::DEVICE_MEMORY {
+            return self.dm_pages(call, index, pages.length);
+        } else if pages.length.div_ceil(page_size) != 1 {
+            return Err(Refusal::bad_value("the length of a mapping", pages.length).into());
+        }
         let static_pages = self.context(call)?.static_registers
             / BLUEFLAME_REGISTERS_PER_UAR
             / uars_per_page(call);

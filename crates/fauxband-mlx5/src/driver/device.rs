@@ -6,6 +6,8 @@ use fauxband_transport::adapter::{Call, Model, NodeFacts, capacity};
 use fauxband_wire::uverbs::write::{ExQueryDeviceResp, QueryDeviceResp, device_cap};
 
 const ATOMIC_WITHIN_ADAPTER: u32 = 1;
+/// `IB_ODP_SUPPORT` and `IB_ODP_SUPPORT_IMPLICIT`.
+const ON_DEMAND: u64 = 0b11;
 const ACK_DELAY: u8 = 16;
 
 pub fn describe(model: &Model, node: &NodeFacts, call: &mut Call<'_>) -> ExQueryDeviceResp {
@@ -54,8 +56,12 @@ pub fn describe(model: &Model, node: &NodeFacts, call: &mut Call<'_>) -> ExQuery
         phys_port_cnt: call.ports.count(),
         ..QueryDeviceResp::default()
     };
+    let [low, high]: [u32; 2] = zerocopy::transmute!(ON_DEMAND);
     ExQueryDeviceResp {
         base,
+        odp_caps: [low, high, ON_DEMAND_RELIABLE, ON_DEMAND_UC, ON_DEMAND_UD, 0],
+        xrc_odp_caps: ON_DEMAND_RELIABLE,
+        max_dm_size: device_memory::MEMIC_BYTES,
         timestamp_mask: u64::MAX >> 1,
         hca_core_clock: CLOCK_KHZ,
         device_cap_flags_ex: flags.into(),

@@ -1,6 +1,7 @@
 //! The table of the driver's own `ioctl` methods.
 
 use super::Mlx5Driver;
+use super::device_memory::{alloc_dm, free_dm, map_dm_operation, query_dm};
 use crate::abi::*;
 use fauxband_transport::adapter::*;
 use fauxband_wire::verbs::ObjectKind::*;
@@ -28,6 +29,10 @@ pub fn find(id: (u16, u16)) -> Option<(DriverMethod, Option<Handler>)> {
     methods! { id;
         alloc_uar: Creates(Uar, HANDLE), [] => Mlx5Driver::allocate_uar;
         destroy_uar: Destroys(Uar, HANDLE), [];
+        alloc_dm: Creates(Dm, HANDLE), [] => Mlx5Driver::allocate_dm;
+        free_dm: Destroys(Dm, HANDLE), [];
+        query_dm: Plain, [] => Mlx5Driver::describe_dm;
+        map_dm_operation: Plain, [] => Mlx5Driver::map_dm_operation;
         query_pd: Plain, [] => number_of_pd;
     }
 }

@@ -1,7 +1,9 @@
 //! What Linux's mlx5_ib does between the RDMA core and the firmware.
 
 mod context;
+mod debugfs;
 mod device;
+mod device_memory;
 mod mad;
 mod methods;
 mod qp;
@@ -28,6 +30,7 @@ use std::collections::HashMap;
 pub struct Mlx5Driver {
     model: &'static Model,
     firmware: Firmware,
+    allocations: device_memory::Allocations,
     last_uid: Uid,
     contexts: HashMap<Uid, context::Context>,
     qps: HashMap<u32, qp::Qp>,
@@ -39,6 +42,7 @@ impl Mlx5Driver {
         Self {
             model,
             firmware: Firmware::default(),
+            allocations: Default::default(),
             last_uid: 0,
             contexts: HashMap::new(),
             qps: HashMap::new(),
@@ -54,13 +58,15 @@ impl Mlx5Driver {
 fn region(registration: Registration) -> KeyContext {
     let Registration { pd, owner, memory, iova, access } = registration;
     let start = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
+    // An on-demand region may name addresses that no process has.
+    let room = fauxband_transport::indirect::Place::END_OF_PROCESSES.saturating_sub(memory.address);
     KeyContext {
         kind: KeyKind::Region,
         valid: true,
         access,
         pd,
         owner,
-        covers: Extent::new(start, memory.length),
+        covers: Extent::new(start, memory.length.min(room)),
         base: memory.address,
         ..KeyContext::default()
     }
@@ -111,7 +117,8 @@ impl Driver for Mlx5Driver {
     }
 
     fn create_context(&mut self, call: &mut Call<'_>) -> Outcome<u32> {
-        let context = context::Context::create(call)?;
+        let keys = self.execute(call, crate::firmware::QuerySpecialContexts)?;
+        let context = context::Context::create(call, keys)?;
         self.last_uid = self.last_uid.wrapping_add(1);
         self.contexts.insert(self.last_uid, context);
         Ok(self.last_uid)
@@ -167,6 +174,27 @@ impl Driver for Mlx5Driver {
         self.execute(call, ReplaceMkey(KeyContext { key, ..region(to) }))
     }
 
+    fn create_dm_mr(&mut self, call: &mut Call<'_>, dm: u32, part: Registration) -> Outcome<Key> {
+        self.register_dm(call, dm, part)
+    }
+
+    fn pages_on_demand(&self) -> bool {
+        true
+    }
+
+    fn debug_files(&mut self, hardware: &mut dyn Hardware) -> Vec<DebugFile> {
+        self.list_debug_files(hardware)
+    }
+
+    fn write_debug_file(
+        &mut self,
+        hardware: &mut dyn Hardware,
+        path: &str,
+        value: u32,
+    ) -> Outcome<()> {
+        self.set_debug_file(hardware, path, value)
+    }
+
     fn create_mw(&mut self, call: &mut Call<'_>, pd: u32, type_2: bool) -> Outcome<Key> {
         let kind = if type_2 { KeyKind::Window2 } else { KeyKind::Window1 };
         let owner = call.caller.process();
@@ -209,6 +237,7 @@ impl Driver for Mlx5Driver {
         let command = match kind {
             // An address handle is only ever copied into work requests.
             ObjectKind::Ah => return Ok(()),
+            ObjectKind::Dm => return self.free_dm(call, number),
             ObjectKind::Mr | ObjectKind::Mw => {
                 Destroy { kind: ObjectKind::Mr, number: Key(number).index() }
             }

@@ -1,5 +1,7 @@
 //! The firmware: one set of typed commands over one table of objects, whoever sends them.
 
+mod congestion;
+mod device_memory;
 mod indirect;
 mod management;
 mod memory;
@@ -10,6 +12,8 @@ mod queues;
 #[cfg(test)]
 mod tests;
 
+pub use congestion::*;
+pub use device_memory::*;
 pub use indirect::*;
 pub use management::*;
 pub use memory::*;
@@ -47,6 +51,7 @@ fn status_of(cause: &Cause) -> (u8, Errno) {
         Cause::NoSuchObject { .. } => (0x05, Errno::EINVAL),
         Cause::Exhausted(_) | Cause::TooManyAttachments => (0x08, Errno::ENOMEM),
         Cause::InUse { .. } => (0x09, Errno::EINVAL),
+        Cause::NoMemic { .. } => (0x0f, Errno::EAGAIN),
         Cause::WrongState { .. } => (0x10, Errno::EINVAL),
         Cause::CqTooFull { .. } => (0x40, Errno::EINVAL),
         Cause::ShortInput { .. } => (0x50, Errno::EIO),
@@ -96,6 +101,8 @@ pub struct Firmware {
     objects: HashMap<Name, Object>,
     /// Numbers rise and wrap, so that a stale one seldom names a new object.
     last_numbers: HashMap<ObjectKind, u32>,
+    memory: DeviceMemory,
+    congestion: Congestion,
     special_keys: [Option<fauxband_wire::ib::Key>; 2],
 }
 

@@ -165,6 +165,15 @@ pub struct QpRequest {
     pub flags: u32,
 }
 
+/// A number that a driver shows in debugfs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DebugFile {
+    /// From the adapter's directory there.
+    pub path: String,
+    pub value: u64,
+    pub writable: bool,
+}
+
 /// Objects are named by the driver's own numbers. Sizes in a request that is passed by `&mut`
 /// come back as what was granted.
 pub trait Driver {
@@ -205,6 +214,14 @@ pub trait Driver {
     fn create_pd(&mut self, call: &mut Call<'_>) -> Outcome<u32>;
     fn create_mr(&mut self, call: &mut Call<'_>, registration: Registration) -> Outcome<Key>;
     fn modify_mr(&mut self, call: &mut Call<'_>, key: Key, to: Registration) -> Outcome<()>;
+    /// The `memory` of `registration` is a part of the device memory `dm`.
+    fn create_dm_mr(&mut self, _: &mut Call<'_>, _dm: u32, _: Registration) -> Outcome<Key> {
+        Err(Refusal::not_built("device memory on this adapter").into())
+    }
+    /// Whether regions may have `Access::ON_DEMAND`.
+    fn pages_on_demand(&self) -> bool {
+        false
+    }
     fn create_mw(&mut self, call: &mut Call<'_>, pd: u32, type_2: bool) -> Outcome<Key>;
 
     fn create_cq(&mut self, call: &mut Call<'_>, request: &mut CqRequest) -> Outcome<Created>;
@@ -219,6 +236,13 @@ pub trait Driver {
     fn query_qp(&mut self, call: &mut Call<'_>, qp: u32) -> Outcome<QueryQpResp>;
     fn attach_multicast(&mut self, call: &mut Call<'_>, qp: u32, group: Gid) -> Outcome<()>;
     fn detach_multicast(&mut self, call: &mut Call<'_>, qp: u32, group: Gid) -> Outcome<()>;
+
+    fn debug_files(&mut self, _: &mut dyn Hardware) -> Vec<DebugFile> {
+        Vec::new()
+    }
+    fn write_debug_file(&mut self, _: &mut dyn Hardware, _path: &str, _: u32) -> Outcome<()> {
+        Err(Refusal::not_built("such a file").into())
+    }
 
     fn destroy(&mut self, call: &mut Call<'_>, kind: ObjectKind, number: u32) -> Outcome<()>;
 }

@@ -122,6 +122,14 @@ pub enum Cause {
     Exhausted(ObjectKind),
     #[error("{0} cannot be pinned: {1}")]
     Unpinnable(Extent, Unpinnable),
+    #[error(
+        "no {size} bytes of MEMIC are free at a multiple of {alignment}; {free} are free in all"
+    )]
+    NoMemic { size: u64, alignment: u64, free: u64 },
+    #[error("of the {total} bytes of this SW ICM, no {size} are free at a multiple of {alignment}")]
+    NoIcm { size: u64, alignment: u64, total: u64 },
+    #[error("key {key} {why}")]
+    NoPrefetch { key: fauxband_wire::ib::Key, why: &'static str },
     #[error("remote write and atomic access need local write access too")]
     RemoteWithoutLocalWrite,
     #[error("address {address:#x} and iova {iova:#x} are at different offsets in their pages")]

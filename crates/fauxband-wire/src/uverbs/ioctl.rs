@@ -68,6 +68,9 @@ ioctl_methods! { 0;
     ]
     destroy_srq = (object::SRQ, 1) [HANDLE, RESP]
     destroy_ah = (object::AH, 0) [HANDLE]
+    reg_dm_mr = (object::MR, 0) [
+        HANDLE, OFFSET, LENGTH, PD_HANDLE, ACCESS_FLAGS, DM_HANDLE, RESP_LKEY, RESP_RKEY
+    ]
     destroy_mr = (object::MR, 1) [HANDLE]
     advise_mr = (object::MR, 2) [PD_HANDLE, ADVICE, FLAGS, SGE_LIST]
     query_mr = (object::MR, 3) [HANDLE, RESP_LKEY, RESP_RKEY, RESP_LENGTH, RESP_IOVA]
@@ -97,6 +100,7 @@ crate::c_structs! {
         max_send_wr: u32, max_recv_wr: u32, max_send_sge: u32, max_recv_sge: u32,
         max_inline_data: u32,
     }
+    struct Sge = ib_uverbs_sge { addr: u64, length: u32, lkey: u32 }
     struct GidEntry = ib_uverbs_gid_entry {
         gid: Gid, gid_index: u32, port_num: u32, gid_type: u32, netdev_ifindex: u32,
     }

@@ -1,0 +1,143 @@
+//! The parameters of RoCE's congestion control (DCQCN). They are kept and nothing more: no switch
+//! marks a packet, so no sender ever has to slow down.
+
+use super::{Command, Session, opcode};
+use fauxband_transport::adapter::{Outcome, Refusal};
+
+/// The values of `cong_protocol`.
+const REACTION_POINT: u8 = 1;
+const NOTIFICATION_POINT: u8 = 2;
+
+/// `cong_control_r_roce_ecn_rp` or `cong_control_r_roce_ecn_np`.
+pub type CongestionBlock = [u8; 256];
+
+pub struct CongestionParameter {
+    pub name: &'static str,
+    pub protocol: u8,
+    /// The bit of `field_select` that has it changed.
+    pub select: u32,
+    /// In bits, from the top of the block's first word.
+    offset: usize,
+    width: usize,
+    default: u32,
+}
+
+macro_rules! parameters {
+    ($($protocol:ident { $($name:ident: $select:literal, $offset:literal, $width:literal = $default:literal;)* })*) => {
+        pub const CONGESTION_PARAMETERS: &[CongestionParameter] = &[$($(CongestionParameter {
+            name: stringify!($name),
+            protocol: $protocol,
+            select: 1 << $select,
+            offset: $offset,
+            width: $width,
+            default: $default,
+        },)*)*];
+    };
+}
+
+parameters! {
+    REACTION_POINT {
+        rp_clamp_tgt_rate: 1, 0x64, 1 = 0;
+        rp_clamp_tgt_rate_ati: 2, 0x68, 1 = 1;
+        rp_time_reset: 3, 0xa0, 32 = 300;
+        rp_byte_reset: 4, 0xc0, 32 = 32767;
+        rp_threshold: 5, 0xe0, 32 = 1;
+        rp_max_rate: 6, 0x100, 32 = 0;
+        rp_ai_rate: 7, 0x120, 32 = 5;
+        rp_hai_rate: 8, 0x140, 32 = 50;
+        rp_gd: 16, 0x160, 32 = 11;
+        rp_min_dec_fac: 9, 0x180, 32 = 50;
+        rp_min_rate: 10, 0x1a0, 32 = 1;
+        rp_rate_to_set_on_first_cnp: 11, 0x2a0, 32 = 0;
+        rp_dce_tcp_g: 12, 0x2c0, 32 = 1019;
+        rp_dce_tcp_rtt: 13, 0x2e0, 32 = 1;
+        rp_rate_reduce_monitor_period: 14, 0x300, 32 = 4;
+        rp_initial_alpha_value: 15, 0x340, 32 = 1023;
+    }
+    NOTIFICATION_POINT {
+        np_min_time_between_cnps: 2, 0xa0, 32 = 4;
+        np_cnp_dscp: 3, 0xd2, 6 = 48;
+        np_cnp_prio_mode: 4, 0xdc, 1 = 0;
+        np_cnp_prio: 4, 0xdd, 3 = 6;
+    }
+}
+
+impl CongestionParameter {
+    /// Its word, how far up in that it is, and its bits there.
+    fn place(&self) -> (usize, usize, u32) {
+        let shift = 32 - self.offset % 32 - self.width;
+        (self.offset / 32, shift, u32::MAX >> (32 - self.width) << shift)
+    }
+
+    pub fn get(&self, block: &CongestionBlock) -> u32 {
+        let (word, shift, mask) = self.place();
+        (u32::from_be_bytes(block.as_chunks().0[word]) & mask) >> shift
+    }
+
+    /// Like Linux, it cuts the value down to the field's width.
+    pub fn set(&self, block: &mut CongestionBlock, value: u32) {
+        let (word, shift, mask) = self.place();
+        let word = &mut block.as_chunks_mut().0[word];
+        *word = (u32::from_be_bytes(*word) & !mask | value << shift & mask).to_be_bytes();
+    }
+}
+
+/// By protocol.
+pub(super) struct Congestion([CongestionBlock; 2]);
+
+impl Default for Congestion {
+    fn default() -> Self {
+        let mut blocks = [[0; size_of::<CongestionBlock>()]; 2];
+        for parameter in CONGESTION_PARAMETERS {
+            parameter.set(&mut blocks[usize::from(parameter.protocol) - 1], parameter.default);
+        }
+        Self(blocks)
+    }
+}
+
+impl Congestion {
+    fn block(&mut self, protocol: u8) -> Outcome<&mut CongestionBlock> {
+        let block = self.0.get_mut(usize::from(protocol).wrapping_sub(1));
+        Ok(block.ok_or(Refusal::bad_value("cong_protocol", protocol))?)
+    }
+}
+
+pub struct QueryCongParams {
+    pub protocol: u8,
+}
+
+impl Command for QueryCongParams {
+    type Output = CongestionBlock;
+
+    fn opcode(&self) -> u16 {
+        opcode::QUERY_CONG_PARAMS
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<CongestionBlock> {
+        session.firmware.congestion.block(self.protocol).copied()
+    }
+}
+
+pub struct ModifyCongParams {
+    pub protocol: u8,
+    pub field_select: u32,
+    pub values: CongestionBlock,
+}
+
+impl Command for ModifyCongParams {
+    type Output = ();
+
+    fn opcode(&self) -> u16 {
+        opcode::MODIFY_CONG_PARAMS
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<()> {
+        let block = session.firmware.congestion.block(self.protocol)?;
+        for parameter in CONGESTION_PARAMETERS {
+            if parameter.protocol == self.protocol && parameter.select & self.field_select != 0 {
+                parameter.set(block, parameter.get(&self.values));
+            }
+        }
+        Ok(())
+    }
+}
