@@ -4,6 +4,7 @@
 use crate::Daemon;
 use fauxband_kernel::sysfs::{Entry, Tree};
 use fauxband_protocol::{NODES_DIRECTORY, Reply, Severity};
+use fauxband_transport::adapter::Outcome;
 use fauxband_transport::context::AdapterId;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
@@ -61,10 +62,19 @@ fn update_tree(root: &Path, unfinished: &Path, old: &Tree, new: &Tree) -> io::Re
 }
 
 impl Daemon {
+    fn tree_of(&mut self, devices: &[(AdapterId, String)]) -> Outcome<Tree> {
+        let mut tree = self.kernel.tree(devices)?;
+        for device @ (_, &(adapter, _)) in (0..).zip(devices) {
+            let hardware = &mut self.control.hardware(adapter);
+            self.kernel.add_hardware_counters(&mut tree, hardware, device)?;
+        }
+        Ok(tree)
+    }
+
     /// A new tree appears whole, or not at all.
     fn write_tree_of(&mut self, host: usize) -> Result<(), String> {
         let devices = self.devices_of(host);
-        let mut tree = self.kernel.tree(&devices).map_err(|stop| format!("{stop:?}"))?;
+        let mut tree = self.tree_of(&devices).map_err(|stop| format!("{stop:?}"))?;
         self.add_host_files(host, &mut tree);
         let nodes = self.settings.directory.join(NODES_DIRECTORY);
         let (root, unfinished) =
@@ -101,7 +111,7 @@ impl Daemon {
         let Some(host) = self.topology().find_host(node) else { return self.no_such_node(node) };
         let in_sysfs =
             |(path, entry): (String, _)| Some((path.strip_prefix("/sys/")?.into(), entry));
-        match self.kernel.tree(&self.devices_of(host)) {
+        match self.tree_of(&self.devices_of(host)) {
             Ok(tree) => Reply::Sysfs(tree.0.into_iter().filter_map(in_sysfs).collect()),
             Err(stop) => Reply::Failed {
                 reason: format!("the adapters of {node} do not answer: {stop:?}"),

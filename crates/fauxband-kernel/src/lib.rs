@@ -6,6 +6,7 @@ mod cm;
 mod connections;
 mod driver_files;
 mod events;
+mod hardware_counters;
 mod interface_files;
 mod mad;
 mod management;

@@ -30,7 +30,7 @@ impl Kernel {
         for (number, (adapter, name)) in (0..).zip(adapters) {
             let (driver, ports) =
                 (&*self.drivers[*adapter as usize], &mut self.subnet.adapter_ports(*adapter));
-            let pci = format!("{PCI_ROOT}/{PCI_DOMAIN}:{:02x}:00.0", number + 1);
+            let pci = pci_directory(number);
             let is_ethernet = driver.query_port(ports, 1)?.is_ethernet();
             tree.add_pci_function(&pci, driver.model(), is_ethernet, &self.motherboard);
             tree.add_adapter(&pci, name, driver, ports)?;
@@ -55,6 +55,11 @@ impl Kernel {
         }
         Ok(tree)
     }
+}
+
+/// Of the adapter that has this place among its host's.
+pub(crate) fn pci_directory(number: u8) -> String {
+    format!("{PCI_ROOT}/{PCI_DOMAIN}:{:02x}:00.0", number + 1)
 }
 
 /// In the order of [`COUNTER_FILES`]. Like Linux, it asks the driver with MADs.
@@ -204,7 +209,7 @@ impl Tree {
         for index in 0..facts.pkey_tbl_len {
             self.file(directory, &format!("pkeys/{index}"), driver.query_pkey(ports, port, index)?);
         }
-        // Monitors that know the driver fail without this directory.
+        // For how many milliseconds a reading is used again.
         self.file(directory, "hw_counters/lifespan", 0);
         for (name, count) in COUNTER_FILES.into_iter().zip(counters(driver, ports, port)) {
             self.file(directory, &format!("counters/{name}"), count);

@@ -6,6 +6,6 @@ mod firmware;
 mod models;
 mod queues;
 
-pub use driver::Mlx5Driver;
+pub use driver::{Mlx5Driver, is_counter_file};
 pub use models::MODELS;
 pub use queues::Mlx5Format;

@@ -65,7 +65,9 @@ pub unsafe fn opening<T>(path: Path, call: impl FnOnce(Path) -> T + Copy) -> T {
     // SAFETY: by the caller.
     let bytes = if path.is_null() { &[] } else { unsafe { CStr::from_ptr(path) }.to_bytes() };
     let name = bytes.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    if COUNTER_FILES.iter().any(|counter| counter.as_bytes() == name) {
+    if COUNTER_FILES.iter().any(|counter| counter.as_bytes() == name)
+        || fauxband_engine::adapters::is_counter_file(name)
+    {
         settings::get().map(ask_for_tree);
     }
     // SAFETY: by the caller.

@@ -1,6 +1,7 @@
 //! What Linux's mlx5_ib does between the RDMA core and the firmware.
 
 mod context;
+mod counters;
 mod debugfs;
 mod device;
 mod device_memory;
@@ -12,6 +13,8 @@ mod queues;
 
 #[cfg(test)]
 mod tests;
+
+pub use counters::is_counter_file;
 
 use crate::abi::CreateAhResponse;
 use crate::firmware::{
@@ -35,6 +38,8 @@ pub struct Mlx5Driver {
     contexts: HashMap<Uid, context::Context>,
     qps: HashMap<u32, qp::Qp>,
     srqs: HashMap<u32, SrqRequest>,
+    /// By port.
+    counter_sets: HashMap<u8, u32>,
 }
 
 impl Mlx5Driver {
@@ -47,6 +52,7 @@ impl Mlx5Driver {
             contexts: HashMap::new(),
             qps: HashMap::new(),
             srqs: HashMap::new(),
+            counter_sets: HashMap::new(),
         }
     }
 
@@ -95,6 +101,15 @@ impl Driver for Mlx5Driver {
 
     fn query_gid(&self, ports: &mut dyn Ports, port: u8, index: u8) -> Outcome<Gid> {
         queries::gid(ports, port, index)
+    }
+
+    fn hardware_counters(
+        &mut self,
+        hardware: &mut dyn Hardware,
+        ports: &mut dyn Ports,
+        port: u8,
+    ) -> Outcome<Vec<(&'static str, u64)>> {
+        self.read_counters(hardware, ports, port)
     }
 
     fn process_mad(

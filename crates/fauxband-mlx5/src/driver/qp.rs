@@ -131,7 +131,10 @@ impl Mlx5Driver {
         let from = state(QpMask::CUR_STATE, request.cur_qp_state, qp.state)?;
         let to = state(QpMask::STATE, request.qp_state, from)?;
         transitions::check(qp.service, from, to, mask)?;
-        let changes = changes(&mut qp, request, mask)?;
+        let mut changes = changes(&mut qp, request, mask)?;
+        if (from, to) == (QpState::Reset, QpState::Init) {
+            changes.counter_set = Some(self.counter_set(call.hardware, qp.port)?);
+        }
         let transition = Transition::between(from, to)
             .ok_or(Refusal::invalid(Cause::NoTransition { from, to }))?;
         self.execute(call, firmware::ModifyQp { qpn, transition, changes })?;
@@ -238,6 +241,7 @@ fn changes(qp: &mut Qp, request: &ModifyQp, mask: QpMask) -> Outcome<QpChanges> 
         })
     };
     Ok(QpChanges {
+        counter_set: None,
         port: has(QpMask::PORT).then_some(qp.port),
         pkey_index: has(QpMask::PKEY_INDEX).then(|| pkey_index(request.pkey_index)).transpose()?,
         qkey: has(QpMask::QKEY).then_some(request.qkey),

@@ -1,6 +1,7 @@
 //! The firmware: one set of typed commands over one table of objects, whoever sends them.
 
 mod congestion;
+mod counters;
 mod device_memory;
 mod indirect;
 mod management;
@@ -13,6 +14,7 @@ mod queues;
 mod tests;
 
 pub use congestion::*;
+pub use counters::*;
 pub use device_memory::*;
 pub use indirect::*;
 pub use management::*;

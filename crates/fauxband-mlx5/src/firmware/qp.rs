@@ -27,6 +27,8 @@ pub struct QpExtras {
     pub log_send_read_depth: u8,
     pub log_receive_read_depth: u8,
     pub alternate: AlternatePath,
+    /// 0 if it is in none.
+    pub counter_set: u32,
 }
 
 pub struct CreateQp {
@@ -171,6 +173,7 @@ impl Transition {
 /// What a transition sets.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct QpChanges {
+    pub counter_set: Option<u32>,
     pub port: Option<u8>,
     pub pkey_index: Option<u16>,
     pub qkey: Option<u32>,
@@ -217,13 +220,15 @@ impl Command for ModifyQp {
         apply!(qp => send_psn, receive_psn);
         apply!(qp.attributes => port, pkey_index, qkey, access, path, mtu, destination);
         apply!(qp.attributes => timeout, retry_count, rnr_retry, min_rnr_timer);
-        apply!(extras => alternate, log_send_read_depth, log_receive_read_depth);
+        apply!(extras => alternate, log_send_read_depth, log_receive_read_depth, counter_set);
+        qp.attributes.read_depth = 1 << extras.log_send_read_depth.min(7);
+        session.check_counter_set(self.changes.counter_set)?;
 
         let name = (ObjectKind::Qp, self.qpn);
         let slot = session.object(name)?.slot;
         session.hardware.modify_qp(slot, from, &qp)?;
         session.object(name)?.qp = Some(extras.into());
-        Ok(())
+        self.changes.counter_set.map_or(Ok(()), |set| session.bind_counter_set(self.qpn, set))
     }
 }
 

@@ -184,6 +184,16 @@ pub trait Driver {
     fn query_pkey(&self, ports: &mut dyn Ports, port: u8, index: u16) -> Outcome<Pkey>;
     fn query_gid(&self, ports: &mut dyn Ports, port: u8, index: u8) -> Outcome<Gid>;
 
+    /// The files of a port's `hw_counters`.
+    fn hardware_counters(
+        &mut self,
+        _hardware: &mut dyn Hardware,
+        _ports: &mut dyn Ports,
+        _port: u8,
+    ) -> Outcome<Vec<(&'static str, u64)>> {
+        Ok(Vec::new())
+    }
+
     /// Sees each MAD that arrives before any agent does. `sender` is `None` for the kernel's own.
     fn process_mad(
         &self,

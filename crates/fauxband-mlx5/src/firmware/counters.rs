@@ -1,0 +1,99 @@
+//! Sets of Q counters.
+
+use super::{Command, Object, Session, opcode};
+use fauxband_transport::adapter::Outcome;
+use fauxband_transport::counters::{QCounter, QCounts};
+use fauxband_wire::verbs::ObjectKind;
+
+/// `counter_set_id` has 8 bits, and a QP that is in no set has 0.
+const SETS: std::ops::Range<u32> = 1..256;
+
+pub struct AllocQCounter;
+
+impl Command for AllocQCounter {
+    type Output = u32;
+
+    fn opcode(&self) -> u16 {
+        opcode::ALLOC_Q_COUNTER
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<u32> {
+        let set = session.free_number(ObjectKind::QCounter, SETS)?;
+        let release = |session: &mut Session<'_>, (_, set)| {
+            session.hardware.free_counters(set);
+            Ok(())
+        };
+        let object = Object { release: Some(release), ..Object::default() };
+        session.insert((ObjectKind::QCounter, set), object);
+        Ok(set)
+    }
+}
+
+pub struct QueryQCounter {
+    pub set: u32,
+    /// Whether the set starts from zero afterwards.
+    pub clear: bool,
+}
+
+impl Command for QueryQCounter {
+    type Output = QCounts;
+
+    fn opcode(&self) -> u16 {
+        opcode::QUERY_Q_COUNTER
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<QCounts> {
+        session.object((ObjectKind::QCounter, self.set))?;
+        Ok(session.hardware.read_counters(self.set, self.clear))
+    }
+}
+
+impl Session<'_> {
+    /// Checks that a QP may be put in a set, before anything of it is changed.
+    pub(super) fn check_counter_set(&self, set: Option<u32>) -> Outcome<()> {
+        set.map_or(Ok(()), |set| self.usable((ObjectKind::QCounter, set)).map(drop))
+    }
+
+    pub(super) fn bind_counter_set(&mut self, qpn: u32, set: u32) -> Outcome<()> {
+        let qp = self.object((ObjectKind::Qp, qpn))?;
+        let others = qp.uses.iter().copied().filter(|&(kind, _)| kind != ObjectKind::QCounter);
+        let (slot, uses) = (qp.slot, others.chain([(ObjectKind::QCounter, set)]).collect());
+        self.hardware.bind_counters(slot, set);
+        self.replace_uses((ObjectKind::Qp, qpn), uses)
+    }
+}
+
+/// The counters of `query_q_counter_out`, by the index of their 32-bit word. Its others stay 0.
+pub const Q_COUNTER_WORDS: [(usize, QCounter); 28] = {
+    use QCounter::*;
+    [
+        (4, Writes),
+        (6, Reads),
+        (8, Atomics),
+        (12, OutOfBuffer),
+        (14, OutOfSequence),
+        (16, Duplicates),
+        (18, RnrNaks),
+        (20, SequenceNaks),
+        (22, ImpliedNaks),
+        (24, AckTimeouts),
+        (30, ReceiveLengthErrors),
+        (31, SendLengthErrors),
+        (32, ReceiveOperationErrors),
+        (33, SendOperationErrors),
+        (34, ReceiveProtectionErrors),
+        (35, SendProtectionErrors),
+        (36, ReceiveErrors),
+        (37, SendErrors),
+        (38, BindErrors),
+        (39, BadResponses),
+        (40, RemoteInvalidRequests),
+        (41, RefusedAsInvalid),
+        (42, RemoteAccessErrors),
+        (43, RefusedAccess),
+        (44, RemoteOperationErrors),
+        (45, RetriesExceeded),
+        (47, ReceivesFlushed),
+        (48, SendsFlushed),
+    ]
+};
