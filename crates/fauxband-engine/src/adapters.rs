@@ -1,19 +1,20 @@
 //! The one place that lists the adapters.
 
-use fauxband_transport::adapter::{Driver, Model};
+use fauxband_transport::adapter::Driver;
+pub use fauxband_transport::adapter::Model;
 use fauxband_wire::ib::LinkSpeed;
 
 pub const DEFAULT_MODEL: &str = "connectx6";
 
 pub fn models() -> impl Iterator<Item = &'static Model> {
-    fauxband_mlx5::MODELS.iter()
+    fauxband_mlx5::MODELS.iter().chain(fauxband_hns::MODELS)
 }
 
 pub fn model(name: &str) -> Option<&'static Model> {
     models().find(|model| model.name == name)
 }
 
-/// The model that is most like an adapter of these IDs: by its generation if the vendor is the
+/// The InfiniBand model that is most like an adapter of these IDs: by its generation if the vendor is the
 /// same, and otherwise by the speed of its link.
 pub fn nearest_model(vendor_id: u32, device_id: u16, speed: Option<LinkSpeed>) -> &'static Model {
     const GENERATIONS: u16 = 0x20;
@@ -25,7 +26,10 @@ pub fn nearest_model(vendor_id: u32, device_id: u16, speed: Option<LinkSpeed>) -
             None => GENERATIONS + u16::from(model.name != DEFAULT_MODEL),
         }
     };
-    models().min_by_key(distance).unwrap_or(&fauxband_mlx5::MODELS[0])
+    models()
+        .filter(|model| !model.is_ethernet_only)
+        .min_by_key(distance)
+        .unwrap_or(&fauxband_mlx5::MODELS[0])
 }
 
 /// Whether any driver has a file of this name in a port's `hw_counters`.
@@ -35,7 +39,11 @@ pub fn is_counter_file(name: &[u8]) -> bool {
 
 /// A driver, with its firmware, for one adapter.
 pub fn driver(model: &'static Model) -> Box<dyn Driver> {
-    Box::new(fauxband_mlx5::Mlx5Driver::new(model))
+    if fauxband_hns::MODELS.iter().any(|own| own.name == model.name) {
+        Box::new(fauxband_hns::HnsDriver::new(model))
+    } else {
+        Box::new(fauxband_mlx5::Mlx5Driver::new(model))
+    }
 }
 
 /// Calls a function of the `QueueFormat` that a context's tag names.
@@ -44,6 +52,7 @@ macro_rules! in_format {
         use fauxband_transport::adapter::QueueFormat;
         match $context.format {
             fauxband_mlx5::Mlx5Format::TAG => fauxband_mlx5::Mlx5Format::$function($($argument),*),
+            fauxband_hns::HnsFormat::TAG => fauxband_hns::HnsFormat::$function($($argument),*),
             _ => Err(fauxband_transport::fault::Fault::QueueBroken.into()),
         }
     }};

@@ -3,14 +3,14 @@
 //! Several entries share a cache line, and a program that reposts as it goes writes to the very
 //! line that has the next. Read one at a time, that line would change cores twice a message.
 
-use fauxband_transport::adapter::QueueMemory;
+use fauxband_transport::adapter::{QueueMemory, capacity};
 use fauxband_transport::context::{Location, Ring};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::Denial;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 use zerocopy::FromZeros;
 
-const ROOM: usize = 256;
+const ROOM: usize = capacity::READ_AHEAD as usize;
 
 #[derive(Clone, Copy, FromZeros)]
 #[repr(C)]

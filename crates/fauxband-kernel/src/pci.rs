@@ -86,7 +86,7 @@ impl Tree {
         self.file(pci, "subsystem_vendor", format_args!("{vendor:#06x}"));
         self.file(pci, "subsystem_device", format_args!("{SUBSYSTEM_DEVICE:#06x}"));
         self.file(pci, "class", format_args!("{class:#08x}"));
-        self.file(pci, "revision", "0x00");
+        self.file(pci, "revision", format_args!("{:#04x}", model.pci_revision));
         self.file(pci, "enable", 1);
         self.file(pci, "irq", 0);
         self.file(pci, "resource", vec![format!("{0:#018x} {0:#018x} {0:#018x}", 0); 7].join("\n"));
@@ -117,7 +117,7 @@ impl Tree {
             vendor: vendor.into(),
             device: device.into(),
             command: MEMORY_AND_BUS_MASTER.into(),
-            class_and_revision: (class << 8).into(),
+            class_and_revision: (class << 8 | u32::from(model.pci_revision)).into(),
             subsystem_vendor: vendor.into(),
             subsystem_device: SUBSYSTEM_DEVICE.into(),
             ..Configuration::new_zeroed()

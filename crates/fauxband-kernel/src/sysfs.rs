@@ -62,18 +62,24 @@ pub(crate) fn pci_directory(number: u8) -> String {
     format!("{PCI_ROOT}/{PCI_DOMAIN}:{:02x}:00.0", number + 1)
 }
 
-/// In the order of [`COUNTER_FILES`]. Like Linux, it asks the driver with MADs.
-fn counters(driver: &dyn Driver, ports: &mut dyn Ports, port: u8) -> [u64; COUNTER_FILES.len()] {
+/// In the order of [`COUNTER_FILES`]. Like Linux, it asks the driver with MADs, and has none if the
+/// driver takes no MADs.
+fn counters(
+    driver: &dyn Driver,
+    ports: &mut dyn Ports,
+    port: u8,
+) -> Option<[u64; COUNTER_FILES.len()]> {
     let mut get = |attribute| {
         let request = Mad::request(class::PERFORMANCE, method::GET, attribute, 0);
         match driver.process_mad(ports, port, &request, None, Bypass::default()) {
-            Verdict::Reply(reply) => reply.gmp().data,
-            _ => request.gmp().data,
+            Verdict::Reply(reply) => Some(reply.gmp().data),
+            Verdict::Pass => None,
+            _ => Some(request.gmp().data),
         }
     };
-    let short = PortCounters::decode(&get(PORT_COUNTERS));
-    let long = PortCountersExtended::decode(&get(PORT_COUNTERS_EXTENDED));
-    [
+    let short = PortCounters::decode(&get(PORT_COUNTERS)?);
+    let long = PortCountersExtended::decode(&get(PORT_COUNTERS_EXTENDED)?);
+    Some([
         short.symbol_errors.into(),
         short.link_recoveries.into(),
         short.link_downs.into(),
@@ -95,7 +101,7 @@ fn counters(driver: &dyn Driver, ports: &mut dyn Ports, port: u8) -> [u64; COUNT
         long.received_unicast,
         long.transmitted_multicast,
         long.received_multicast,
-    ]
+    ])
 }
 
 /// As sysfs writes GUIDs and GIDs: groups of four digits.
@@ -138,9 +144,11 @@ impl Tree {
         self.file(&device, "sys_image_guid", grouped(&node.system_guid.0.to_be_bytes()));
         self.file(&device, "node_desc", node.description);
         self.file(&device, "fw_ver", format_args!("{major}.{minor}.{patch:04}"));
-        self.file(&device, "hca_type", format_args!("MT{}", model.pci_device));
-        self.file(&device, "hw_rev", 0);
-        self.file(&device, "board_id", model.board_id);
+        if !model.board_id.is_empty() {
+            self.file(&device, "hca_type", format_args!("MT{}", model.pci_device));
+            self.file(&device, "hw_rev", model.pci_revision);
+            self.file(&device, "board_id", model.board_id);
+        }
         self.file(&device, "uevent", format_args!("NAME={name}"));
         (1..=ports.count()).try_for_each(|port| {
             self.add_port(&format!("{device}/ports/{port}"), port, driver, ports)
@@ -211,7 +219,9 @@ impl Tree {
         }
         // For how many milliseconds a reading is used again.
         self.file(directory, "hw_counters/lifespan", 0);
-        for (name, count) in COUNTER_FILES.into_iter().zip(counters(driver, ports, port)) {
+        for (name, count) in
+            COUNTER_FILES.into_iter().zip(counters(driver, ports, port).into_iter().flatten())
+        {
             self.file(directory, &format!("counters/{name}"), count);
         }
         Ok(())

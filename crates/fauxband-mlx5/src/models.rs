@@ -20,6 +20,7 @@ const fn connectx(
         vendor_oui: 0x02c9,
         pci_vendor: 0x15b3,
         pci_device,
+        pci_revision: 0,
         pci_gigatransfers: match speed {
             LinkSpeed::Edr => 8,
             LinkSpeed::Hdr => 16,
@@ -29,6 +30,8 @@ const fn connectx(
         board_id,
         speed,
         port_capabilities: 0xa259_e848,
+        is_ethernet_only: false,
+        needs_wrappers: false,
     }
 }
 

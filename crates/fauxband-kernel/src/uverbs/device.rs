@@ -85,7 +85,7 @@ impl Command<'_> {
         self.check_path(path.port_num, (path.is_global != 0).then_some(path.grh.sgid_index))?;
         let global = (path.is_global != 0).then_some((path.grh.sgid_index, path.grh.dgid));
         let neighbour = self.next_hop(path.port_num, global)?;
-        self.drive(|driver, call| driver.create_ah(call, neighbour))?;
+        self.drive(|driver, call| driver.create_ah(call, path.sl, neighbour))?;
         Ok(self.add_numbered(ObjectKind::Ah, Object { uses: vec![pd], ..Object::default() }))
     }
 }

@@ -63,7 +63,8 @@ impl Command<'_> {
                 Some(self.event_file(request.comp_channel, FileKind::CompletionChannel)?);
         }
         let has_channel = listener.channel.is_some();
-        let mut cq = CqRequest { entries: request.cqe, flags: request.flags, has_channel };
+        let ExCreateCq { user_handle, cqe: entries, flags, .. } = request;
+        let mut cq = CqRequest { user_handle, entries, flags, has_channel };
         let created = self.drive(|driver, call| driver.create_cq(call, &mut cq))?;
         let cq_handle = self.add_queue(ObjectKind::Cq, created, Vec::new(), listener);
         self.file.objects.get((ObjectKind::Cq, cq_handle))?.entries = cq.entries;

@@ -27,7 +27,7 @@ use fauxband_wire::mad::{Mad, Peer};
 use fauxband_wire::memory::{DevicePage, Extent};
 use fauxband_wire::net::Mac;
 use fauxband_wire::uverbs::write::{ExQueryDeviceResp, ModifyQp, QueryQpResp, QuerySrqResp};
-use fauxband_wire::verbs::{Access, ObjectKind};
+use fauxband_wire::verbs::ObjectKind;
 use std::collections::HashMap;
 
 pub struct Mlx5Driver {
@@ -58,23 +58,6 @@ impl Mlx5Driver {
 
     fn execute<C: Command>(&mut self, call: &mut Call<'_>, command: C) -> Outcome<C::Output> {
         self.firmware.execute(call.hardware, call.context, command)
-    }
-}
-
-fn region(registration: Registration) -> KeyContext {
-    let Registration { pd, owner, memory, iova, access } = registration;
-    let start = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
-    // An on-demand region may name addresses that no process has.
-    let room = fauxband_transport::indirect::Place::END_OF_PROCESSES.saturating_sub(memory.address);
-    KeyContext {
-        kind: KeyKind::Region,
-        valid: true,
-        access,
-        pd,
-        owner,
-        covers: Extent::new(start, memory.length.min(room)),
-        base: memory.address,
-        ..KeyContext::default()
     }
 }
 
@@ -167,7 +150,7 @@ impl Driver for Mlx5Driver {
         )
     }
 
-    fn create_ah(&mut self, call: &mut Call<'_>, neighbour: Option<Mac>) -> Outcome<()> {
+    fn create_ah(&mut self, call: &mut Call<'_>, _: u8, neighbour: Option<Mac>) -> Outcome<()> {
         if let Some(Mac(dmac)) = neighbour {
             let response_length = call.data.room_for::<CreateAhResponse>();
             call.data.respond(&CreateAhResponse { response_length, dmac, reserved: [0; 6] });
@@ -182,11 +165,11 @@ impl Driver for Mlx5Driver {
     }
 
     fn create_mr(&mut self, call: &mut Call<'_>, registration: Registration) -> Outcome<Key> {
-        self.execute(call, CreateMkey(region(registration)))
+        self.execute(call, CreateMkey(registration.key_context()))
     }
 
     fn modify_mr(&mut self, call: &mut Call<'_>, key: Key, to: Registration) -> Outcome<()> {
-        self.execute(call, ReplaceMkey(KeyContext { key, ..region(to) }))
+        self.execute(call, ReplaceMkey(KeyContext { key, ..to.key_context() }))
     }
 
     fn create_dm_mr(&mut self, call: &mut Call<'_>, dm: u32, part: Registration) -> Outcome<Key> {

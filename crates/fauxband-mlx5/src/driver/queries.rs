@@ -5,40 +5,14 @@ use super::mad::ask_firmware;
 use fauxband_transport::adapter::*;
 use fauxband_transport::work::MAX_MESSAGE;
 use fauxband_wire::bits::Field;
-use fauxband_wire::ib::{Gid, LinkSpeed, LinkWidth, Mtu, Pkey, PortState, physical_state};
+use fauxband_wire::ib::{Gid, LinkSpeed, LinkWidth, Pkey};
 use fauxband_wire::mad::subnet::{attribute, capability, *};
 use fauxband_wire::mad::{Mad, class, method};
 use fauxband_wire::uverbs::write::QueryPortResp;
 
 const INFINIBAND: u8 = 1;
-const ETHERNET: u8 = 2;
-
-fn ethernet_port(port: &EthernetPort) -> PortFacts {
-    /// `IB_PORT_CM_SUP` and `IB_UVERBS_PCF_IP_BASED_GIDS`.
-    const CAPABILITIES: u32 = 1 << 16 | 1 << 26;
-    const GRH_REQUIRED: u8 = 1;
-    let (state, phys_state) = match port.is_up {
-        true => (PortState::Active, physical_state::LINK_UP),
-        false => (PortState::Down, physical_state::DISABLED),
-    };
-    let attributes = QueryPortResp {
-        port_cap_flags: CAPABILITIES,
-        max_msg_sz: MAX_MESSAGE,
-        qkey_viol_cntr: port.qkey_violations.into(),
-        gid_tbl_len: port.gids.len() as u32,
-        pkey_tbl_len: port.node.pkeys,
-        state: state as u8,
-        max_mtu: Mtu::Bytes4096.code(),
-        active_mtu: port.mtu.code(),
-        active_width: port.rate.0.bit(),
-        active_speed: port.rate.1.bit(),
-        phys_state,
-        link_layer: ETHERNET,
-        flags: GRH_REQUIRED,
-        ..QueryPortResp::default()
-    };
-    PortFacts { attributes, capabilities_2: 0 }
-}
+/// `IB_PORT_CM_SUP` and `IB_UVERBS_PCF_IP_BASED_GIDS`.
+const ETHERNET_CAPABILITIES: u32 = 1 << 16 | 1 << 26;
 
 fn get<T: Field>(ports: &mut dyn Ports, port: u8, attribute: u16, modifier: u32) -> Outcome<T> {
     let request = Mad::request(class::SUBNET, method::GET, attribute, modifier);
@@ -87,7 +61,7 @@ pub fn gid(ports: &mut dyn Ports, port: u8, index: u8) -> Outcome<Gid> {
 
 pub fn port(ports: &mut dyn Ports, port: u8) -> Outcome<PortFacts> {
     if let Some(port) = ports.ethernet(port) {
-        return Ok(ethernet_port(&port));
+        return Ok(port.facts(ETHERNET_CAPABILITIES));
     }
     let info: PortInfo = get(ports, port, attribute::PORT_INFO, port.into())?;
     let has = |bit: u32| info.capabilities & bit != 0;

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::context::{Location, Slot};
+use crate::keys::{KeyContext, KeyKind};
 use fauxband_wire::Errno;
 use fauxband_wire::ib::{Gid, Guid, Key, LinkSpeed, Pkey};
 use fauxband_wire::layout::read_any_length;
@@ -33,13 +34,25 @@ pub struct Model {
     pub vendor_oui: u32,
     pub pci_vendor: u16,
     pub pci_device: u16,
+    pub pci_revision: u8,
     /// The speed of a PCI Express lane.
     pub pci_gigatransfers: u8,
     pub firmware: [u16; 3],
+    /// Empty if its driver does not show its board in sysfs.
     pub board_id: &'static str,
     pub speed: LinkSpeed,
     /// PortInfo's CapabilityMask.
     pub port_capabilities: u32,
+    pub is_ethernet_only: bool,
+    /// Whether some of its doorbells are lost unless the provider's entries are wrapped.
+    pub needs_wrappers: bool,
+}
+
+impl Model {
+    /// Linux's answer when a driver is without an operation.
+    pub fn lacks(&self, what: &'static str) -> Refusal {
+        Refusal::new(Errno::EOPNOTSUPP, Cause::AdapterLacks { model: self.name, what })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,8 +72,7 @@ pub struct PortFacts {
 
 impl PortFacts {
     pub fn is_ethernet(&self) -> bool {
-        const ETHERNET: u8 = 2;
-        self.attributes.link_layer == ETHERNET
+        self.attributes.link_layer == EthernetPort::LINK_LAYER
     }
 }
 
@@ -79,6 +91,11 @@ pub trait Caller {
     fn pin(&mut self, extent: Extent, writable: bool) -> Outcome<()>;
     /// Makes queue memory reachable, in the order given.
     fn pin_queues(&mut self, extents: &[Extent]) -> Outcome<Vec<QueuePages>>;
+
+    /// Reads its memory, and returns whether that worked.
+    fn peek(&mut self, _address: u64, _into: &mut [u8]) -> bool {
+        false
+    }
 
     fn is_capable(&self, _: Capability) -> bool {
         true
@@ -139,8 +156,29 @@ pub struct Registration {
     pub access: Access,
 }
 
+impl Registration {
+    pub fn key_context(self) -> KeyContext {
+        let Self { pd, owner, memory, iova, access, .. } = self;
+        let start = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
+        // An on-demand region may name addresses that no process has.
+        let room = crate::indirect::Place::END_OF_PROCESSES.saturating_sub(memory.address);
+        KeyContext {
+            kind: KeyKind::Region,
+            valid: true,
+            access,
+            pd,
+            owner,
+            covers: Extent::new(start, memory.length.min(room)),
+            base: memory.address,
+            ..KeyContext::default()
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct CqRequest {
+    /// The address of its `ibv_cq`, if the program uses libibverbs.
+    pub user_handle: u64,
     pub entries: u32,
     pub flags: u32,
     pub has_channel: bool,
@@ -197,30 +235,38 @@ pub trait Driver {
     /// Sees each MAD that arrives before any agent does. `sender` is `None` for the kernel's own.
     fn process_mad(
         &self,
-        ports: &mut dyn Ports,
-        port: u8,
-        mad: &Mad,
-        sender: Option<&Peer>,
-        bypass: Bypass,
-    ) -> Verdict;
+        _: &mut dyn Ports,
+        _port: u8,
+        _: &Mad,
+        _sender: Option<&Peer>,
+        _: Bypass,
+    ) -> Verdict {
+        Verdict::Pass
+    }
 
     fn create_context(&mut self, call: &mut Call<'_>) -> Outcome<u32>;
     /// Describes a context again, to a process that has imported it.
-    fn query_context(&self, call: &mut Call<'_>, attributes: &mut dyn Attributes) -> Outcome<()>;
+    fn query_context(&self, _: &mut Call<'_>, _: &mut dyn Attributes) -> Outcome<()> {
+        Err(self.model().lacks("contexts that can be imported").into())
+    }
     fn destroy_context(&mut self, call: &mut Call<'_>);
     fn map(&self, call: &mut Call<'_>, pages: Extent, writable: bool) -> Outcome<DevicePage>;
 
-    fn method(&self, id: (u16, u16)) -> Option<DriverMethod>;
+    fn method(&self, _id: (u16, u16)) -> Option<DriverMethod> {
+        None
+    }
     /// Returns the number of the object, if the method creates one.
     fn run_method(
         &mut self,
-        call: &mut Call<'_>,
-        id: (u16, u16),
-        arguments: &mut dyn Arguments,
-    ) -> Outcome<u32>;
+        _: &mut Call<'_>,
+        (object, method): (u16, u16),
+        _: &mut dyn Arguments,
+    ) -> Outcome<u32> {
+        Err(Refusal::new(Errno::EPROTONOSUPPORT, Cause::NoSuchMethod { object, method }).into())
+    }
 
     /// `neighbour` is where it leads, on an Ethernet port.
-    fn create_ah(&mut self, call: &mut Call<'_>, neighbour: Option<Mac>) -> Outcome<()>;
+    fn create_ah(&mut self, call: &mut Call<'_>, sl: u8, neighbour: Option<Mac>) -> Outcome<()>;
     fn create_pd(&mut self, call: &mut Call<'_>) -> Outcome<u32>;
     fn create_mr(&mut self, call: &mut Call<'_>, registration: Registration) -> Outcome<Key>;
     fn modify_mr(&mut self, call: &mut Call<'_>, key: Key, to: Registration) -> Outcome<()>;
@@ -235,7 +281,9 @@ pub trait Driver {
     fn create_mw(&mut self, call: &mut Call<'_>, pd: u32, type_2: bool) -> Outcome<Key>;
 
     fn create_cq(&mut self, call: &mut Call<'_>, request: &mut CqRequest) -> Outcome<Created>;
-    fn resize_cq(&mut self, call: &mut Call<'_>, cq: u32, entries: u32) -> Outcome<u32>;
+    fn resize_cq(&mut self, _: &mut Call<'_>, _cq: u32, _entries: u32) -> Outcome<u32> {
+        Err(self.model().lacks("CQs that can be resized").into())
+    }
 
     fn create_srq(&mut self, call: &mut Call<'_>, request: &mut SrqRequest) -> Outcome<Created>;
     fn arm_srq(&mut self, call: &mut Call<'_>, srq: u32, limit: u32) -> Outcome<()>;
@@ -244,8 +292,12 @@ pub trait Driver {
     fn create_qp(&mut self, call: &mut Call<'_>, request: &mut QpRequest) -> Outcome<Created>;
     fn modify_qp(&mut self, call: &mut Call<'_>, qp: u32, request: &ModifyQp) -> Outcome<()>;
     fn query_qp(&mut self, call: &mut Call<'_>, qp: u32) -> Outcome<QueryQpResp>;
-    fn attach_multicast(&mut self, call: &mut Call<'_>, qp: u32, group: Gid) -> Outcome<()>;
-    fn detach_multicast(&mut self, call: &mut Call<'_>, qp: u32, group: Gid) -> Outcome<()>;
+    fn attach_multicast(&mut self, _: &mut Call<'_>, _qp: u32, _group: Gid) -> Outcome<()> {
+        Err(self.model().lacks("multicast").into())
+    }
+    fn detach_multicast(&mut self, _: &mut Call<'_>, _qp: u32, _group: Gid) -> Outcome<()> {
+        Err(self.model().lacks("multicast").into())
+    }
 
     fn debug_files(&mut self, _: &mut dyn Hardware) -> Vec<DebugFile> {
         Vec::new()

@@ -110,11 +110,9 @@ pub trait QueueFormat {
     ) -> Result<(), Denial>;
 
     /// Writes the entry that tells the program where a resized CQ's old ring ends.
-    fn write_resize_mark(
-        memory: &impl QueueMemory,
-        cq: &CqContext,
-        index: u32,
-    ) -> Result<(), Denial>;
+    fn write_resize_mark(_: &impl QueueMemory, _: &CqContext, _index: u32) -> Result<(), Denial> {
+        Err(crate::fault::Fault::QueueBroken.into())
+    }
 
     /// Whether entry `index` has been written, by a process that may have died right then.
     fn is_written(memory: &impl QueueMemory, cq: &CqContext, index: u32) -> Result<bool, Denial>;

@@ -22,6 +22,8 @@ pub mod capacity {
     /// Of each port.
     pub const PKEYS: u16 = 128;
     pub const GIDS: u8 = 8;
+    /// A receive of up to so many bytes is read from its QP's ring only once.
+    pub const READ_AHEAD: u32 = 256;
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,9 +1,11 @@
 //! Management datagrams, between the MAD layer, a driver, and the agents behind its ports.
 
-use super::{NodeFacts, capacity};
-use fauxband_wire::ib::{Gid, LinkSpeed, LinkWidth, Mtu};
+use super::{NodeFacts, PortFacts, capacity};
+use crate::work::MAX_MESSAGE;
+use fauxband_wire::ib::{Gid, LinkSpeed, LinkWidth, Mtu, PortState, physical_state};
 use fauxband_wire::mad::performance::{PortCounters, PortCountersExtended};
 use fauxband_wire::mad::{Mad, Peer};
+use fauxband_wire::uverbs::write::QueryPortResp;
 
 /// What a device did with a MAD that it was shown: Linux's `enum ib_mad_result`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +36,35 @@ pub struct EthernetPort {
     pub rate: (LinkWidth, LinkSpeed),
     pub gids: [Gid; capacity::GIDS as usize],
     pub qkey_violations: u16,
+}
+
+impl EthernetPort {
+    pub(super) const LINK_LAYER: u8 = 2;
+
+    pub fn facts(&self, capabilities: u32) -> PortFacts {
+        const GRH_REQUIRED: u8 = 1;
+        let (state, phys_state) = match self.is_up {
+            true => (PortState::Active, physical_state::LINK_UP),
+            false => (PortState::Down, physical_state::DISABLED),
+        };
+        let attributes = QueryPortResp {
+            port_cap_flags: capabilities,
+            max_msg_sz: MAX_MESSAGE,
+            qkey_viol_cntr: self.qkey_violations.into(),
+            gid_tbl_len: self.gids.len() as u32,
+            pkey_tbl_len: self.node.pkeys,
+            state: state as u8,
+            max_mtu: Mtu::Bytes4096.code(),
+            active_mtu: self.mtu.code(),
+            active_width: self.rate.0.bit(),
+            active_speed: self.rate.1.bit(),
+            phys_state,
+            link_layer: Self::LINK_LAYER,
+            flags: GRH_REQUIRED,
+            ..QueryPortResp::default()
+        };
+        PortFacts { attributes, capabilities_2: 0 }
+    }
 }
 
 /// One adapter's ports, numbered from 1, as its firmware reaches them.

@@ -92,6 +92,14 @@ pub enum Cause {
     NoSuchMethod { object: u16, method: u16 },
     #[error("fauxband does not have command {0:#x}")]
     NoSuchCommand(u32),
+    #[error("a {model} does not have {what}")]
+    AdapterLacks { model: &'static str, what: &'static str },
+    #[error("a {model} does not have {service} QPs for programs")]
+    ServiceLacking { model: &'static str, service: Service },
+    #[error("all {entries} entries of the {name} table are in use")]
+    TableFull { name: &'static str, entries: u32 },
+    #[error("the driver cannot flush a QP whose send queue has no doorbell record")]
+    FlushWithoutRecord,
     #[error("the request is malformed: {0}")]
     Malformed(&'static str),
     #[error("the input mailbox has {given} bytes, and the command needs {needed}")]

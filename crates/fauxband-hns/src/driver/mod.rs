@@ -1,0 +1,208 @@
+//! What Linux's hns_roce does between the RDMA core and the adapter. It writes contexts itself, so
+//! there is no firmware to model. What an object holds is given back when it is dropped.
+
+mod device;
+mod modify;
+mod numbers;
+mod qp;
+mod queues;
+mod sizing;
+mod tables;
+
+#[cfg(test)]
+mod tests;
+
+use crate::abi::CreateAhResponse;
+use crate::models::{Generation, MAX_DOMAINS, MAX_SERVICE_LEVEL, RESERVED_QPS};
+use fauxband_transport::adapter::*;
+use fauxband_transport::keys::{KeyContext, KeyKind};
+use fauxband_wire::ib::{Gid, Key, Pkey};
+use fauxband_wire::memory::{DevicePage, Extent};
+use fauxband_wire::net::Mac;
+use fauxband_wire::uverbs::write::{ExQueryDeviceResp, ModifyQp, QueryQpResp, QuerySrqResp};
+use fauxband_wire::verbs::{Access, ObjectKind};
+use numbers::{CqBanks, Number, Numbers, QpBanks};
+use std::collections::HashMap;
+use tables::Tables;
+
+pub struct HnsDriver {
+    model: &'static Model,
+    generation: &'static Generation,
+    context_numbers: Numbers,
+    domain_numbers: Numbers,
+    qp_banks: QpBanks,
+    cq_banks: CqBanks,
+    tables: Tables,
+    contexts: HashMap<u32, device::Context>,
+    /// PDs and XRC domains.
+    domains: HashMap<u32, Number>,
+    cqs: HashMap<u32, queues::Cq>,
+    srqs: HashMap<u32, queues::Srq>,
+    qps: HashMap<u32, qp::Qp>,
+}
+
+impl HnsDriver {
+    pub fn new(model: &'static Model) -> Self {
+        let mut driver = Self {
+            model,
+            generation: Generation::of(model),
+            context_numbers: Numbers::new(0..u32::MAX),
+            domain_numbers: Numbers::new(0..MAX_DOMAINS),
+            qp_banks: QpBanks::new(capacity::QP_NUMBERS, RESERVED_QPS),
+            cq_banks: CqBanks::default(),
+            tables: Tables::new(capacity::QP_NUMBERS),
+            contexts: HashMap::new(),
+            domains: HashMap::new(),
+            cqs: HashMap::new(),
+            srqs: HashMap::new(),
+            qps: HashMap::new(),
+        };
+        driver.make_gsi().expect("a new adapter has room for one QP");
+        driver
+    }
+
+    fn lacks<T>(&self, what: &'static str) -> Outcome<T> {
+        Err(self.model.lacks(what).into())
+    }
+
+    fn make_domain(&mut self, kind: ObjectKind) -> Outcome<u32> {
+        let number = self.domain_numbers.take().ok_or(Refusal::exhausted(kind))?;
+        let value = number.value;
+        self.domains.insert(value, number);
+        Ok(value)
+    }
+}
+
+fn find<T>(objects: &HashMap<u32, T>, kind: ObjectKind, handle: u32) -> Outcome<&T> {
+    Ok(objects.get(&handle).ok_or(Refusal::invalid(Cause::NoSuchObject { kind, handle }))?)
+}
+
+/// The driver passes over `IBV_ACCESS_ZERO_BASED`.
+fn region(registration: Registration) -> KeyContext {
+    let access = registration.access - Access::ZERO_BASED;
+    Registration { access, ..registration }.key_context()
+}
+
+impl Driver for HnsDriver {
+    fn model(&self) -> &'static Model {
+        self.model
+    }
+
+    fn query_device(&self, call: &mut Call<'_>) -> Outcome<ExQueryDeviceResp> {
+        self.describe(call.ports)
+    }
+
+    fn query_node(&self, ports: &mut dyn Ports) -> Outcome<NodeFacts> {
+        Ok(NodeFacts { vendor_id: self.model.vendor_oui, ..self.port(ports, 1)?.node })
+    }
+
+    fn query_port(&self, ports: &mut dyn Ports, port: u8) -> Outcome<PortFacts> {
+        Ok(self.port(ports, port)?.facts(self.model.port_capabilities))
+    }
+
+    fn query_pkey(&self, _: &mut dyn Ports, _: u8, index: u16) -> Outcome<Pkey> {
+        at_most("a P_Key's index", index, 0_u8).map(|()| Pkey::DEFAULT)
+    }
+
+    fn query_gid(&self, ports: &mut dyn Ports, port: u8, index: u8) -> Outcome<Gid> {
+        Ok(self.port(ports, port)?.gids.get(usize::from(index)).copied().unwrap_or_default())
+    }
+
+    fn create_context(&mut self, call: &mut Call<'_>) -> Outcome<u32> {
+        self.make_context(call)
+    }
+
+    fn destroy_context(&mut self, call: &mut Call<'_>) {
+        self.contexts.remove(&call.context);
+    }
+
+    fn map(&self, call: &mut Call<'_>, pages: Extent, _: bool) -> Outcome<DevicePage> {
+        self.page_at(call, pages)
+    }
+
+    fn create_ah(&mut self, call: &mut Call<'_>, sl: u8, neighbour: Option<Mac>) -> Outcome<()> {
+        if !self.generation.has_datagrams {
+            return self.lacks("address handles for programs");
+        }
+        at_most("the service level", sl, MAX_SERVICE_LEVEL)?;
+        let Mac(dmac) = neighbour.unwrap_or_default();
+        call.data.respond(&CreateAhResponse { dmac, ..CreateAhResponse::default() });
+        Ok(())
+    }
+
+    fn create_pd(&mut self, call: &mut Call<'_>) -> Outcome<u32> {
+        self.make_domain(ObjectKind::Pd).inspect(|pdn| call.data.respond(pdn))
+    }
+
+    fn create_mr(&mut self, call: &mut Call<'_>, registration: Registration) -> Outcome<Key> {
+        call.hardware.create_key(region(registration))
+    }
+
+    fn modify_mr(&mut self, call: &mut Call<'_>, key: Key, to: Registration) -> Outcome<()> {
+        call.hardware.replace_key(KeyContext { key, ..region(to) })
+    }
+
+    fn create_mw(&mut self, call: &mut Call<'_>, pd: u32, type_2: bool) -> Outcome<Key> {
+        let kind = if type_2 { KeyKind::Window2 } else { KeyKind::Window1 };
+        let owner = call.caller.process();
+        call.hardware.create_key(KeyContext { kind, pd, owner, ..KeyContext::default() })
+    }
+
+    fn create_cq(&mut self, call: &mut Call<'_>, request: &mut CqRequest) -> Outcome<Created> {
+        self.make_cq(call, request)
+    }
+
+    fn create_srq(&mut self, call: &mut Call<'_>, request: &mut SrqRequest) -> Outcome<Created> {
+        self.make_srq(call, request)
+    }
+
+    fn arm_srq(&mut self, call: &mut Call<'_>, srqn: u32, limit: u32) -> Outcome<()> {
+        let srq = find(&self.srqs, ObjectKind::Srq, srqn)?;
+        at_most("srq_limit", limit, srq.max_wr)?;
+        call.hardware.arm_srq(srq.slot, limit);
+        Ok(())
+    }
+
+    fn query_srq(&mut self, call: &mut Call<'_>, srqn: u32) -> Outcome<QuerySrqResp> {
+        let &queues::Srq { slot, max_wr, max_sge, .. } = find(&self.srqs, ObjectKind::Srq, srqn)?;
+        Ok(QuerySrqResp { max_wr, max_sge, srq_limit: call.hardware.srq_limit(slot), reserved: 0 })
+    }
+
+    fn create_qp(&mut self, call: &mut Call<'_>, request: &mut QpRequest) -> Outcome<Created> {
+        self.make_qp(call, request)
+    }
+
+    fn modify_qp(&mut self, call: &mut Call<'_>, qp: u32, request: &ModifyQp) -> Outcome<()> {
+        self.change_qp(call, qp, request)
+    }
+
+    fn query_qp(&mut self, call: &mut Call<'_>, qp: u32) -> Outcome<QueryQpResp> {
+        self.describe_qp(call, qp)
+    }
+
+    fn destroy(&mut self, call: &mut Call<'_>, kind: ObjectKind, number: u32) -> Outcome<()> {
+        match kind {
+            // An address handle is only ever copied into work requests.
+            ObjectKind::Ah => {}
+            ObjectKind::Mr | ObjectKind::Mw => call.hardware.destroy_key(Key(number))?,
+            ObjectKind::Pd | ObjectKind::Xrcd => _ = self.domains.remove(&number),
+            ObjectKind::Cq => {
+                call.hardware.destroy_cq(find(&self.cqs, kind, number)?.slot);
+                self.cqs.remove(&number);
+                self.cq_banks.give_back(number);
+            }
+            ObjectKind::Srq => {
+                call.hardware.destroy_srq(find(&self.srqs, kind, number)?.slot);
+                self.srqs.remove(&number);
+            }
+            ObjectKind::Qp => {
+                let slot = self.program_qp(number)?.1.slot;
+                call.hardware.discount_completions(slot)?;
+                call.hardware.destroy_qp(slot);
+                self.qps.remove(&number);
+            }
+            _ => return Err(Refusal::invalid(Cause::NoSuchObject { kind, handle: number }).into()),
+        }
+        Ok(())
+    }
+}
