@@ -1,5 +1,7 @@
 //! What libmlx5 and the driver add to the core's commands (`mlx5-abi.h`, `mlx5_user_ioctl_cmds.h`).
 
+pub mod devx;
+
 use fauxband_wire::uverbs::ioctl::{DRIVER_NAMESPACE, object};
 
 pub const CONTEXT_DEVX: u32 = 1 << 0;

@@ -3,6 +3,7 @@
 mod abi;
 mod driver;
 mod firmware;
+mod mailbox;
 mod models;
 mod queues;
 

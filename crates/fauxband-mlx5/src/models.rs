@@ -51,6 +51,10 @@ pub const MAX_READ_DEPTH: u8 = 16;
 pub const MAX_KEY_ENTRIES: u32 = 1 << 16;
 pub const MAX_PDS: u32 = 1 << 23;
 pub const MAX_UARS: u32 = 1 << 16;
+pub const MAX_UMEMS: u32 = 1 << 20;
+pub const BLUEFLAME_REGISTER_SIZE: u32 = 512;
+/// The event queue of each completion vector. Those before them are the kernel's.
+pub const COMPLETION_EQS: std::ops::Range<u32> = 7..15;
 /// The timer counts nanoseconds.
 pub const CLOCK_KHZ: u64 = 1_000_000;
 

@@ -163,6 +163,8 @@ impl CqContext {
 #[repr(C)]
 pub struct SrqContext {
     pub format: FormatTag,
+    /// Its entries are taken in the ring's order.
+    pub cyclic: bool,
     /// Its provider only rings a register, so the wrapper of its posts has to count them.
     pub lacks_record: bool,
     /// For a format that lists the posted entries in a ring of its own.

@@ -140,6 +140,10 @@ impl Hardware for AdapterHardware<'_> {
         self.change_key(context.key, |entry| *entry = KeyContext { adapter, ..context })
     }
 
+    fn query_key(&self, key: Key) -> Outcome<KeyContext> {
+        Ok(self.pass().key(key)?)
+    }
+
     fn destroy_key(&mut self, key: Key) -> Outcome<()> {
         self.change_key(key, |entry| (entry.kind, entry.valid) = (KeyKind::Unused, false))?;
         self.control.keys.freed.push_back(key.index() - FIRST_KEY_INDEX);
@@ -177,6 +181,12 @@ impl Hardware for AdapterHardware<'_> {
         Ok(())
     }
 
+    fn query_cq(&self, slot: Slot) -> CqSnapshot {
+        let Cq { context, produced, consumed, broken, .. } =
+            self.control.tables().cqs[slot as usize].0.peek();
+        CqSnapshot { context, produced, consumed, has_overflowed: broken }
+    }
+
     fn destroy_cq(&mut self, slot: Slot) {
         // With no QP left, only a check of its arming can still come. A held lock is one such.
         if let Ok(mut cq) = self.pass().lock(&self.control.tables().cqs[slot as usize].0) {
@@ -205,6 +215,10 @@ impl Hardware for AdapterHardware<'_> {
 
     fn srq_limit(&self, srq: Slot) -> u32 {
         self.control.tables().srqs[srq as usize].limit.load(Relaxed)
+    }
+
+    fn srq_context(&self, srq: Slot) -> SrqContext {
+        self.control.tables().srqs[srq as usize].queue.peek().context
     }
 
     fn destroy_srq(&mut self, srq: Slot) {
@@ -240,6 +254,10 @@ impl Hardware for AdapterHardware<'_> {
         self.qp(slot).set_state(Some(QpState::Reset));
         number.store(slot + 1, SeqCst);
         Ok(slot)
+    }
+
+    fn qp_context(&self, slot: Slot) -> QpContext {
+        self.qp(slot).send.0.peek().context
     }
 
     fn query_qp(&self, slot: Slot) -> QpSnapshot {

@@ -3,7 +3,9 @@
 use super::Mlx5Driver;
 use crate::abi::{self, ContextRequest, ContextResponse, alloc_uar, map_command};
 use crate::firmware::Allocate;
-use crate::models::{MAX_QUEUE_ENTRIES, MAX_RECEIVE_WQE_BYTES, MAX_SEND_WQE_BYTES};
+use crate::models::{
+    BLUEFLAME_REGISTER_SIZE, MAX_QUEUE_ENTRIES, MAX_RECEIVE_WQE_BYTES, MAX_SEND_WQE_BYTES,
+};
 use fauxband_transport::adapter::*;
 use fauxband_wire::Errno;
 use fauxband_wire::memory::{DevicePage, Extent};
@@ -12,7 +14,6 @@ use zerocopy::IntoBytes;
 
 const LOG_UAR_SIZE: u32 = 12;
 const BLUEFLAME_REGISTERS_PER_UAR: u32 = 2;
-const BLUEFLAME_REGISTER_SIZE: u32 = 512;
 const MAX_BLUEFLAME_REGISTERS: u32 = 512;
 /// libmlx5 spaces doorbell records by this.
 const CACHE_LINE: u32 = 64;
@@ -22,6 +23,7 @@ const HIGH_INDEX_SHIFT: u32 = 2 * map_command::SHIFT;
 pub struct Context {
     /// With version 1, completions name a QP by an index of the program's choice.
     pub cqe_version: u8,
+    pub has_devx: bool,
     /// For a library that does not allocate its UARs itself.
     static_registers: u32,
     dump_fill_key: fauxband_wire::ib::Key,
@@ -32,10 +34,6 @@ impl Context {
         let request: ContextRequest = call.data.request();
         only_flags(Errno::EOPNOTSUPP, "context flags", request.flags, abi::CONTEXT_DEVX)?;
         only_flags(Errno::EOPNOTSUPP, "context options", request.comp_mask, 0)?;
-        if request.flags & abi::CONTEXT_DEVX != 0 {
-            // libmlx5 asks at every open, and then again without.
-            return Err(Refusal::invalid(Cause::NotBuilt("DEVX")).routine().into());
-        }
         let total = request.total_num_bfregs;
         at_most("the number of BlueFlame registers", total, MAX_BLUEFLAME_REGISTERS)?;
         at_most(
@@ -46,6 +44,7 @@ impl Context {
         let context = Self {
             dump_fill_key: keys.dump_fill,
             cqe_version: request.max_cqe_version.min(1),
+            has_devx: request.flags & abi::CONTEXT_DEVX != 0,
             static_registers: match request.lib_caps & abi::LIB_CAP_DYNAMIC_UAR {
                 0 => {
                     total.max(1).next_multiple_of(uars_per_page(call) * BLUEFLAME_REGISTERS_PER_UAR)
@@ -125,7 +124,7 @@ impl Mlx5Driver {
     }
 
     /// The UAR that a queue names. libmlx5 adds which 4 KiB of a larger page it uses.
-    pub(super) fn named_uar(call: &Call<'_>, index: Option<u32>) -> Option<u32> {
+    pub(crate) fn named_uar(call: &Call<'_>, index: Option<u32>) -> Option<u32> {
         index.filter(|_| uars_per_page(call) == 1)
     }
 

@@ -2,6 +2,7 @@
 
 use super::Mlx5Driver;
 use super::device_memory::{alloc_dm, free_dm, map_dm_operation, query_dm};
+use crate::abi::devx::*;
 use crate::abi::*;
 use fauxband_transport::adapter::*;
 use fauxband_wire::verbs::ObjectKind::*;
@@ -34,6 +35,19 @@ pub fn find(id: (u16, u16)) -> Option<(DriverMethod, Option<Handler>)> {
         query_dm: Plain, [] => Mlx5Driver::describe_dm;
         map_dm_operation: Plain, [] => Mlx5Driver::map_dm_operation;
         query_pd: Plain, [] => number_of_pd;
+        general_command: Plain, [CMD_IN] => Mlx5Driver::general_command;
+        query_uar: Plain, [] => Mlx5Driver::query_uar;
+        query_eqn: Plain, [] => Mlx5Driver::query_eqn;
+        create_object: Creates(Vendor, HANDLE), [CMD_IN] => Mlx5Driver::create_object;
+        destroy_object: Destroys(Vendor, HANDLE), [];
+        modify_object: Plain, [CMD_IN] => Mlx5Driver::modify_object;
+        query_object: Plain, [CMD_IN] => Mlx5Driver::query_object;
+        query_object_later: Answers(FD), [CMD_IN] => Mlx5Driver::query_object_later;
+        register_umem: Creates(Umem, HANDLE), [] => Mlx5Driver::register_umem;
+        deregister_umem: Destroys(Umem, HANDLE), [];
+        open_answers: Plain, [] => Mlx5Driver::open_answers;
+        open_event_channel: Plain, [] => Mlx5Driver::open_event_channel;
+        subscribe: Subscribes(FD_HANDLE), [TYPE_NUM_LIST] => Mlx5Driver::subscribe;
     }
 }
 

@@ -3,12 +3,13 @@
 mod context;
 mod counters;
 mod debugfs;
-mod device;
+pub(crate) mod device;
 mod device_memory;
+mod devx;
 mod mad;
 mod methods;
 mod qp;
-mod queries;
+pub(crate) mod queries;
 mod queues;
 
 #[cfg(test)]
@@ -36,6 +37,7 @@ pub struct Mlx5Driver {
     allocations: device_memory::Allocations,
     last_uid: Uid,
     contexts: HashMap<Uid, context::Context>,
+    devx: devx::Objects,
     qps: HashMap<u32, qp::Qp>,
     srqs: HashMap<u32, SrqRequest>,
     /// By port.
@@ -50,6 +52,7 @@ impl Mlx5Driver {
             allocations: Default::default(),
             last_uid: 0,
             contexts: HashMap::new(),
+            devx: devx::Objects::default(),
             qps: HashMap::new(),
             srqs: HashMap::new(),
             counter_sets: HashMap::new(),
@@ -235,6 +238,7 @@ impl Driver for Mlx5Driver {
         let command = match kind {
             // An address handle is only ever copied into work requests.
             ObjectKind::Ah => return Ok(()),
+            ObjectKind::Vendor => return self.destroy_object(call, number),
             ObjectKind::Dm => return self.free_dm(call, number),
             ObjectKind::Mr | ObjectKind::Mw => {
                 Destroy { kind: ObjectKind::Mr, number: Key(number).index() }

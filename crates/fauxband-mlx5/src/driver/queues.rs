@@ -101,7 +101,8 @@ impl Mlx5Driver {
         let stride = ((request.max_sge.max(1) + 1) * SEGMENT_BYTES).next_power_of_two();
         let (buffer, doorbell) =
             pin_with_doorbell(call, (own.buf_addr, entries, stride), own.db_addr)?;
-        let created = self.execute(call, CreateSrq { pd: request.pd, buffer, doorbell })?;
+        let created =
+            self.execute(call, CreateSrq { cyclic: false, pd: request.pd, buffer, doorbell })?;
         call.data.respond(&[created.number, 0]);
         request.max_wr = entries - 1;
         self.srqs.insert(created.number, *request);

@@ -4,11 +4,13 @@ mod congestion;
 mod counters;
 mod device_memory;
 mod indirect;
+mod inspection;
 mod management;
 mod memory;
 pub mod opcode;
 mod qp;
 mod queues;
+mod umem;
 
 #[cfg(test)]
 mod tests;
@@ -17,10 +19,12 @@ pub use congestion::*;
 pub use counters::*;
 pub use device_memory::*;
 pub use indirect::*;
+pub use inspection::*;
 pub use management::*;
 pub use memory::*;
 pub use qp::*;
 pub use queues::*;
+pub use umem::*;
 
 use arrayvec::ArrayVec;
 use fauxband_transport::adapter::{Cause, Hardware, Outcome, QueuePages, Refusal, Stop};

@@ -87,6 +87,8 @@ impl Command for ResizeCq {
 }
 
 pub struct CreateSrq {
+    /// Its entries are taken in the ring's order, whatever their links say.
+    pub cyclic: bool,
     pub pd: u32,
     pub buffer: RingBuffer,
     pub doorbell: QueuePages,
@@ -106,6 +108,7 @@ impl Command for CreateSrq {
         session.hardware.clear_doorbell(self.doorbell.location, size_of::<u32>())?;
         let slot = session.hardware.create_srq(SrqContext {
             format: Mlx5Format::TAG,
+            cyclic: self.cyclic,
             pd: self.pd,
             ring: self.buffer.ring(),
             doorbell: self.doorbell.location,

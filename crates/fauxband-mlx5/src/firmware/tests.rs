@@ -69,6 +69,10 @@ impl Hardware for Counter {
 
     never_asked! {
 
+        fn query_key(Key) -> Outcome<KeyContext>;
+        fn query_cq(Slot) -> fauxband_transport::adapter::CqSnapshot;
+        fn srq_context(Slot) -> SrqContext;
+        fn qp_context(Slot) -> QpContext;
         fn srq_limit(Slot) -> u32;
         fn query_qp(Slot) -> QpSnapshot;
     }
@@ -88,7 +92,7 @@ fn new_cq(uar: u32) -> CreateCq {
 }
 
 fn new_srq(pd: u32) -> CreateSrq {
-    CreateSrq { pd, buffer: buffer(), doorbell: pages() }
+    CreateSrq { cyclic: false, pd, buffer: buffer(), doorbell: pages() }
 }
 
 fn key_in(pd: u32, index: u32) -> KeyContext {

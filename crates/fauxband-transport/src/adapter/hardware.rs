@@ -34,6 +34,15 @@ pub struct QpSnapshot {
     pub receive_psn: Psn,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct CqSnapshot {
+    pub context: CqContext,
+    pub produced: u32,
+    /// As the adapter last read it.
+    pub consumed: u32,
+    pub has_overflowed: bool,
+}
+
 /// One adapter's share of the data path. Its own id is filled into the contexts that it is given.
 ///
 /// When something is destroyed, the answer to the program waits until no other process can still
@@ -45,6 +54,8 @@ pub trait Hardware {
     /// It keeps the tag of `context.key`.
     fn create_indirect_key(&mut self, context: KeyContext, entries: &[Entry]) -> Outcome<Key>;
     fn replace_key(&mut self, context: KeyContext) -> Outcome<()>;
+    /// Whatever its tag is now.
+    fn query_key(&self, key: Key) -> Outcome<KeyContext>;
     fn destroy_key(&mut self, key: Key) -> Outcome<()>;
 
     /// Whole pages of the adapter's own memory, all zeros, by their offset in the shared region.
@@ -53,15 +64,18 @@ pub trait Hardware {
 
     fn create_cq(&mut self, context: CqContext) -> Outcome<Slot>;
     fn resize_cq(&mut self, cq: Slot, ring: Ring) -> Outcome<()>;
+    fn query_cq(&self, cq: Slot) -> CqSnapshot;
     fn destroy_cq(&mut self, cq: Slot);
 
     fn create_srq(&mut self, context: SrqContext) -> Outcome<Slot>;
     /// Asks for an event when fewer than `limit` receives are left.
     fn arm_srq(&mut self, srq: Slot, limit: u32);
     fn srq_limit(&self, srq: Slot) -> u32;
+    fn srq_context(&self, srq: Slot) -> SrqContext;
     fn destroy_srq(&mut self, srq: Slot);
 
     fn create_qp(&mut self, context: QpContext, owner: ProcessId) -> Outcome<Slot>;
+    fn qp_context(&self, qp: Slot) -> QpContext;
     fn query_qp(&self, qp: Slot) -> QpSnapshot;
     /// Moves a QP that is in `from`, or with `None` in any state, to `to.state`. PSNs count only
     /// on the way to RTR and from RTR to RTS.

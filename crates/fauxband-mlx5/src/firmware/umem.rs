@@ -1,0 +1,124 @@
+//! UMEMs: memory that a program has registered, so that its own commands can name it.
+
+use super::{
+    Command, CreateMkey, Destroy, Firmware, Name, Object, ReplaceMkey, Session, Uid, missing,
+    opcode,
+};
+use crate::models::MAX_UMEMS;
+use fauxband_transport::adapter::*;
+use fauxband_transport::context::Location;
+use fauxband_transport::keys::KeyContext;
+use fauxband_wire::ib::Key;
+use fauxband_wire::memory::{Extent, ProcessId};
+use fauxband_wire::verbs::ObjectKind;
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+/// How much besides a queue a UMEM may hold, and still be taken for queue memory as a whole.
+const SLACK: u64 = 1 << 16;
+
+/// Whatever lies in it keeps a reference, by which it is in use.
+pub struct Umem {
+    pub owner: ProcessId,
+    memory: Extent,
+    writable: bool,
+    whole: OnceCell<QueuePages>,
+}
+
+impl Umem {
+    /// The addresses of a part that is given by its offset.
+    pub fn part(&self, part: Extent, writable: bool) -> Outcome<Extent> {
+        let end = part.address.saturating_add(part.length);
+        at_most("the end of what lies in a UMEM", end, self.memory.length)?;
+        if writable && !self.writable {
+            let cause = Cause::Malformed("the UMEM was registered without write access");
+            return Err(Refusal::invalid(cause).into());
+        }
+        Ok(Extent::new(self.memory.address + part.address, part.length))
+    }
+
+    /// Only here does memory turn out to be a queue's, and so may be moved to the shared region.
+    pub fn queue_pages(
+        self: Rc<Self>,
+        caller: &mut dyn Caller,
+        part: Extent,
+        writable: bool,
+    ) -> Outcome<QueuePages> {
+        let memory = self.part(part, writable)?;
+        if self.whole.get().is_none() {
+            if self.owner != caller.process() {
+                let location =
+                    Location { address: memory.address, owner: self.owner, shared: false };
+                return Ok(QueuePages { location, hold: self });
+            } else if self.memory.length - part.length > SLACK {
+                let QueuePages { location, hold } = caller.pin_queues(&[memory])?.remove(0);
+                return Ok(QueuePages { location, hold: Rc::new((self, hold)) });
+            }
+            _ = self.whole.set(caller.pin_queues(&[self.memory])?.remove(0));
+        }
+        let start = self.whole.get().map(|whole| whole.location).unwrap_or_default();
+        Ok(QueuePages { location: start.plus(part.address), hold: self })
+    }
+}
+
+pub struct CreateUmem {
+    pub owner: ProcessId,
+    pub memory: Extent,
+    pub writable: bool,
+}
+
+impl Command for CreateUmem {
+    type Output = u32;
+
+    fn opcode(&self) -> u16 {
+        opcode::CREATE_UMEM
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<u32> {
+        let Self { owner, memory, writable } = self;
+        let number = session.free_number(ObjectKind::Umem, 1..MAX_UMEMS + 1)?;
+        let umem = Rc::new(Umem { owner, memory, writable, whole: OnceCell::new() });
+        let (detail, release) = (Some(Box::new(umem) as _), Some(check_unused as _));
+        session.insert((ObjectKind::Umem, number), Object { detail, release, ..Object::default() });
+        Ok(number)
+    }
+}
+
+/// CREATE_MKEY as a program sends it, which chooses the key's tag.
+pub struct CreateTaggedMkey {
+    pub context: KeyContext,
+    pub tag: u8,
+}
+
+impl Command for CreateTaggedMkey {
+    type Output = Key;
+
+    fn opcode(&self) -> u16 {
+        opcode::CREATE_MKEY
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<Key> {
+        let index = CreateMkey(KeyContext { valid: false, ..self.context }).run(session)?.index();
+        let key = Key::new(index, self.tag);
+        ReplaceMkey(KeyContext { key, ..self.context }).run(session).inspect_err(|_| {
+            _ = Destroy { kind: ObjectKind::Mr, number: index }.run(session);
+        })?;
+        Ok(key)
+    }
+}
+
+fn check_unused(session: &mut Session<'_>, name: Name) -> Outcome<()> {
+    match Rc::strong_count(session.detail::<Rc<Umem>>(name)?) as u32 - 1 {
+        0 => Ok(()),
+        users => Err(Refusal::invalid(Cause::InUse { kind: name.0, users }).into()),
+    }
+}
+
+impl Firmware {
+    pub fn umem(&self, uid: Uid, number: u32) -> Outcome<Rc<Umem>> {
+        let name = (ObjectKind::Umem, number);
+        let object = self.objects.get(&name).filter(|object| object.uid == uid);
+        let umem = object.and_then(|object| object.detail.as_ref()?.downcast_ref());
+        umem.cloned().ok_or_else(|| missing(name))
+    }
+}

@@ -1,0 +1,186 @@
+//! QUERY_HCA_CAP and its like. The answers are made from what the verbs are told, so that the two
+//! agree, and list only what works.
+
+use super::layout::{Header, prm};
+use super::{Exchange, log};
+use crate::driver::device;
+use crate::models::*;
+use fauxband_transport::adapter::*;
+use fauxband_transport::indirect::MAX_INDIRECTION;
+use fauxband_transport::work::MAX_MESSAGE;
+use fauxband_wire::bits::Field;
+use fauxband_wire::uverbs::write::ExQueryDeviceResp;
+
+prm! {
+    struct General[256] {
+        vhca_id: u16 = 0x30/16, log_max_srq_sz: u8 = 0x80/8, log_max_qp_sz: u8 = 0x88/8,
+        log_max_qp: u8 = 0x9b/5, ece_support: bool = 0xa3/1, log_max_srq: u8 = 0xab/5,
+        log_max_cq_sz: u8 = 0xc8/8, log_max_cq: u8 = 0xdb/5, relaxed_ordering_write: bool = 0xe8/1,
+        relaxed_ordering_read: bool = 0xe9/1, log_max_mkey: u8 = 0xea/6,
+        dump_fill_mkey: bool = 0xf8/1, max_indirection: u8 = 0x100/8,
+        fixed_buffer_size: bool = 0x108/1, log_max_mrw_sz: u8 = 0x109/7, null_mkey: bool = 0x119/1,
+        log_max_klm_list_size: u8 = 0x11a/6, log_max_ra_req_dc: u8 = 0x12a/6,
+        log_max_ra_res_dc: u8 = 0x13a/6, log_max_ra_req_qp: u8 = 0x14a/6,
+        log_max_ra_res_qp: u8 = 0x15a/6, cc_query_allowed: bool = 0x161/1,
+        gid_table_size: u16 = 0x170/16, out_of_seq_cnt: bool = 0x180/1,
+        vport_counters: bool = 0x181/1, retransmission_q_counters: bool = 0x182/1,
+        rq_delay_drop: bool = 0x185/1, max_qp_cnt: u16 = 0x186/10, pkey_table_size: u16 = 0x190/16,
+        device_memory: bool = 0x1a8/1, local_ca_ack_delay: u8 = 0x1ab/5,
+        enhanced_error_q_counters: bool = 0x1b1/1, port_type: u8 = 0x1b6/2, num_ports: u8 = 0x1b8/8,
+        log_max_msg: u8 = 0x1c3/5, cqe_version: u8 = 0x1fc/4,
+        compact_address_vector: bool = 0x200/1, dc_req_scat_data_cqe: bool = 0x20c/1,
+        wq_signature: bool = 0x214/1, sctr_data_cqe: bool = 0x215/1, dct: bool = 0x21a/1,
+        eth_net_offloads: bool = 0x21c/1, roce: bool = 0x21d/1, atomic: bool = 0x21e/1,
+        cq_oi: bool = 0x220/1, cq_resize: bool = 0x221/1, pg: bool = 0x227/1,
+        block_lb_mc: bool = 0x228/1, apm: bool = 0x22e/1, imaicl: bool = 0x231/1,
+        qkv: bool = 0x236/1, pkv: bool = 0x237/1, xrc: bool = 0x23c/1, ud: bool = 0x23d/1,
+        uc: bool = 0x23e/1, rc: bool = 0x23f/1, uar_4k: bool = 0x240/1, log_pg_sz: u8 = 0x258/8,
+        bf: bool = 0x260/1, log_bf_reg_size: u8 = 0x26b/5, max_wqe_sz_sq: u16 = 0x290/16,
+        max_wqe_sz_rq: u16 = 0x2b0/16, max_wqe_sz_sq_dc: u16 = 0x2d0/16, max_qp_mcg: u32 = 0x2e7/25,
+        log_max_mcg: u8 = 0x318/8, log_max_transport_domain: u8 = 0x323/5, log_max_pd: u8 = 0x32b/5,
+        log_max_xrcd: u8 = 0x33b/5, log_max_rq: u8 = 0x363/5, log_max_sq: u8 = 0x36b/5,
+        log_max_tir: u8 = 0x373/5, log_max_tis: u8 = 0x37b/5, log_max_rmp: u8 = 0x383/5,
+        log_max_rqt: u8 = 0x38b/5, log_max_rqt_size: u8 = 0x393/5, log_max_wq_sz: u8 = 0x3db/5,
+        log_max_uctx: u8 = 0x463/5, log_max_umem: u8 = 0x46b/5,
+        device_frequency_mhz: u32 = 0x4c0/32, device_frequency_khz: u32 = 0x4e0/32,
+        num_of_uars_per_page: u32 = 0x520/32, log_max_dci_stream_channels: u8 = 0x58b/5,
+        log_max_dci_errored_streams: u8 = 0x593/5, uctx_cap: u32 = 0x6a0/32,
+    }
+    struct Atomics[256] {
+        host_endianness: u8 = 0x40/2, supports_host_endianness: bool = 0x46/1,
+        atomic_operations: u16 = 0x90/16, atomic_size_qp: u16 = 0xb0/16,
+        atomic_size_dc: u16 = 0xd0/16,
+    }
+    struct Roce[256] {
+        l3_type: u8 = 0x8c/4, roce_version: u8 = 0x98/8, r_roce_dest_udp_port: u16 = 0xb0/16,
+        r_roce_max_src_udp_port: u16 = 0xc0/16, r_roce_min_src_udp_port: u16 = 0xd0/16,
+        roce_address_table_size: u16 = 0xf0/16,
+    }
+    struct CapabilitiesOut[272] {  }
+    struct AdapterOut[272] {
+        ieee_vendor_id: u32 = 0x148/24, vsd_vendor_id: u16 = 0x170/16, psid: [u8; 16] = 0x800/128,
+    }
+    struct IssiOut[112] { current_issi: u16 = 0x50/16, supported_issi_dw0: u32 = 0x360/32 }
+}
+
+/// `enum mlx5_cap_type`.
+mod group {
+    pub const GENERAL: u16 = 0;
+    pub const ATOMIC: u16 = 3;
+    pub const ROCE: u16 = 4;
+    pub const LAST: u16 = 0x26;
+}
+
+/// The modifier's lowest bit asks for the current values or the greatest, which are the same.
+pub fn query_capabilities(x: &mut Exchange, header: Header) -> Outcome<CapabilitiesOut> {
+    let asked = header.op_mod >> 1;
+    at_most("the group of capabilities", asked, group::LAST)?;
+    let node = crate::driver::queries::node(x.model, x.call.ports)?;
+    let device = device::describe(x.model, &node, x.call);
+    let start = Header::BITS / 8;
+    match asked {
+        group::GENERAL => general(x, &device).encode(&mut x.output[start..]),
+        group::ATOMIC => ATOMICS.encode(&mut x.output[start..]),
+        group::ROCE if x.is_ethernet() => ROCE.encode(&mut x.output[start..]),
+        _ => {}
+    }
+    Ok(CapabilitiesOut {})
+}
+
+fn general(x: &Exchange, device: &ExQueryDeviceResp) -> General {
+    const LOG_PAGE_SIZE: u8 = 12;
+    /// `MLX5_UCTX_CAP_RAW_TX` and `MLX5_UCTX_CAP_INTERNAL_DEV_RES`.
+    const PRIVILEGES: u32 = 0b11;
+    let (base, is_ethernet) = (device.base, x.is_ethernet());
+    General {
+        log_max_srq_sz: log(MAX_QUEUE_ENTRIES),
+        log_max_qp_sz: log(MAX_QUEUE_ENTRIES),
+        log_max_wq_sz: log(MAX_QUEUE_ENTRIES),
+        log_max_qp: log(base.max_qp),
+        log_max_srq: log(base.max_srq),
+        log_max_rmp: log(base.max_srq),
+        log_max_cq_sz: log(MAX_CQ_ENTRIES),
+        log_max_cq: log(base.max_cq),
+        log_max_mkey: log(base.max_mr),
+        log_max_pd: log(base.max_pd),
+        log_max_mrw_sz: u64::BITS as u8,
+        max_indirection: MAX_INDIRECTION as u8,
+        log_max_klm_list_size: log(MAX_KEY_ENTRIES),
+        fixed_buffer_size: true,
+        relaxed_ordering_write: true,
+        relaxed_ordering_read: true,
+        log_max_ra_req_qp: log(base.max_qp_init_rd_atom),
+        log_max_ra_res_qp: log(base.max_qp_rd_atom),
+        // Both count doublings, of 8 GIDs and of 128 P_Keys.
+        gid_table_size: log(u32::from(capacity::GIDS) / 8).into(),
+        pkey_table_size: log(u32::from(base.max_pkeys) / 128).into(),
+        vport_counters: true,
+        local_ca_ack_delay: base.local_ca_ack_delay,
+        port_type: is_ethernet.into(),
+        roce: is_ethernet,
+        num_ports: base.phys_port_cnt,
+        log_max_msg: log(MAX_MESSAGE),
+        cqe_version: 1,
+        compact_address_vector: true,
+        wq_signature: true,
+        sctr_data_cqe: true,
+        atomic: true,
+        cq_oi: true,
+        cq_resize: true,
+        block_lb_mc: true,
+        imaicl: true,
+        qkv: true,
+        pkv: true,
+        ud: true,
+        uc: true,
+        rc: true,
+        uar_4k: true,
+        num_of_uars_per_page: (x.call.caller.page_size() >> LOG_PAGE_SIZE) as u32,
+        log_pg_sz: LOG_PAGE_SIZE,
+        bf: true,
+        log_bf_reg_size: log(BLUEFLAME_REGISTER_SIZE),
+        max_wqe_sz_sq: MAX_SEND_WQE_BYTES as u16,
+        max_wqe_sz_rq: MAX_RECEIVE_WQE_BYTES as u16,
+        max_qp_mcg: base.max_mcast_qp_attach,
+        log_max_mcg: log(base.max_mcast_grp),
+        log_max_uctx: u16::BITS as u8,
+        log_max_umem: log(MAX_UMEMS),
+        uctx_cap: PRIVILEGES,
+        device_frequency_mhz: (CLOCK_KHZ / 1000) as u32,
+        device_frequency_khz: CLOCK_KHZ as u32,
+        ..General::ZERO
+    }
+}
+
+/// Compare-and-swap and fetch-and-add, of 8 bytes.
+const ATOMICS: Atomics = Atomics {
+    host_endianness: 1,
+    supports_host_endianness: true,
+    atomic_operations: 0b11,
+    atomic_size_qp: 8,
+    atomic_size_dc: 8,
+};
+
+/// IPv4 and IPv6, and versions 1 and 2.
+const ROCE: Roce = Roce {
+    l3_type: 0b11,
+    roce_version: 0b101,
+    r_roce_dest_udp_port: 4791,
+    r_roce_max_src_udp_port: 0xffff,
+    r_roce_min_src_udp_port: 0xc000,
+    roce_address_table_size: capacity::GIDS as u16,
+};
+
+pub fn query_adapter(x: &mut Exchange, _: Header) -> Outcome<AdapterOut> {
+    let mut board_id = x.model.board_id.bytes();
+    Ok(AdapterOut {
+        ieee_vendor_id: x.model.vendor_oui,
+        vsd_vendor_id: x.model.pci_vendor,
+        psid: std::array::from_fn(|_| board_id.next().unwrap_or(0)),
+    })
+}
+
+/// The revision of the interface. With 1, a shared receive queue is an RMP.
+pub fn query_issi(_: &mut Exchange, _: Header) -> Outcome<IssiOut> {
+    Ok(IssiOut { current_issi: 1, supported_issi_dw0: 1 << 1 })
+}

@@ -1,0 +1,144 @@
+//! Commands as a program writes them: mailboxes in the layouts of `mlx5_ifc.h`. Each is decoded
+//! once, into the typed commands that the verbs use too.
+
+mod capabilities;
+mod keys;
+mod layout;
+mod ports;
+mod qp;
+mod queues;
+mod table;
+
+pub use layout::Header;
+pub(crate) use layout::prm;
+pub use table::{Class, class};
+
+use crate::firmware::{self, Command, Firmware, Name, Umem};
+use fauxband_transport::adapter::*;
+use fauxband_wire::bits::Field;
+use fauxband_wire::ib::Gid;
+use fauxband_wire::memory::Extent;
+use layout::{Done, Numbered, Verdict};
+use std::rc::Rc;
+
+/// What a command has made.
+#[derive(Clone, Default)]
+pub struct Made {
+    /// `None` for a membership, which is no object.
+    pub name: Option<Name>,
+    pub membership: Option<(u32, Gid)>,
+    pub tracked: Option<Tracked>,
+    /// Keeps the memory under a key registered.
+    pub umem: Option<Rc<Umem>>,
+}
+
+/// One command on its way through the firmware.
+pub struct Exchange<'a, 'b> {
+    pub firmware: &'a mut Firmware,
+    pub call: &'a mut Call<'b>,
+    pub model: &'static Model,
+    /// At least a [`Header`].
+    pub input: &'a [u8],
+    /// At least as long, and zeroed.
+    pub output: &'a mut [u8],
+    /// The input that made the object which the command is about. Empty if a verb made it.
+    pub origin: &'a [u8],
+    pub made: Made,
+}
+
+impl<'a> Exchange<'a, '_> {
+    /// A refusal's status and syndrome are in the output too.
+    pub fn run(&mut self) -> Outcome<()> {
+        let opcode = Header::decode(self.input).opcode;
+        let unknown = || Err(Refusal::invalid(Cause::NoSuchCommand(opcode.into())).into());
+        let cause = match table::handler(opcode).map_or_else(unknown, |handler| handler(self)) {
+            Err(Stop::Refused(Refusal { cause: Cause::Firmware { cause, .. }, .. })) => *cause,
+            Err(Stop::Refused(Refusal { cause, .. })) => cause,
+            other => return other,
+        };
+        let stop = firmware::failed(opcode, cause);
+        if let Stop::Refused(Refusal { cause: Cause::Firmware { status, syndrome, .. }, .. }) = stop
+        {
+            self.output.fill(0);
+            Verdict { status, syndrome }.encode(self.output);
+        }
+        Err(stop)
+    }
+
+    /// Both lengths are checked before the command has any effect.
+    fn serve<In: Field, Out: Field>(
+        &mut self,
+        handler: fn(&mut Self, In) -> Outcome<Out>,
+    ) -> Outcome<()> {
+        let request = self.decode()?;
+        let (given, needed) = (self.output.len(), Out::BITS / 8);
+        if given < needed {
+            return Err(Refusal::invalid(Cause::ShortOutput { given, needed }).into());
+        }
+        handler(self, request)?.encode(self.output);
+        Ok(())
+    }
+
+    fn decode<In: Field>(&self) -> Outcome<In> {
+        self.bytes(0, In::BITS / 8).map(In::decode)
+    }
+
+    /// A part of the input, such as the list after a command's fixed fields.
+    fn bytes(&self, start: usize, length: usize) -> Outcome<&'a [u8]> {
+        let (given, needed) = (self.input.len(), start + length);
+        let short = Refusal::invalid(Cause::ShortInput { given, needed });
+        Ok(self.input.get(start..needed).ok_or(short)?)
+    }
+
+    /// A query starts from this, so that it repeats the fields that have no effect here.
+    fn origin<In: Field>(&self) -> In {
+        self.origin.get(..In::BITS / 8).map_or(In::ZERO, In::decode)
+    }
+
+    fn execute<C: Command>(&mut self, command: C) -> Outcome<C::Output> {
+        self.firmware.execute(self.call.hardware, self.call.context, command)
+    }
+
+    fn has_made(&mut self, name: Name, tracked: Option<Tracked>) -> Outcome<Numbered> {
+        (self.made.name, self.made.tracked) = (Some(name), tracked);
+        Ok(Numbered { number: name.1, ece: 0 })
+    }
+
+    /// A ring or a doorbell record, given by its place in a UMEM.
+    fn pages(&mut self, umem: u32, part: Extent, writable: bool) -> Outcome<QueuePages> {
+        self.firmware.umem(self.call.context, umem)?.queue_pages(self.call.caller, part, writable)
+    }
+
+    fn is_ethernet(&self) -> bool {
+        self.call.ports.ethernet(1).is_some()
+    }
+
+    fn check_port(&self, port: u8) -> Outcome<u8> {
+        let exists = (1..=self.call.ports.count()).contains(&port);
+        Ok(exists.then_some(port).ok_or(Refusal::bad_value("a port's number", port))?)
+    }
+}
+
+/// The number of the object that a change or a query is about.
+pub fn subject(input: &[u8]) -> u32 {
+    Header::decode(input).number
+}
+
+/// Refuses a command in which one of these is asked for.
+fn none_of<const N: usize>(features: [(bool, &'static str); N]) -> Outcome<()> {
+    let asked = features.into_iter().find(|feature| feature.0);
+    asked.map_or(Ok(()), |(_, what)| Err(Refusal::not_built(what).into()))
+}
+
+/// The size that a field gives as its logarithm.
+fn size(what: &'static str, log: u8, limit: u32) -> Outcome<u32> {
+    at_most(what, 1_u64 << log.min(63), limit).map(|()| 1 << log)
+}
+
+fn log(size: u32) -> u8 {
+    size.checked_ilog2().unwrap_or(0) as u8
+}
+
+fn nop(_: &mut Exchange, _: Header) -> Outcome<Done> {
+    Ok(Done {})
+}
