@@ -77,6 +77,7 @@ pub struct Caller<'a> {
     pub dropped_capabilities: &'a [Capability],
     /// The program's ends of the files that the call has made.
     pub descriptors: Vec<OwnedFd>,
+    pub observed: Vec<fauxband_kernel::Observed>,
 }
 
 fn unpinnable(memory: Extent, why: Unpinnable) -> Stop {
@@ -185,6 +186,10 @@ impl fauxband_kernel::Process for Caller<'_> {
         let (file, descriptor) = self.files.create(self.id, kind).map_err(out_of_descriptors)?;
         self.descriptors.push(descriptor);
         Ok(file)
+    }
+
+    fn observe(&mut self, observed: fauxband_kernel::Observed) {
+        self.observed.push(observed);
     }
 
     fn effect(&mut self, effect: Effect) {

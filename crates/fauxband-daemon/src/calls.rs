@@ -98,11 +98,14 @@ impl Daemon {
             files: &mut self.files,
             dropped_capabilities: &self.settings.dropped_capabilities,
             descriptors: Vec::new(),
+            observed: Vec::new(),
         };
         let mut hardware = self.control.hardware(self.kernel.adapter_of(file).unwrap_or(0));
         let outcome =
             work(&mut self.kernel, Surroundings { process: &mut caller, hardware: &mut hardware });
-        (outcome, caller.descriptors)
+        let Caller { descriptors, observed, .. } = caller;
+        self.take_observations(id, observed);
+        (outcome, descriptors)
     }
 
     pub(crate) fn run_call(&mut self, id: ProcessId, mut pending: PendingCall) {
@@ -183,7 +186,8 @@ impl Daemon {
         if errno == Errno::EFAULT && self.control.engine().tables().thread_of(id).is_none() {
             return errno;
         }
-        self.explain_refusal(self.party(id), command, &refusal);
+        let who = self.caller_and_subject(id);
+        self.explain_refusal(who, command, &refusal);
         errno
     }
 

@@ -268,6 +268,7 @@ impl Daemon {
             if surveyed.elapsed() >= SURVEY_PERIOD {
                 self.bury_the_dead();
                 self.network.survey();
+                self.check_blocked_destroys();
                 surveyed = Instant::now();
             }
         }

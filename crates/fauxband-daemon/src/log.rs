@@ -54,6 +54,9 @@ impl Daemon {
 
     pub(crate) fn answer_about_log(&mut self, id: ConnectionId, request: LogRequest) -> LogReply {
         self.take_notices();
+        if let LogRequest::Exiting = request {
+            self.check_events_at_exit(self.connections[id].pid);
+        }
         self.confess_missed_lines(id);
         match request {
             LogRequest::Records => LogReply::Records(self.log.history.lines()),

@@ -74,6 +74,10 @@ impl Events {
         self.sources.insert(id, source);
     }
 
+    pub fn source(&self, id: SourceId) -> Option<&Source> {
+        self.sources.get(&id)
+    }
+
     /// Returns how many of its events were read.
     pub fn remove_source(&mut self, id: SourceId, process: &mut dyn Process) -> DestroyCqResp {
         let Some(source) = self.sources.remove(&id) else { return DestroyCqResp::default() };

@@ -12,6 +12,7 @@ mod mad;
 mod management;
 pub mod netlink;
 mod objects;
+mod observed;
 mod pci;
 mod roce;
 pub mod route_netlink;
@@ -25,6 +26,7 @@ mod tests;
 pub use census::ListedQp;
 pub use cm::Written;
 pub use management::Settled;
+pub use observed::{EventsRead, NewQp, Observed};
 pub use pci::Motherboard;
 pub use umad::UmadFile;
 pub use uverbs::Failure;
@@ -52,6 +54,7 @@ pub trait Process: Caller {
     /// the file is released again.
     fn new_file(&mut self, kind: FileKind) -> Outcome<FileId>;
     fn effect(&mut self, effect: Effect);
+    fn observe(&mut self, _: Observed) {}
 
     fn eventfd(&mut self, fd: i32) -> Outcome<Signal> {
         Err(Refusal::invalid(Cause::BadDescriptor { fd, expected: "an eventfd" }).into())

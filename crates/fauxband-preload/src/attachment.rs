@@ -24,6 +24,7 @@ pub struct Attachment {
     pub queues: Queues,
     pub region_file: PrivateFd,
     pub shortcuts: crate::umad::Shortcuts,
+    pub sizes: crate::refused_posts::Sizes,
     /// One command at a time, with its questions and effects.
     channel: Mutex<Channel<PrivateFd>>,
     /// Held by the thread that is next, so that another's run of commands cannot starve it.
@@ -99,6 +100,7 @@ fn attach() -> Result<&'static Attachment, Errno> {
         queues: Queues::new(Engine::new(tables, process, Box::new(host))),
         region_file: PrivateFd::new(region_file)?,
         shortcuts: Default::default(),
+        sizes: Default::default(),
         channel: Mutex::new(channel),
         turnstile: Mutex::default(),
     }));

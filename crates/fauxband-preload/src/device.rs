@@ -73,6 +73,9 @@ fn count(returned: Returned) -> Result<u64, Errno> {
 
 /// Takes one event, or gives `EAGAIN`.
 pub fn read_event(fd: i32, file: DeviceFile, into: Extent) -> Result<u64, Errno> {
+    if matches!(file.kind, FileKind::AsyncEvents | FileKind::CompletionChannel) {
+        crate::ending::note_event();
+    }
     inside(|| {
         let returned = attachment::obtain()
             .and_then(|attachment| attachment.call(fd, file.id, Call::Read(into)));

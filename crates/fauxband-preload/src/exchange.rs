@@ -148,8 +148,11 @@ impl Attachment {
                     wrappers::install(self.engine(), kind, user_handle, fd);
                 }
             }
-            Effect::Destroyed(kind, slot) => self.queues.remove(kind, slot),
-            Effect::Sized(..) => {}
+            Effect::Destroyed(kind, slot) => {
+                self.queues.remove(kind, slot);
+                self.sizes.forget((kind, slot));
+            }
+            Effect::Sized(kind, slot, sizes) => self.sizes.set((kind, slot), sizes),
             Effect::Registered(key, memory) => watch::add(key, memory),
             Effect::Deregistered(key) => watch::remove(key),
             Effect::Unshare { address, offset } => rings::unshare(self, address, offset),

@@ -9,6 +9,7 @@ mod attachment;
 mod descriptors;
 mod device;
 mod device_paths;
+mod ending;
 mod engine_thread;
 mod exchange;
 mod fork;
@@ -22,10 +23,12 @@ mod paths;
 mod private_fd;
 mod providers;
 mod queues;
+mod refused_posts;
 mod rings;
 mod settings;
 mod slice;
 mod umad;
+mod unmapping;
 mod valgrind;
 mod watch;
 mod wrappers;
@@ -49,7 +52,9 @@ extern "C" fn at_load() {
     valgrind::detect();
     if settings::get().is_some() {
         fork::prepare_for_forks();
+        ending::prepare();
     }
+    unmapping::note_loaded();
 }
 
 extern "C" fn at_exit() {

@@ -113,6 +113,7 @@ next! {
     munmap: unsafe extern "C-unwind" fn(Address, usize) -> c_int;
     sched_yield: unsafe extern "C-unwind" fn() -> c_int;
     pthread_spin_unlock: unsafe extern "C-unwind" fn(*mut c_void) -> c_int;
+    _exit: unsafe extern "C-unwind" fn(c_int);
     mlockall: unsafe extern "C-unwind" fn(c_int) -> c_int;
     mremap: unsafe extern "C-unwind" fn(Address, usize, usize, c_int, ...) -> Address;
 

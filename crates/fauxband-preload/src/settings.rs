@@ -21,7 +21,7 @@ pub struct Settings {
     pub frees_after_removal: bool,
 }
 
-fn variable(name: &str) -> Option<&'static [u8]> {
+pub fn variable(name: &str) -> Option<&'static [u8]> {
     let mut terminated = [0_u8; 32];
     terminated.get_mut(..name.len())?.copy_from_slice(name.as_bytes());
     // SAFETY: the name ends with a zero, and so does a value. It is used before anything changes it.

@@ -3,6 +3,7 @@
 
 use crate::fork::{self, ForkLock};
 use crate::{KeptErrno, attachment, inside, rings};
+use fauxband_transport::report::Report;
 use fauxband_wire::ib::Key;
 use fauxband_wire::memory::Extent;
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,7 +35,7 @@ impl Regions {
         }
     }
 
-    fn overlapping(&self, range: Extent) -> Vec<Key> {
+    fn overlapping(&self, range: Extent) -> Vec<(Key, Extent)> {
         let mut keys = Vec::new();
         let mut from = 0;
         while let Some(&(magnitude, ..)) = self.by_place.range((from, 0, Key(0))..).next() {
@@ -43,7 +44,8 @@ impl Regions {
             let near = self
                 .by_place
                 .range((magnitude, earliest, Key(0))..(magnitude, range.end(), Key(0)));
-            keys.extend(near.map(|&(.., key)| key).filter(|key| self.by_key[key].overlaps(range)));
+            let near = near.map(|&(.., key)| (key, self.by_key[&key]));
+            keys.extend(near.filter(|(_, region)| region.overlaps(range)));
             from = magnitude + 1;
         }
         keys
@@ -80,7 +82,7 @@ pub fn unmapping(memory: Extent) {
 
 /// The keys over memory that a call may or may not take away. They are found before the call,
 /// because afterwards another thread may have mapped and registered the same addresses.
-pub struct Threatened(Vec<Key>);
+pub struct Threatened(Vec<(Key, Extent)>);
 
 impl Threatened {
     pub fn by(memory: Extent) -> Self {
@@ -102,7 +104,13 @@ impl Threatened {
         _ = inside(|| {
             let pages = memory.pages(fauxband_shm::page_size());
             if memory.length > 0 && fork::is_own_process() {
-                self.0.into_iter().for_each(|key| attachment.engine().withdraw(key, pages));
+                for (key, region) in self.0 {
+                    attachment.engine().withdraw(key, pages);
+                    if region.overlaps(pages) {
+                        let report = Report::Unmapped { key, region, unmapped: pages };
+                        crate::unmapping::report(attachment.engine(), report);
+                    }
+                }
             }
             Ok(())
         });

@@ -2,10 +2,11 @@
 //! function tables of libibverbs. The device still learns everything from the real rings.
 
 use crate::queues::Queue;
-use crate::{attachment, inside};
+use crate::{attachment, inside, refused_posts};
 use fauxband_engine::Engine;
+use fauxband_transport::report::Post;
 use fauxband_wire::libibverbs::{
-    Context, CqEx, Operations, QUERY_RT_VALUES_BEFORE_CONTEXT, Qp, QpEx,
+    Context, CqEx, DataBuffer, Operations, QUERY_RT_VALUES_BEFORE_CONTEXT, Qp, QpEx,
 };
 use fauxband_wire::verbs::{ObjectKind, QpState};
 use std::cell::Cell;
@@ -31,6 +32,10 @@ struct Kind {
 
 macro_rules! kind {
     ($name:ident, $around:expr) => {
+        kind!($name, $around, |_, _, _, _| ());
+    };
+    // `$after` gets the arguments and the result of the provider's function.
+    ($name:ident, $around:expr, $after:expr) => {
         static $name: Kind = {
             unsafe extern "C" fn wrapper<const N: usize>(
                 object: u64,
@@ -39,9 +44,10 @@ macro_rules! kind {
             ) -> c_int {
                 // SAFETY: this wrapper was put in the place of that function, with its arguments.
                 let stock = || unsafe {
-                    std::mem::transmute::<usize, Entry>($name.stock[N].load(Relaxed))(
-                        object, second, third,
-                    )
+                    let entry = std::mem::transmute::<usize, Entry>($name.stock[N].load(Relaxed));
+                    let result = entry(object, second, third);
+                    $after(object, second, third, result);
+                    result
                 };
                 // SAFETY: the program passes the object that the entry is for.
                 unsafe { $around(object, stock) }
@@ -63,8 +69,14 @@ macro_rules! kind {
     };
 }
 
-kind!(POST_SEND, post_send);
-kind!(POST_RECEIVE, post_receive);
+kind!(POST_SEND, post_send, explain(Post::Send));
+kind!(BIND, post_send, explain(Post::Bind));
+kind!(FINISH_POSTING, post_send, explain(Post::Batch));
+kind!(POST_RECEIVE, post_receive, explain(Post::Receive));
+kind!(POST_SHARED_RECEIVE, unchanged, explain(Post::SharedReceive));
+kind!(SET_SGES, unchanged, |_, count, _, _| refused_posts::note_in_batch(count, 0));
+kind!(SET_INLINE, unchanged, |_, _, length, _| refused_posts::note_in_batch(0, length));
+kind!(SET_INLINE_LIST, unchanged, note_inline_list);
 kind!(START_POSTING, start_posting);
 kind!(POLL, poll::<0>);
 kind!(START_POLLING, poll::<{ libc::ENOENT }>);
@@ -114,16 +126,44 @@ pub fn install(engine: &Engine, kind: ObjectKind, object: u64, command_fd: i32) 
     // SAFETY: these are libibverbs' structs, and providers allocate the extended forms.
     unsafe {
         POST_SEND.wrap(operation(offset_of!(Operations, post_send)));
-        POST_SEND.wrap(operation(offset_of!(Operations, bind_mw)));
+        BIND.wrap(operation(offset_of!(Operations, bind_mw)));
+        POST_SHARED_RECEIVE.wrap(operation(offset_of!(Operations, post_srq_recv)));
         POST_RECEIVE.wrap(operation(offset_of!(Operations, post_recv)));
         POLL.wrap(operation(offset_of!(Operations, poll_cq)));
         ARM.wrap(operation(offset_of!(Operations, req_notify_cq)));
         READ_CLOCK.wrap(context - QUERY_RT_VALUES_BEFORE_CONTEXT as u64);
         match kind {
-            ObjectKind::Qp => START_POSTING.wrap(object + offset_of!(QpEx, wr_start) as u64),
+            ObjectKind::Qp => {
+                START_POSTING.wrap(object + offset_of!(QpEx, wr_start) as u64);
+                SET_SGES.wrap(object + offset_of!(QpEx, wr_set_sge_list) as u64);
+                SET_INLINE.wrap(object + offset_of!(QpEx, wr_set_inline_data) as u64);
+                SET_INLINE_LIST.wrap(object + offset_of!(QpEx, wr_set_inline_data_list) as u64);
+            }
             _ => START_POLLING.wrap(object + offset_of!(CqEx, start_poll) as u64),
         }
     }
+}
+
+#[inline(always)]
+fn explain(call: Post) -> impl Fn(u64, usize, usize, c_int) {
+    move |object, _, bad_request, result| {
+        if result != 0 {
+            refused_posts::explain(call, object, bad_request, result);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn unchanged(_: u64, stock: impl FnOnce() -> c_int) -> c_int {
+    stock()
+}
+
+/// # Safety
+/// The arguments are those of `ibv_wr_set_inline_data_list`.
+unsafe fn note_inline_list(_: u64, count: usize, list: usize, _: c_int) {
+    // SAFETY: by the caller.
+    let lengths = (0..count).map(|at| unsafe { (*(list as *const DataBuffer).add(at)).length });
+    refused_posts::note_in_batch(0, lengths.fold(0, u64::saturating_add) as usize);
 }
 
 /// Returns false if the device is gone for good.
@@ -168,7 +208,8 @@ unsafe fn post_receive(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
 #[inline]
 unsafe fn start_posting(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
     // SAFETY: by the caller, it is an `ibv_qp_ex`.
-    unsafe { POST_SEND.wrap(object + offset_of!(QpEx, wr_complete) as u64) };
+    unsafe { FINISH_POSTING.wrap(object + offset_of!(QpEx, wr_complete) as u64) };
+    refused_posts::start_batch();
     stock()
 }
 

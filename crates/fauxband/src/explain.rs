@@ -1,19 +1,58 @@
-//! Prints a fabric's log while a command runs.
+//! Prints a fabric's log while a command runs, and says afterwards where to find it.
 
-use crate::problem::say;
-use fauxband_protocol::{Channel, LogLine, Reply, Request, Severity};
+use crate::fabric::{Fabric, command_for};
+use crate::problem::{Result, say};
+use crate::{Which, log};
+use fauxband_protocol::*;
 use std::collections::BTreeSet;
 use std::io;
-use std::path::Path;
+use std::process::Command;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 /// A daemon that has been stopped must not keep `run` from ending.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// For a command that succeeded, but raised a warning under `--strict`.
+const WARNED: u8 = 123;
+
+#[derive(clap::Args, Clone, Copy)]
+#[group(skip)]
+pub struct Options {
+    /// Print the reason for each refused call and failed completion in the fabric.
+    #[arg(long)]
+    explain: bool,
+    /// Print warnings of bugs that hardware hides, and exit with 123 after any.
+    #[arg(long)]
+    strict: bool,
+}
+
+impl Options {
+    pub fn prints(&self) -> bool {
+        self.explain || self.strict
+    }
+}
+
+fn advice(which: &Which) -> String {
+    format!("see {}", command_for("log", which))
+}
+
+/// For a command that takes the place of `run`. The `run` that a private fabric belongs to speaks
+/// for all of it.
+pub fn leave_hint_to(command: &mut Command, fabric: &mut Fabric, which: &Which) -> Result<()> {
+    if let Some(stderr) = rustix::fs::fstat(io::stderr()).ok().filter(|_| !fabric.is_fleeting()) {
+        let (pid, records) = (std::process::id(), fabric.tally()?.records);
+        let order =
+            format!("{pid}:{}:{}:{records}:{}", stderr.st_dev, stderr.st_ino, advice(which));
+        command.env(HINT_VARIABLE, order);
+    }
+    Ok(())
+}
 
 pub struct Follower {
+    options: Options,
+    before: Tally,
     sender: Channel,
-    summary: Receiver<Summary>,
+    replies: Receiver<(LogReply, Summary)>,
 }
 
 #[derive(Default)]
@@ -24,33 +63,80 @@ struct Summary {
 }
 
 impl Follower {
-    pub fn start(directory: &Path, least: Severity) -> io::Result<Self> {
-        let mut channel = Channel::connect(directory).map_err(io::Error::other)?;
-        channel.ask(&Request::Follow(least))?;
-        let sender = Channel::over(channel.socket.try_clone()?);
-        let (finish, summary) = mpsc::channel();
-        std::thread::Builder::new().spawn(move || {
-            let mut summary = Summary::default();
-            while let Ok((Reply::Log(LogLine { text, severity }), _)) = channel.receive() {
-                if severity == Severity::Routine {
-                    summary
-                        .routine
-                        .extend(text.split_once(": ").map(|(_, refusal)| refusal.to_owned()));
-                } else {
-                    say(&text);
-                    summary.printed_any = true;
+    pub fn start(fabric: &mut Fabric, options: Options) -> Result<Self> {
+        let least = match options {
+            Options { explain: true, .. } => Severity::Routine,
+            Options { strict: true, .. } => Severity::Warning,
+            _ => Severity::Setup,
+        };
+        let before = fabric.tally()?;
+        let follow = || -> io::Result<Self> {
+            let mut channel = Channel::connect(&fabric.directory).map_err(io::Error::other)?;
+            channel.ask(&Request::Follow(least))?;
+            let sender = Channel::over(channel.socket.try_clone()?);
+            let (pass_on, replies) = mpsc::channel();
+            std::thread::Builder::new().spawn(move || {
+                let mut summary = Summary::default();
+                while let Ok((reply, _)) = channel.receive() {
+                    match reply {
+                        Reply::Log(LogLine { text, severity: Severity::Routine }) => {
+                            let refusal = text.split_once(": ").map(|(_, it)| it.to_owned());
+                            summary.routine.extend(refusal);
+                        }
+                        Reply::Log(LogLine { text, .. }) => {
+                            say(&text);
+                            summary.printed_any = true;
+                        }
+                        Reply::Logged(reply) => {
+                            _ = pass_on.send((reply, std::mem::take(&mut summary)))
+                        }
+                        _ => break,
+                    }
                 }
-            }
-            _ = finish.send(summary);
-        })?;
-        Ok(Self { sender, summary })
+            })?;
+            Ok(Self { options, before, sender, replies })
+        };
+        follow().map_err(|_| fabric.lost())
     }
 
-    /// Returns when all is printed. Refusals that every program meets are printed only for a
-    /// failure that nothing else explains.
-    pub fn finish(self, command_failed: bool) {
-        _ = self.sender.send(&Request::Synchronize, &[]);
-        let summary = self.summary.recv_timeout(PATIENCE).unwrap_or_default();
+    fn ask(&self, request: LogRequest) -> Option<(LogReply, Summary)> {
+        self.sender.send(&Request::Log(request), &[]).ok()?;
+        self.replies.recv_timeout(PATIENCE).ok()
+    }
+
+    /// Keeps the log of a private fabric if there is a reason to read it. Returns how to.
+    fn leave_log(&self, is_of_use: bool) -> String {
+        let records = match is_of_use.then(|| self.ask(LogRequest::Records)) {
+            Some(Some((LogReply::Records(records), _))) => Some(records),
+            _ => None,
+        };
+        match log::leave(records.as_deref()) {
+            Some(number) => format!("see `fauxband log --run {number}`"),
+            None => "run the command again with --explain".into(),
+        }
+    }
+
+    /// Returns when all is printed, with the exit status that takes the place of the command's.
+    /// Refusals that every program meets are printed only for a failure that nothing else explains.
+    pub fn finish(self, fabric: &Fabric, which: &Which, command_failed: bool) -> Option<u8> {
+        let Some((LogReply::Tally(tally), summary)) = self.ask(LogRequest::Tally) else {
+            return (self.options.strict && !command_failed).then(|| {
+                say("the fabric ended or stopped early, so --strict cannot vouch for the command");
+                crate::problem::OWN_FAILURE
+            });
+        };
+        let Tally { records, failures, warnings } = tally.since(self.before);
+        let needs_hint = command_failed && records > 0;
+        let advice = match fabric.is_private() {
+            true => self.leave_log(needs_hint || failures + warnings > 0),
+            false => advice(which),
+        };
+        if needs_hint && !self.options.explain && (fabric.is_private() || !fabric.is_fleeting()) {
+            // A mistake in the setup has been printed already, and may be all that there is.
+            if failures > 0 || !summary.printed_any {
+                say(&hint(records, &advice));
+            }
+        }
         if command_failed && !summary.printed_any {
             for refusal in summary.routine {
                 say(&format!(
@@ -58,5 +144,6 @@ impl Follower {
                 ));
             }
         }
+        (self.options.strict && warnings > 0 && !command_failed).then_some(WARNED)
     }
 }

@@ -55,7 +55,7 @@ fn name_of(directory: &Path) -> String {
 }
 
 /// How to say `fauxband VERB` for this fabric.
-fn command_for(verb: &str, which: &Which) -> String {
+pub fn command_for(verb: &str, which: &Which) -> String {
     match &which.fabric {
         Some(name) => format!("`fauxband {verb} --fabric {name}`"),
         None => format!("`fauxband {verb}`"),
@@ -256,6 +256,25 @@ impl Fabric {
             Reply::Readings(readings) => Ok(*readings),
             _ => Err(self.lost()),
         }
+    }
+
+    pub fn tally(&mut self) -> Result<Tally> {
+        match self.ask(&Request::Log(LogRequest::Tally))? {
+            Reply::Logged(LogReply::Tally(tally)) => Ok(tally),
+            _ => Err(self.lost()),
+        }
+    }
+
+    pub fn records(&mut self) -> Result<Vec<String>> {
+        match self.ask(&Request::Log(LogRequest::Records))? {
+            Reply::Logged(LogReply::Records(records)) => Ok(records),
+            _ => Err(self.lost()),
+        }
+    }
+
+    /// Whether it ends with some `run`, this one or one that this runs under.
+    pub fn is_fleeting(&self) -> bool {
+        name_of(&self.directory).starts_with(PRIVATE_PREFIX)
     }
 
     /// Returns the node's name.

@@ -5,6 +5,7 @@ mod environment;
 mod explain;
 mod fabric;
 mod fault;
+mod log;
 mod manual;
 mod metrics;
 mod mirror;
@@ -73,6 +74,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show why calls were refused and completions failed, and the warnings.
+    Log(log::Options),
     /// Watch ports, rates, errors, QPs and their owners.
     Top(top::Options),
     /// Print a fabric's counters in Prometheus' text format.
@@ -153,6 +156,7 @@ fn carry_out(command: Command) -> Result<ExitCode> {
         Command::Link { which, state, place } => {
             Fabric::require(&which)?.set_link(place, state == LinkState::Up)?
         }
+        Command::Log(options) => log::show(&options)?,
         Command::Top(options) => top::show(&options)?,
         Command::Metrics { which } => {
             print(&metrics::as_text(&Fabric::require(&which)?.readings()?))

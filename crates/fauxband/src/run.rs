@@ -1,13 +1,12 @@
 //! `fauxband run`.
 
-use crate::explain::Follower;
+use crate::explain::{self, Follower};
 use crate::fabric::Fabric;
 use crate::fault::scenario;
 use crate::problem::{CANNOT_RUN, Problem, Result, say};
 use crate::shape::Shape;
 use crate::signals::{self, Relay};
 use crate::{Place, Which, doctor, environment, program};
-use fauxband_protocol::Severity;
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -23,9 +22,8 @@ pub struct Options {
     place: Place,
     #[command(flatten)]
     faults: scenario::Options,
-    /// Print the reason for each refused call and failed completion in the fabric.
-    #[arg(long)]
-    explain: bool,
+    #[command(flatten)]
+    explain: explain::Options,
     /// The program and its arguments.
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -50,20 +48,21 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 
     // With nothing to do afterwards, the command takes this process's place: even SIGKILL and
     // SIGSTOP then reach it.
-    let may_have_to_speak = options.explain || program.doubt.is_some() || !doctor::has_providers();
+    let may_have_to_speak =
+        options.explain.prints() || program.doubt.is_some() || !doctor::has_providers();
     if !fabric.is_private() && !may_have_to_speak && scenario.is_empty() {
+        explain::leave_hint_to(&mut command, &mut fabric, &options.which)?;
         return Err(cannot_run(command.exec()));
     }
     let relay = Relay::new().map_err(cannot_run)?;
-    let least = if options.explain { Severity::Routine } else { Severity::Setup };
-    let follower = Follower::start(&fabric.directory, least).map_err(|_| fabric.lost())?;
+    let follower = Follower::start(&mut fabric, options.explain)?;
     scenario.start(&mut fabric, true)?;
     let ending =
         relay.spawn(&mut command).and_then(|child| relay.wait(child)).map_err(cannot_run)?;
-    follower.finish(!ending.success());
+    let verdict = follower.finish(&fabric, &options.which, !ending.success());
     if let Some(doubt) = program.doubt.filter(|_| !ending.success()) {
         say(&doubt.to_string());
     }
     drop(fabric);
-    Ok(signals::imitate(ending))
+    Ok(verdict.map_or_else(|| signals::imitate(ending), ExitCode::from))
 }

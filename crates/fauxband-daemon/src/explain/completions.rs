@@ -1,7 +1,7 @@
 //! Failed completions and lost packets. A requester learns only a status, so its record is joined
 //! with what the responder or the network knew.
 
-use super::{Party, Reason, Record, fixes};
+use super::{Party, Reason, Record, Warning, fixes};
 use crate::Daemon;
 use fauxband_protocol::Severity;
 use fauxband_transport::context::AdapterId;
@@ -78,10 +78,36 @@ impl Daemon {
 
     fn peer_at(&self, (lid, qpn): (Lid, Qpn)) -> Option<Party> {
         let adapter = self.control.engine().adapter_at(lid)?;
-        Some(Party { node: self.host_of(adapter), pid: None, qpn: Some(qpn) })
+        let queues = &self.explainer.queues;
+        let former = || queues.grave((adapter, qpn)).map(|grave| grave.party.clone());
+        let unknown = || Party { node: self.host_of(adapter), pid: None, qpn: Some(qpn) };
+        Some(queues.party_of((adapter, qpn)).or_else(former).unwrap_or_else(unknown))
+    }
+
+    /// A process's QPs go with it, so a packet mostly finds no trace of one that died.
+    fn fate_of(&self, lid: Lid, qpn: Qpn) -> Option<Reason> {
+        let engine = self.control.engine();
+        let grave = self.explainer.queues.grave((engine.adapter_at(lid)?, qpn))?;
+        let process = Party { qpn: None, ..grave.party.clone() };
+        let (fault, deed) = match (grave.by_close, engine.tables().thread_of(grave.owner)) {
+            (true, None) => (Fault::PeerGone { lid, qpn }, "has ended"),
+            (true, Some(_)) => (Fault::NoSuchQp { lid, qpn }, "has closed the device"),
+            (false, _) => (Fault::NoSuchQp { lid, qpn }, "has destroyed it"),
+        };
+        let words = format!("the process of QP {qpn} at LID {lid} {deed} ({process})");
+        let fix = match fault {
+            Fault::PeerGone { .. } => fixes::of_fault(&fault),
+            _ => Some("have the peer keep its QP until this side is done".into()),
+        };
+        Some(Reason::of(&fault, words, fix))
     }
 
     fn reason_for(&self, fault: Fault, Scene { key: role, noun, node }: Scene<'_>) -> Reason {
+        if let Fault::NoSuchQp { lid, qpn } = fault
+            && let Some(fate) = self.fate_of(lid, qpn)
+        {
+            return fate;
+        }
         let on = node.map_or(String::new(), |node| format!(" on {node}"));
         let mut reason = Reason::of(&fault, fault, fixes::of_fault(&fault));
         reason.words = match fault {
@@ -175,8 +201,11 @@ impl Daemon {
             record.severity = Severity::Note;
         } else if matches!(consequence, Consequence::ReceiveFailed(_) | Consequence::RequestRefused)
         {
-            self.explainer.responders.remember((adapter, qpn), who, fault);
+            self.explainer.responders.remember((adapter, qpn), who.clone(), fault);
         }
         self.add_record(record);
+        if let Fault::Overrun(room) = fault {
+            self.warn(who, None, Warning::CqOverran { room });
+        }
     }
 }

@@ -1,24 +1,37 @@
 //! Puts refusals and failures into words, and warns of bugs that a card would let pass.
 
 mod completions;
+mod events;
 mod fixes;
 mod history;
+mod posts;
+mod queues;
 mod record;
+mod warnings;
 
 pub use history::History;
 pub use record::{Party, Reason, Record};
 
 use crate::Daemon;
+use fauxband_kernel::Observed;
 use fauxband_protocol::Severity;
 use fauxband_transport::adapter::{Cause, Refusal};
 use fauxband_transport::context::AdapterId;
 use fauxband_transport::report::Report;
+use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
+use fauxband_wire::verbs::ObjectKind;
+use warnings::Warning;
 
 /// What has to be remembered to explain something later.
 #[derive(Default)]
 pub struct Explainer {
     responders: completions::Responders,
+    queues: queues::Queues,
+    warnings: warnings::Counts,
+    blocked: Vec<events::Blocked>,
+    /// The QP that the last command was about, unless that succeeded.
+    subject: Option<(ProcessId, Qpn)>,
 }
 
 impl Daemon {
@@ -28,6 +41,11 @@ impl Daemon {
             pid: Some(process.pid),
             qpn: None,
         })
+    }
+
+    pub(crate) fn caller_and_subject(&mut self, process: ProcessId) -> Party {
+        let subject = self.explainer.subject.take().filter(|(caller, _)| *caller == process);
+        Party { qpn: subject.map(|(_, qpn)| qpn), ..self.party(process) }
     }
 
     fn host_of(&self, adapter: AdapterId) -> Option<String> {
@@ -48,8 +66,38 @@ impl Daemon {
     }
 
     pub(crate) fn take_report(&mut self, owner: ProcessId, report: Report) {
-        if let Report::Failed(failed) = report {
-            self.explain_failure(owner, failed);
+        match report {
+            Report::Failed(failed) => self.explain_failure(owner, failed),
+            Report::RefusedPost(refused) => self.explain_post(owner, refused),
+            Report::Unmapped { key, region, unmapped } => {
+                let warning = Warning::UnmappedWhileRegistered { key, region, unmapped };
+                self.warn(self.party(owner), None, warning);
+            }
+        }
+    }
+
+    /// For each command, before its process is answered.
+    pub(crate) fn take_observations(&mut self, process: ProcessId, all: Vec<Observed>) {
+        self.explainer.subject = None;
+        for observed in all {
+            match observed {
+                Observed::Subject(qpn) => self.explainer.subject = Some((process, qpn)),
+                Observed::QpCreated(qp) => self.note_new_qp(process, qp),
+                Observed::QpModified(request) => {
+                    self.explainer.subject = None;
+                    self.note_change_of_qp(&request);
+                }
+                Observed::Destroyed { name, events, by_close } => {
+                    match name {
+                        (ObjectKind::Qp, slot) => self.note_end_of_qp(slot, by_close),
+                        (ObjectKind::Cq, slot) => self.explainer.queues.forget_cq(slot),
+                        _ => {}
+                    }
+                    if let Some(events) = events {
+                        self.check_events(process, events, by_close);
+                    }
+                }
+            }
         }
     }
 }

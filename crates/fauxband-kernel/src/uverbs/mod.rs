@@ -25,6 +25,8 @@ use fauxband_wire::memory::{DevicePage, Extent, ProcessId};
 use fauxband_wire::uverbs::write::DestroyCqResp;
 use fauxband_wire::verbs::ObjectKind;
 
+const CLOSE: &str = "close";
+
 /// A command that did not run, and which one it was.
 #[derive(Debug)]
 pub struct Failure {
@@ -159,11 +161,13 @@ impl<'a> Command<'a> {
             ObjectKind::Qp | ObjectKind::Cq => self.process.effect(Effect::Destroyed(kind, name.1)),
             _ => {}
         }
+        let (events, by_close) = (self.events.read_of(name, number), self.name == CLOSE);
+        self.process.observe(crate::Observed::Destroyed { name, events, by_close });
         Ok(self.events.remove_source(name, self.process))
     }
 
     pub fn release(&mut self) -> Outcome<()> {
-        self.name = "close";
+        self.name = CLOSE;
         // Only the firmware knows what a program's own commands made one object use, so one that
         // is refused gets another turn after the rest.
         let mut left = self.file.objects.in_order_of_release();

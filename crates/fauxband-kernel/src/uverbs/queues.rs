@@ -4,9 +4,12 @@ use super::Command;
 use super::device::COMPLETION_VECTORS;
 use crate::events::Source;
 use crate::objects::{Name, Object};
+use crate::{NewQp, Observed};
+use fauxband_protocol::QueueSizes;
 use fauxband_protocol::{Effect, FileId, FileKind};
 use fauxband_transport::adapter::*;
 use fauxband_wire::Errno;
+use fauxband_wire::uverbs::ioctl::QpCap;
 use fauxband_wire::uverbs::write::*;
 use fauxband_wire::verbs::{ObjectKind, QpMask, Service};
 
@@ -51,6 +54,30 @@ impl Command<'_> {
         self.add((kind, slot), Object { number: created.number, uses, ..Object::default() })
     }
 
+    fn note_new_srq(&mut self, slot: u32, srq: &SrqRequest) {
+        let sizes = QueueSizes { receive: (srq.max_wr, srq.max_sge), ..QueueSizes::default() };
+        self.effects.push(Effect::Sized(ObjectKind::Srq, slot, sizes));
+    }
+
+    fn note_new_qp(&mut self, created: Created, request: &ExCreateQp, granted: QpCap) {
+        let sizes = QueueSizes {
+            send: (granted.max_send_wr, granted.max_send_sge),
+            receive: (granted.max_recv_wr, granted.max_recv_sge),
+            inline: granted.max_inline_data,
+        };
+        self.effects.push(Effect::Sized(ObjectKind::Qp, created.slot, sizes));
+        let (cap, has_srq) = (request._cap, request.is_srq != 0);
+        self.process.observe(Observed::QpCreated(NewQp {
+            slot: created.slot,
+            adapter: self.file.adapter,
+            qpn: fauxband_wire::ib::Qpn(created.number),
+            cap,
+            signal_all: request.sq_sig_all != 0,
+            send_cq: (cap.max_send_wr > 0).then_some(request.send_cq_handle),
+            receive_cq: (cap.max_recv_wr > 0 && !has_srq).then_some(request.recv_cq_handle),
+        }));
+    }
+
     pub(super) fn create_cq(
         &mut self,
         request: ExCreateCq,
@@ -89,6 +116,7 @@ impl Command<'_> {
         let created = self.drive(|driver, call| driver.create_srq(call, &mut srq))?;
         let uses = vec![(ObjectKind::Pd, request.pd_handle)];
         let srq_handle = self.add_queue(ObjectKind::Srq, created, uses, listener);
+        self.note_new_srq(srq_handle, &srq);
         Ok(CreateSrqResp { srq_handle, max_wr: srq.max_wr, max_sge: srq.max_sge, srqn: 0 })
     }
 
@@ -136,12 +164,14 @@ impl Command<'_> {
         let created = self.drive(|driver, call| driver.create_qp(call, &mut qp))?;
         let qp_handle = self.add_queue(ObjectKind::Qp, created, uses, listener);
         self.file.objects.get((ObjectKind::Qp, qp_handle))?.service = Some(service);
+        self.note_new_qp(created, &request, qp.cap);
         Ok(CreateQpResp { qp_handle, qpn: created.number, _cap: qp.cap, reserved: 0 })
     }
 
     pub(super) fn modify_qp(&mut self, mut request: ModifyQp) -> Outcome<()> {
         only_flags(Errno::EOPNOTSUPP, "QP attributes", request.attr_mask, QpMask::all().bits())?;
         let qp = self.file.objects.number(ObjectKind::Qp, request.qp_handle)?;
+        self.process.observe(Observed::Subject(fauxband_wire::ib::Qpn(qp)));
         let mask = QpMask::from_bits_retain(request.attr_mask);
         if mask.contains(QpMask::PORT) {
             self.check_path(request.port_num, None)?;
@@ -161,7 +191,9 @@ impl Command<'_> {
                 self.next_hop(port_num, (is_global != 0).then_some((sgid_index, dgid)))?;
             request.dest.dlid = neighbour.map_or(dlid, |mac| mac.lid().0);
         }
-        self.drive(|driver, call| driver.modify_qp(call, qp, &request))
+        self.drive(|driver, call| driver.modify_qp(call, qp, &request))?;
+        self.process.observe(Observed::QpModified(request.into()));
+        Ok(())
     }
 
     pub(super) fn query_qp(&mut self, handle: u32) -> Outcome<QueryQpResp> {

@@ -44,7 +44,11 @@ unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_v
 
 unsafe extern "C" fn choose(handle: *mut c_void, name: *const c_char) -> Dlsym {
     // SAFETY: `dlsym` takes a string.
-    if handle == libc::RTLD_DEFAULT && unsafe { is_patched(name) } {
+    if unsafe { is_one_of(&[c"munmap"], name) } {
+        crate::unmapping::note_search(handle == libc::RTLD_NEXT);
+    }
+    // SAFETY: as above.
+    if handle == libc::RTLD_DEFAULT && unsafe { is_one_of(&PATCHED, name) } {
         past_the_hooks
     } else {
         real()
@@ -52,8 +56,8 @@ unsafe extern "C" fn choose(handle: *mut c_void, name: *const c_char) -> Dlsym {
 }
 
 /// Calls no function of the C library's: a sanitizer asks for those before they work.
-unsafe fn is_patched(name: *const c_char) -> bool {
-    PATCHED.iter().any(|patched| {
+unsafe fn is_one_of(names: &[&CStr], name: *const c_char) -> bool {
+    names.iter().any(|patched| {
         let mut bytes = patched.to_bytes_with_nul().iter().enumerate();
         // SAFETY: by the caller. It stops at the first difference, so at the end of either string.
         bytes.all(|(index, &byte)| unsafe { name.cast::<u8>().add(index).read_volatile() } == byte)

@@ -1,0 +1,69 @@
+//! Posts that the provider refused by itself.
+
+use super::warnings::Warning;
+use super::{Reason, Record};
+use crate::Daemon;
+use fauxband_transport::report::{Post, PostProblem, RefusedPost};
+use fauxband_wire::memory::ProcessId;
+
+/// The call, its queue, and the fields that set that queue's depth and SGEs.
+fn names(call: Post) -> [&'static str; 4] {
+    let sending = |name| [name, "send queue", "max_send_wr", "max_send_sge"];
+    match call {
+        Post::Send => sending("post_send"),
+        Post::Batch => sending("wr_complete"),
+        Post::Bind => sending("bind_mw"),
+        Post::Receive => ["post_recv", "receive queue", "max_recv_wr", "max_recv_sge"],
+        Post::SharedReceive => ["post_srq_recv", "SRQ", "max_wr", "max_sge"],
+    }
+}
+
+fn reason(call: Post, problem: PostProblem) -> Reason {
+    let [_, queue, max_wr, max_sge] = names(call);
+    let (words, fix) = match problem {
+        PostProblem::QueueFull { depth } => (
+            format!(
+                "the {queue} is full ({max_wr} is {depth}); a request keeps its place until its \
+                 completion, or a later one, is polled"
+            ),
+            format!("poll the CQ before posting more, or raise {max_wr}"),
+        ),
+        PostProblem::NoneSignalled { depth, unsignalled } => (
+            format!(
+                "the {queue} is full ({max_wr} is {depth}) of {unsignalled} unsignalled requests"
+            ),
+            "signal some of them, and poll the CQ".into(),
+        ),
+        PostProblem::TooManySges { asked, limit } => (
+            format!("the request has {asked} SGEs, and {max_sge} is {limit}"),
+            format!("create the queue with a larger {max_sge}, or split the request"),
+        ),
+        PostProblem::TooMuchInline { asked, limit } => (
+            format!("the request has {asked} bytes inline, and max_inline_data is {limit}"),
+            "create the QP with a larger max_inline_data, or send from registered memory".into(),
+        ),
+        PostProblem::NotReady { state } => (
+            format!("the QP is in {state}"),
+            format!("move it to {} first", if call == Post::Receive { "INIT" } else { "RTS" }),
+        ),
+        PostProblem::InvalidRequest { opcode } => (
+            opcode.map_or("the provider does not take this request".into(), |opcode| {
+                format!("the provider does not take this request, with opcode {opcode}")
+            }),
+            "check its opcode, flags and fields against the type of the QP".into(),
+        ),
+    };
+    Reason::of(&problem, words, Some(fix))
+}
+
+impl Daemon {
+    pub(super) fn explain_post(&mut self, owner: ProcessId, refused: RefusedPost) {
+        let RefusedPost { call, slot, errno, problem } = refused;
+        let qp = self.explainer.queues.party(slot).filter(|_| call != Post::SharedReceive);
+        let who = qp.unwrap_or_else(|| self.party(owner));
+        self.add_record(Record::refusal(who.clone(), names(call)[0], errno, reason(call, problem)));
+        if let PostProblem::NoneSignalled { depth: max_send_wr, unsignalled } = problem {
+            self.warn(who, None, Warning::UnsignalledSends { max_send_wr, unsignalled });
+        }
+    }
+}

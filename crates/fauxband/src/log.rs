@@ -1,0 +1,113 @@
+//! `fauxband log`, and the logs that private fabrics leave behind for it.
+
+use crate::fabric::Fabric;
+use crate::problem::{Problem, Result, printable, say};
+use crate::{Which, print, runtime_directory};
+use serde_json::Value;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
+
+/// The most logs of ended fabrics.
+const KEPT: usize = 20;
+const EXTENSION: &str = "jsonl";
+/// Leads to the log of the private fabric that ended last, if it left one.
+const LAST: &str = "last";
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    which: Which,
+    /// The log that a `run` with a fabric of its own left [default, with no fabric up: the last].
+    #[arg(long, value_name = "NUMBER", conflicts_with = "fabric")]
+    run: Option<u32>,
+    /// Also the refusals that libraries provoke on purpose, to learn what a device has.
+    #[arg(long)]
+    all: bool,
+    /// Print JSON, one record a line.
+    #[arg(long)]
+    json: bool,
+}
+
+/// Where ended fabrics' logs may be, best first. No fabric's name has a dot.
+fn shelves() -> impl Iterator<Item = PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
+    let state = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
+    let runtime = || Some(runtime_directory::find().ok()?.join("ended.logs"));
+    state
+        .map(|state| state.join("fauxband"))
+        .into_iter()
+        .chain(std::iter::once_with(runtime).flatten())
+}
+
+fn file_name(number: u32) -> String {
+    format!("{number}.{EXTENSION}")
+}
+
+fn remove_oldest(shelf: &Path) -> io::Result<()> {
+    let is_log = |path: &PathBuf| path.extension().is_some_and(|it| it == EXTENSION);
+    let paths = fs::read_dir(shelf)?.flatten().map(|entry| entry.path()).filter(is_log);
+    let mut logs: Vec<_> =
+        paths.filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path))).collect();
+    logs.sort();
+    logs.iter().rev().skip(KEPT).for_each(|(_, path)| _ = fs::remove_file(path));
+    Ok(())
+}
+
+fn keep_on(shelf: &Path, records: &[String]) -> io::Result<u32> {
+    DirBuilder::new().recursive(true).mode(0o700).create(shelf)?;
+    let mut number = std::process::id();
+    let mut file = loop {
+        match File::create_new(shelf.join(file_name(number))) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
+            created => break created?,
+        }
+    };
+    file.write_all((records.join("\n") + "\n").as_bytes())
+        .inspect_err(|_| _ = fs::remove_file(shelf.join(file_name(number))))?;
+    _ = symlink(file_name(number), shelf.join(LAST));
+    _ = remove_oldest(shelf);
+    Ok(number)
+}
+
+/// For a private fabric that is ending. Returns the number of its log, if that is kept.
+pub fn leave(records: Option<&[String]>) -> Option<u32> {
+    shelves().for_each(|shelf| _ = fs::remove_file(shelf.join(LAST)));
+    let records = records?;
+    shelves().find_map(|shelf| keep_on(&shelf, records).ok())
+}
+
+fn left_behind(name: &str) -> Option<Vec<String>> {
+    let bytes = shelves().find_map(|shelf| fs::read(shelf.join(name)).ok())?;
+    Some(String::from_utf8_lossy(&bytes).lines().map(String::from).collect())
+}
+
+fn records(options: &Options) -> Result<Vec<String>> {
+    if let Some(number) = options.run {
+        let reason = format!("there is no log of run {number}: the last {KEPT} are kept");
+        return left_behind(&file_name(number))
+            .ok_or_else(|| Problem::new(reason, "run the command again"));
+    }
+    if let Some(mut fabric) = Fabric::find(&options.which)? {
+        return fabric.records();
+    }
+    Ok(left_behind(LAST).unwrap_or_else(|| {
+        say("no fabric is up, and the last `run` left no failure or warning");
+        Vec::new()
+    }))
+}
+
+pub fn show(options: &Options) -> Result<()> {
+    let mut output = String::new();
+    for line in records(options)? {
+        let record: Value = serde_json::from_str(&line).unwrap_or_default();
+        let Some(text) = record["text"].as_str() else { continue };
+        if options.all || record["severity"] != "routine" {
+            output += &if options.json { line.clone() } else { printable(text) };
+            output.push('\n');
+        }
+    }
+    print(&output);
+    Ok(())
+}
