@@ -35,6 +35,8 @@ fn suite_never_fails_and_passes_exactly(link: &str, listed: &str) {
     let sandbox = Sandbox::new();
     let runner = sandbox
         .fauxband(&format!("run --link {link} --"))
+        // The cases with raw Ethernet queues skip unless they seem to be run by root.
+        .args([installed("unshare", "util-linux"), "--map-root-user"])
         .arg(installed("/usr/bin/python3", "python3"))
         .arg(sandbox.reachable(&programs_dir().join("run_pyverbs.py")))
         .arg(sandbox.reachable(&packaged_suite()))
