@@ -15,6 +15,7 @@ mod counters;
 mod dc;
 mod delivery;
 mod diagnosis;
+pub mod injection;
 mod memory;
 mod migration;
 mod multicast;
@@ -57,6 +58,10 @@ const RETRY_DELAY: u64 = 100_000;
 pub trait Host: Send + Sync {
     fn now(&self) -> u64;
     fn thread_id(&self) -> u32;
+    /// How long a thread of this process has run, in nanoseconds.
+    fn running_time(&self, _thread: u32) -> Option<u64> {
+        None
+    }
     /// Whether `process_vm_readv` and `process_vm_writev` may be tried.
     fn tries_process_vm(&self) -> bool;
     /// Calls `with` on the `/proc/self/mem` of `process`, if that can be had.
@@ -73,12 +78,13 @@ pub struct Engine {
     /// By slot, the process that `process_vm_*` was denied for.
     denied: Box<[AtomicU32]>,
     outbox_writer: Mutex<()>,
+    late: injection::LateQps,
 }
 
 impl Engine {
     pub fn new(tables: Tables, me: ProcessId, host: Box<dyn Host>) -> Self {
         let denied = (0..ProcessId::SLOTS).map(|_| AtomicU32::new(0)).collect();
-        Self { tables, me, host, denied, outbox_writer: Mutex::new(()) }
+        Self { tables, me, host, denied, outbox_writer: Mutex::new(()), late: Default::default() }
     }
 
     pub fn tables(&self) -> &Tables {

@@ -374,6 +374,9 @@ impl QueueMemory for Pass<'_> {
 /// Implements `Keys` and `Dma` for a type with a `pass` field.
 macro_rules! reaches_memory_by_pass {
     ($type:ty) => {
+        reaches_memory_by_pass!($type, |_: &$type, _| crate::memory::SEGMENT);
+    };
+    ($type:ty, $segment:expr) => {
         impl fauxband_transport::keys::Keys for $type {
             #[inline(always)]
             fn key(
@@ -431,8 +434,9 @@ macro_rules! reaches_memory_by_pass {
                 self.pass.copy_out(from, into)
             }
 
-            fn segment(&self, _: fauxband_wire::ib::Mtu) -> u32 {
-                crate::memory::SEGMENT
+            #[inline]
+            fn segment(&self, mtu: fauxband_wire::ib::Mtu) -> u32 {
+                $segment(self, mtu)
             }
         }
     };

@@ -4,7 +4,8 @@ use crate::Pass;
 use crate::adapters::in_format;
 use crate::burst::Burst;
 use crate::diagnosis::Losses;
-use crate::memory::reaches_memory_by_pass;
+use crate::injection::{Lateness, Watch, Watched};
+use crate::memory::{SEGMENT, reaches_memory_by_pass};
 use crate::multicast::Progress;
 use crate::receive::{ReceiveHalf, Receiver};
 use crate::tables::QpSlot;
@@ -17,6 +18,7 @@ use fauxband_transport::migration::Migration;
 use fauxband_transport::packet::{Payload, Request};
 use fauxband_transport::requester::{Environment, Requester, Scratch, Transmitted, Wait};
 use fauxband_transport::work::{Completion, Sent, WorkRequest};
+use fauxband_wire::ib::Mtu;
 use fauxband_wire::verbs::{QpState, Status};
 use zerocopy::FromZeros;
 
@@ -26,9 +28,12 @@ pub struct SendHalf {
     pub requester: Requester,
     /// The doorbell's count when it was last served.
     pub seen: u16,
+    /// A late device has made something wait.
+    pub is_late: bool,
     pub multicast: Progress,
     pub context: QpContext,
     pub logged: Losses,
+    pub lateness: Lateness,
 }
 
 struct Sender<'a> {
@@ -43,9 +48,11 @@ struct Sender<'a> {
     more_follows: bool,
     may_burst: bool,
     burst: Option<Box<Burst>>,
+    /// While there are faults that bear on send queues.
+    watch: Option<Box<Watch<'a>>>,
 }
 
-reaches_memory_by_pass!(Sender<'_>);
+reaches_memory_by_pass!(Sender<'_>, Sender::longest_packet);
 
 impl Pass<'_> {
     #[inline]
@@ -80,7 +87,8 @@ impl Pass<'_> {
     #[inline]
     fn serve_sends(&self, slot: Slot, shared: &QpSlot) -> Result<Wait, Busy> {
         let mut half = self.lock(&shared.send.0)?;
-        let SendHalf { requester, seen, logged, multicast, context: qp } = &mut *half;
+        let SendHalf { requester, seen, is_late, logged, multicast, context: qp, lateness } =
+            &mut *half;
         if !sends(shared.state()) || qp.service.is_target() {
             return Ok(Wait::Forever);
         }
@@ -98,7 +106,13 @@ impl Pass<'_> {
                 return Ok(Wait::Forever);
             }
         };
+        let mut watch = None;
+        if self.tables.injections().for_sends() != 0 || *is_late {
+            let queue = Watched { slot, qp, is_late, lateness };
+            watch = Some(Watch::begin(self, queue, requester, (*seen, posted))?);
+        }
         *seen = posted;
+        let posted = watch.as_ref().map_or(posted, |watch| watch.limit);
 
         let mut scratch = Scratch::new();
         let mut sender = Sender {
@@ -110,13 +124,14 @@ impl Pass<'_> {
             multicast,
             posted,
             more_follows: false,
-            may_burst: !requester.is_waiting(),
+            may_burst: !requester.is_waiting() && watch.is_none(),
             burst: None,
+            watch,
         };
         loop {
             let outcome = requester.run(qp, posted, &mut scratch, &mut sender);
             let Some(mut burst) = sender.burst.take().filter(|burst| !burst.is_empty()) else {
-                return outcome;
+                return sender.watch.as_mut().map_or(outcome, |watch| watch.finish(outcome));
             };
             let delivered =
                 (sender.state() == QpState::Rts).then(|| burst.deliver(self, slot, qp)).flatten();
@@ -134,6 +149,13 @@ impl Pass<'_> {
 /// Whether a QP's send queue is read in this state.
 fn sends(state: Option<QpState>) -> bool {
     matches!(state, Some(QpState::Rts | QpState::Sqe | QpState::Error))
+}
+
+impl Sender<'_> {
+    #[inline]
+    fn longest_packet(&self, mtu: Mtu) -> u32 {
+        if self.watch.as_ref().is_some_and(|watch| watch.cuts) { mtu.bytes() } else { SEGMENT }
+    }
 }
 
 impl Environment for Sender<'_> {
@@ -165,11 +187,20 @@ impl Environment for Sender<'_> {
                 return Transmitted::Busy;
             }
         }
+        if let Some(verdict) = self.watch.as_mut().and_then(|watch| watch.before(path, request)) {
+            return verdict;
+        }
         let from = (self.slot, self.qp);
         let delivered = match path.dlid.multicast_index() {
             None => self.pass.deliver(from, path, request, payload),
             Some(_) => self.pass.deliver_to_group(from, path, (request, payload), self.multicast),
         };
+        if let Some(watch) = &mut self.watch {
+            watch.after(
+                request,
+                matches!(delivered, Ok(Transmitted::Busy | Transmitted::BadPayload)),
+            );
+        }
         delivered.unwrap_or_else(|fault| {
             if self.logged.is_news(&fault) {
                 self.pass.log(self.slot, self.qp, Consequence::SentPacketLost, fault);
@@ -187,6 +218,11 @@ impl Environment for Sender<'_> {
             let flushed = Consequence::SendFailed(Status::Flushed);
             self.pass.log_flush((self.slot, self.qp), &mut self.logged.logged, flushed);
         }
+        if let Some(watch) = &mut self.watch
+            && watch.hold(sent)?
+        {
+            return Ok(());
+        }
         self.pass.completer(self.qp.send_cq, self.slot, self.qp)?.push(Completion::Sent(sent))
     }
 
@@ -195,6 +231,7 @@ impl Environment for Sender<'_> {
     }
 
     fn complete_with(&mut self, sent: Sent, response: &[u8]) -> Result<(), Busy> {
+        self.watch.as_mut().map_or(Ok(()), |watch| watch.write_held_completion())?;
         let mut completer = self.pass.completer(self.qp.send_cq, self.slot, self.qp)?;
         completer.push(Completion::Answered(sent, response))
     }

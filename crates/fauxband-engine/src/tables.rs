@@ -54,6 +54,7 @@ pub struct Header {
     /// Counts the times that access to some memory was taken away.
     pub(crate) revocations: AtomicU64,
     beat: AtomicU64,
+    pub(crate) injections: crate::injection::Injections,
 }
 
 #[derive(FromZeros)]

@@ -98,6 +98,8 @@ pub struct Port {
     pkeys: [AtomicU16; capacity::PKEYS as usize],
     guids: [AtomicU64; capacity::GIDS as usize],
     counters: [AtomicU64; Counter::COUNT],
+    /// A bit for each fault in the data path that is aimed at it.
+    pub marks: AtomicU64,
 }
 
 impl Port {

@@ -120,6 +120,8 @@ pub enum Fault {
         .came.0, .came.1, .alternate.0, .alternate.1
     )]
     NotAlternatePath { came: (Lid, u8), alternate: (Lid, u8) },
+    #[error("that was injected by fault {fault}")]
+    Injected { fault: u32 },
 }
 
 /// Why a port let a packet go no further.

@@ -13,6 +13,11 @@ use serde::{Deserialize, Serialize};
 pub enum Report {
     Failed(FailedRequest),
     RefusedPost(RefusedPost),
+    /// A post or a poll that an injected fault has made fail.
+    FailedCall {
+        fault: u32,
+        qpn: Option<Qpn>,
+    },
     /// The first time that memory under a region goes away.
     Unmapped {
         key: Key,

@@ -120,7 +120,7 @@ impl WorkRequest {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, zerocopy::FromZeros)]
 pub struct Sent {
     pub index: u16,
     pub opcode: u8,

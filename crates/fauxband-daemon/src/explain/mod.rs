@@ -69,6 +69,7 @@ impl Daemon {
         match report {
             Report::Failed(failed) => self.explain_failure(owner, failed),
             Report::RefusedPost(refused) => self.explain_post(owner, refused),
+            Report::FailedCall { fault, qpn } => self.explain_failed_call(owner, qpn, fault),
             Report::Unmapped { key, region, unmapped } => {
                 let warning = Warning::UnmappedWhileRegistered { key, region, unmapped };
                 self.warn(self.party(owner), None, warning);

@@ -6,8 +6,12 @@ mod target;
 
 use crate::Daemon;
 use crate::connection::ConnectionId;
+use crate::explain::Party;
 use fauxband_protocol::Severity;
 use fauxband_protocol::faults::*;
+use fauxband_transport::adapter::{Cause, Refusal};
+use fauxband_wire::ib::Qpn;
+use fauxband_wire::memory::ProcessId;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 use target::Target;
@@ -191,6 +195,15 @@ impl Daemon {
                 self.record(format!("{id} could not start: {reason}"), Severity::Setup);
                 self.end_fault(id);
             }
+        }
+    }
+
+    /// For a verb that the daemon has no part in.
+    pub(crate) fn explain_failed_call(&mut self, caller: ProcessId, qpn: Option<Qpn>, fault: u32) {
+        let kind = self.faults.list.get(&FaultId(fault)).map(|entry| entry.spec.kind.clone());
+        if let Some(FaultKind::Call { verb, errno, .. }) = kind {
+            let who = Party { qpn, ..self.party(caller) };
+            self.explain_refusal(who, &verb, &Refusal::new(errno, Cause::Injected { fault }));
         }
     }
 

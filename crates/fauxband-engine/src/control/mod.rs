@@ -2,10 +2,12 @@
 
 mod connections;
 mod hardware;
+mod injection;
 mod pools;
 mod recovery;
 
 pub use hardware::AdapterHardware;
+pub use injection::{CellId, Tally};
 
 use crate::counters::CounterSets;
 use crate::revocation::{Straggler, revoke};
@@ -98,6 +100,8 @@ pub struct Control {
     initiators: connections::Initiators,
     pools: pools::Pools,
     counter_sets: CounterSets,
+    /// A bit for each cell that a fault has.
+    cells_taken: u64,
     unsettled: Unsettled,
 }
 
@@ -115,6 +119,7 @@ impl Control {
             keys: Slots::new(capacity::KEYS),
             initiators: Default::default(),
             counter_sets: CounterSets::default(),
+            cells_taken: 0,
             unsettled: Unsettled::default(),
         };
         control.move_in(ProcessId::DAEMON, std::process::id(), false);

@@ -214,6 +214,17 @@ pub enum Cause {
     SameTransaction(u64),
     #[error("a subnet manager has this port already")]
     SecondManager,
+    #[error("that was injected by fault {fault}")]
+    Injected { fault: u32 },
+    #[error("the device has had a fatal error, which was injected by fault {fault}")]
+    DeviceFailed { fault: u32 },
+    #[error("the device has been removed, which was injected by fault {fault}")]
+    DeviceRemoved { fault: u32 },
+    #[error(
+        "it would pin {asked} bytes, the process has {pinned} pinned, and the limit on locked \
+         memory is {limit}, which was injected by fault {fault}"
+    )]
+    LockedMemory { fault: u32, asked: u64, pinned: u64, limit: u64 },
     #[error("{cause} (firmware command {opcode:#x}, status {status:#x}, syndrome {syndrome:#x})")]
     Firmware { opcode: u16, status: u8, syndrome: u32, cause: Box<Cause> },
 }

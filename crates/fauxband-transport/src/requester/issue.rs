@@ -110,6 +110,9 @@ impl Requester {
             }
             Transmitted::Answered(reply) => Some(reply),
             Transmitted::Busy => return Err(Halt::Busy),
+            Transmitted::Spoiled(status, fault) => {
+                return Err(Halt::Failed(status, Fault::Injected { fault }));
+            }
             Transmitted::BadPayload => {
                 return Err(Halt::Failed(Status::LocalProtection, Fault::MemoryGone));
             }

@@ -58,6 +58,8 @@ pub enum Transmitted {
     Busy,
     /// Not sent: its payload cannot be read.
     BadPayload,
+    /// Not sent: the injected fault with this number gives its request this status.
+    Spoiled(Status, u32),
 }
 
 /// When the requester next has something to do, if nothing is posted and nothing arrives.
@@ -175,6 +177,10 @@ impl Requester {
 
     pub fn next_psn(&self) -> Psn {
         self.next_psn
+    }
+
+    pub fn sent_end(&self) -> Psn {
+        self.sent_end
     }
 
     pub fn unacknowledged(&self) -> Psn {

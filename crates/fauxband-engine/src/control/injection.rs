@@ -1,0 +1,109 @@
+//! The daemon's side of the faults that reach into the data path.
+
+use super::Control;
+use crate::Pass;
+use crate::injection::{Action, CELLS, Cell, Rule};
+use fauxband_link::PortId;
+use fauxband_transport::context::Slot;
+use fauxband_transport::fault::Fault;
+use fauxband_wire::ib::Qpn;
+use fauxband_wire::memory::ProcessId;
+use fauxband_wire::verbs::QpState;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+/// A cell's index.
+#[derive(Clone, Copy, Debug)]
+pub struct CellId(usize);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Tally {
+    /// All that it was to count has arrived.
+    pub is_tripped: bool,
+    /// All that it was to count has set out.
+    pub is_full: bool,
+    pub hits: u64,
+}
+
+impl Control {
+    fn cell(&self, id: CellId) -> &'static Cell {
+        &self.tables().injections().cells[id.0]
+    }
+
+    pub fn set_host(&self, process: ProcessId, host: u32) {
+        self.tables().injections().hosts[process.slot()].store(host, Relaxed);
+    }
+
+    /// Takes a cell for a fault that is aimed at `ports`, if one is free.
+    pub fn take_cell(&mut self, ports: &[PortId]) -> Option<CellId> {
+        let id =
+            Some(CellId(self.cells_taken.trailing_ones() as usize)).filter(|id| id.0 < CELLS)?;
+        self.cells_taken |= 1 << id.0;
+        let Cell { passed, is_tripped, calls, victim, hits, .. } = self.cell(id);
+        [passed, calls, hits].iter().for_each(|count| count.store(0, Relaxed));
+        is_tripped.store(false, Relaxed);
+        victim.store(0, Relaxed);
+        for &port in ports {
+            self.tables().links.port(port).marks.fetch_or(1 << id.0, SeqCst);
+        }
+        Some(id)
+    }
+
+    /// The senders that a count has held go on once this returns.
+    pub fn set_rule(&self, id: CellId, rule: Rule) {
+        let (injections, bit) = (self.tables().injections(), 1 << id.0);
+        let is_of_calls = matches!(rule.action, Action::FailCall { .. });
+        let is_of_sends = !is_of_calls && rule.action != Action::Nothing;
+        self.cell(id).rule.update(ProcessId::DAEMON, |old| *old = rule);
+        for (bits, is_in) in
+            [(&injections.of_calls, is_of_calls), (&injections.of_sends, is_of_sends)]
+        {
+            bits.store(bits.load(Relaxed) & !bit | if is_in { bit } else { 0 }, SeqCst);
+        }
+    }
+
+    pub fn free_cell(&mut self, id: CellId, ports: &[PortId]) {
+        self.set_rule(id, Rule { fault: 0, qpn: Qpn(0), action: Action::Nothing });
+        for &port in ports {
+            self.tables().links.port(port).marks.fetch_and(!(1 << id.0), SeqCst);
+        }
+        self.cells_taken &= !(1 << id.0);
+    }
+
+    pub fn tally(&self, id: CellId) -> Tally {
+        let cell = self.cell(id);
+        let is_full = match cell.rule.read().map(|rule| rule.action) {
+            Some(Action::CountPackets(count @ 1..) | Action::CountMessages(count @ 1..)) => {
+                cell.passed.load(SeqCst) >= count
+            }
+            _ => false,
+        };
+        Tally { is_tripped: cell.is_tripped.load(SeqCst), is_full, hits: cell.hits.load(SeqCst) }
+    }
+
+    /// The QPs on these ports that are neither in reset nor in error: all, or those of one number.
+    pub fn working_qps(&self, ports: &[PortId], qpn: Option<Qpn>) -> Vec<Slot> {
+        let tables = self.tables();
+        let is_wanted = |&slot: &Slot| {
+            let shared = &tables.qps[slot as usize];
+            let qp = shared.send.0.peek().context;
+            !matches!(shared.state(), None | Some(QpState::Reset | QpState::Error))
+                && tables.port_of(&qp).is_some_and(|port| ports.contains(&port))
+                && qpn.is_none_or(|qpn| qpn == qp.qpn)
+        };
+        (0..self.qps.fresh).filter(is_wanted).collect()
+    }
+
+    /// Puts a QP in error and flushes it. With a `fault`, it also gets a fatal event and a record.
+    pub fn break_qp(&mut self, slot: Slot, fault: Option<Fault>) {
+        let (engine, shared) = (self.engine.clone(), &self.tables().qps[slot as usize]);
+        let pass = Pass::new(&engine);
+        shared.hold_flush(false);
+        match fault {
+            Some(fault) => pass.fail_fatally(slot, &shared.send.0.peek().context, fault),
+            None => _ = shared.enter(QpState::Error),
+        }
+        self.revoke(shared.owner());
+        _ = Pass::new(&engine).serve(slot);
+        engine.tables.process(shared.owner()).request_scan();
+    }
+}

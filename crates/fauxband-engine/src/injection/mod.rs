@@ -1,0 +1,142 @@
+//! The faults that the data path itself has to know of: those that wait for a count of packets or
+//! messages, and those that strike a work request, a post or a poll.
+//!
+//! Each has a cell in the shared region, which only the daemon fills. The ports that it is aimed at
+//! are marked with the cell's bit. With no cell in use, the data path tests one word.
+
+mod calls;
+mod late;
+mod watch;
+
+pub use late::Nudge;
+pub(crate) use late::{LateQps, Lateness};
+pub(crate) use watch::{Watch, Watched};
+
+use crate::tables::Tables;
+use fauxband_link::PortId;
+use fauxband_shm::Published;
+use fauxband_transport::context::QpContext;
+use fauxband_wire::ib::Qpn;
+use fauxband_wire::memory::ProcessId;
+use fauxband_wire::verbs::Status;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use zerocopy::FromZeros;
+
+pub const CELLS: usize = u64::BITS as usize;
+
+/// The verbs that a provider carries out with no system call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
+#[repr(u8)]
+pub enum QueueVerb {
+    PostSend,
+    PostReceive,
+    PostSharedReceive,
+    Poll,
+    Arm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
+#[repr(u8)]
+pub enum Action {
+    Nothing,
+    /// Lets so many pass, and then holds their senders until the cell is given another rule.
+    CountPackets(u64),
+    CountMessages(u64),
+    FailSend(Status),
+    FailReceive(Status),
+    /// `host` is for the verbs that name no QP. `u32::MAX` is every one.
+    FailCall {
+        verb: QueueVerb,
+        errno: i32,
+        nth: u64,
+        times: u64,
+        host: u32,
+    },
+    /// `delay` is in nanoseconds.
+    BeLate {
+        delay: u64,
+        seed: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, FromZeros)]
+#[repr(C)]
+pub struct Rule {
+    /// Its number in the daemon's list.
+    pub fault: u32,
+    /// 0 is every QP.
+    pub qpn: Qpn,
+    pub action: Action,
+}
+
+#[derive(FromZeros)]
+#[repr(C, align(128))]
+pub(crate) struct Cell {
+    pub rule: Published<Rule>,
+    /// Packets or messages.
+    pub passed: AtomicU64,
+    /// The last of those has arrived.
+    pub is_tripped: AtomicBool,
+    pub calls: AtomicU64,
+    /// One more than the slot of the QP that is to get the status.
+    pub victim: AtomicU32,
+    pub hits: AtomicU64,
+}
+
+#[derive(FromZeros)]
+#[repr(C, align(128))]
+pub(crate) struct Injections {
+    /// A bit for each cell that is about send queues, and for each that is about calls.
+    pub of_sends: AtomicU64,
+    pub of_calls: AtomicU64,
+    pub cells: [Cell; CELLS],
+    /// By process slot.
+    pub hosts: [AtomicU32; ProcessId::SLOTS],
+}
+
+impl Injections {
+    #[inline]
+    pub fn for_sends(&self) -> u64 {
+        self.of_sends.load(Acquire)
+    }
+
+    /// The cells with these bits. A rule is `None` while it is being changed.
+    fn each(&self, mut bits: u64) -> impl Iterator<Item = (u64, &Cell, Option<Rule>)> {
+        std::iter::from_fn(move || {
+            let cell = self.cells.get(bits.trailing_zeros() as usize)?;
+            let bit = bits & bits.wrapping_neg();
+            bits ^= bit;
+            Some((bit, cell, cell.rule.read()))
+        })
+    }
+}
+
+impl Cell {
+    /// Makes a QP the only one to get the status, unless another is or one has had it.
+    fn claim(&self, slot: u32) -> bool {
+        let victim = self.victim.compare_exchange(0, slot + 1, SeqCst, SeqCst);
+        victim.is_ok() || (victim == Err(slot + 1) && self.hits.load(SeqCst) == 0)
+    }
+}
+
+impl Rule {
+    fn covers(&self, qpn: Qpn) -> bool {
+        self.qpn == Qpn(0) || self.qpn == qpn
+    }
+}
+
+impl Tables {
+    pub(crate) fn injections(&self) -> &'static Injections {
+        &self.header.injections
+    }
+
+    /// A QP that has no port yet counts as being on the first.
+    pub(crate) fn port_of(&self, qp: &QpContext) -> Option<PortId> {
+        self.port(qp.adapter, qp.attributes.port.max(1))
+    }
+
+    fn marks_at(&self, port: Option<PortId>) -> u64 {
+        port.map_or(0, |port| self.links.port(port).marks.load(Relaxed))
+    }
+}
