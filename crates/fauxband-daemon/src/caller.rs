@@ -7,7 +7,7 @@ use crate::arena::{Arena, Mapping};
 use crate::files::Files;
 use crate::processes::Process;
 use fauxband_engine::Engine;
-use fauxband_kernel::Signal;
+use fauxband_kernel::{HeldFile, Signal};
 use fauxband_protocol::{Answer, Effect, FileId, FileKind, Question};
 use fauxband_transport::adapter::{self, Capability, Cause, Outcome, QueuePages, Refusal, Stop};
 use fauxband_transport::context::Location;
@@ -194,6 +194,22 @@ impl fauxband_kernel::Process for Caller<'_> {
 
     fn effect(&mut self, effect: Effect) {
         self.process.effects.push(effect);
+    }
+
+    fn hold_file(&mut self, fd: i32) -> Outcome<HeldFile> {
+        use rustix::fs::{Mode, OFlags, fstat, open};
+        let closed = || Refusal::new(Errno::EBADF, Cause::BadDescriptor { fd, expected: "open" });
+        if fd < 0 {
+            return Err(closed().into());
+        }
+        self.ask(Question::Lend(fd))?;
+        let lent = self.inquiry.lent.pop().ok_or_else(closed)?;
+        // Only the inode is kept: the open file would keep the program's locks, or a pipe's end.
+        let path = format!("/proc/self/fd/{}", lent.as_raw_fd());
+        let held = open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        let held = held.map_err(|_| Refusal::new(Errno::ENFILE, Cause::OutOfDescriptors))?;
+        let status = fstat(&held).map_err(|_| closed())?;
+        Ok(HeldFile { inode: (status.st_dev, status.st_ino), hold: Box::new(held) })
     }
 
     fn eventfd(&mut self, fd: i32) -> Outcome<Signal> {

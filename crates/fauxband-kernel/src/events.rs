@@ -45,6 +45,7 @@ const MAX_UNREAD_FOR_PORTS: usize = 1 << 16;
 pub struct Events {
     files: HashMap<FileId, EventFile>,
     sources: HashMap<SourceId, Source>,
+    last_spare_id: u32,
     pub driver_files: DriverFiles,
 }
 
@@ -68,6 +69,17 @@ impl Events {
 
     pub fn unread(&self, file: FileId) -> usize {
         self.files.get(&file).map_or(self.driver_files.unread(file).0, |file| file.unread.len())
+    }
+
+    /// For a QP that has no slot: a number that no slot has, and no other such QP.
+    pub fn spare_id(&mut self) -> u32 {
+        let first = fauxband_transport::adapter::capacity::QPS;
+        loop {
+            self.last_spare_id = ((self.last_spare_id + 1) % i32::MAX as u32).max(first);
+            if !self.sources.contains_key(&(ObjectKind::Qp, self.last_spare_id)) {
+                return self.last_spare_id;
+            }
+        }
     }
 
     pub fn add_source(&mut self, id: SourceId, source: Source) {

@@ -54,6 +54,11 @@ pub trait Process: Caller {
     /// the file is released again.
     fn new_file(&mut self, kind: FileKind) -> Outcome<FileId>;
     fn effect(&mut self, effect: Effect);
+
+    /// Any file at all.
+    fn hold_file(&mut self, fd: i32) -> Outcome<HeldFile> {
+        Err(Refusal::new(Errno::EBADF, Cause::BadDescriptor { fd, expected: "open" }).into())
+    }
     fn observe(&mut self, _: Observed) {}
 
     fn eventfd(&mut self, fd: i32) -> Outcome<Signal> {
@@ -63,6 +68,15 @@ pub trait Process: Caller {
 
 /// Adds one to an eventfd of a program.
 pub type Signal = std::rc::Rc<dyn Fn()>;
+
+/// A file system, and a file's number in it.
+pub type Inode = (u64, u64);
+
+/// No other file gets its inode for as long as this is kept.
+pub struct HeldFile {
+    pub inode: Inode,
+    pub hold: Box<dyn std::any::Any>,
+}
 
 fn bad_address(address: u64, length: usize) -> Refusal {
     Refusal::new(Errno::EFAULT, Cause::BadAddress(Extent::new(address, length as u64)))
@@ -99,12 +113,21 @@ pub struct Kernel {
     drivers: Vec<Box<dyn Driver>>,
     files: HashMap<FileId, UverbsFile>,
     events: Events,
+    shared: uverbs::Shared,
 }
 
 impl Kernel {
     pub fn new(subnet: Subnet, drivers: Vec<Box<dyn Driver>>) -> Self {
         let (management, (files, events)) = (Management::new(&subnet), Default::default());
-        Self { subnet, motherboard: Motherboard::default(), management, drivers, files, events }
+        Self {
+            subnet,
+            motherboard: Motherboard::default(),
+            shared: Default::default(),
+            management,
+            drivers,
+            files,
+            events,
+        }
     }
 
     pub fn driver(&self, adapter: AdapterId) -> &dyn Driver {
@@ -129,7 +152,7 @@ impl Kernel {
         let file = self.files.get_mut(&file).ok_or(Failure::of("a command", missing.into()))?;
         let driver = &mut *self.drivers[file.adapter as usize];
         let ports = self.subnet.adapter_ports(file.adapter);
-        Ok(Command::new(driver, ports, file, &mut self.events, on))
+        Ok(Command::new(driver, ports, file, &mut self.events, &mut self.shared, on))
     }
 
     pub fn ioctl(
@@ -203,6 +226,10 @@ impl Kernel {
         slot: Slot,
         event: AsyncEvent,
     ) -> Option<FileId> {
+        for &handle in self.shared.openers((kind, slot)) {
+            let file = self.events.raise((kind, handle), Some(event));
+            self.events.driver_files.woken.extend(file);
+        }
         self.events.raise((kind, slot), Some(event))
     }
 

@@ -84,13 +84,15 @@ impl Objects {
         self.table.get(&name)
     }
 
-    /// With their handles.
+    /// With their handles. QPs that have no slot are left out.
     pub fn all(&self, kind: ObjectKind) -> impl Iterator<Item = (u32, &Object)> {
-        self.table.range((kind, 0)..=(kind, u32::MAX)).map(|(name, object)| (name.1, object))
+        let slots = fauxband_transport::adapter::capacity::QPS;
+        let last = if kind == ObjectKind::Qp { slots - 1 } else { u32::MAX };
+        self.table.range((kind, 0)..=(kind, last)).map(|(name, object)| (name.1, object))
     }
 
     pub fn count(&self, kind: ObjectKind) -> usize {
-        self.all(kind).count()
+        self.table.range((kind, 0)..=(kind, u32::MAX)).count()
     }
 
     fn count_uses(&mut self, uses: &[Name], change: i32) {

@@ -9,6 +9,9 @@ pub const LIB_CAP_DYNAMIC_UAR: u64 = 1 << 1;
 pub const CONTEXT_HAS_CORE_CLOCK: u32 = 1 << 0;
 pub const CONTEXT_HAS_DUMP_FILL_KEY: u32 = 1 << 1;
 pub const CONTEXT_UPDATES_KEY_TAGS: u32 = 1 << 5;
+pub const CONTEXT_HAS_ECE: u32 = 1 << 2;
+/// `MLX5_IB_QUERY_DEV_RESP_FLAGS_SCAT2CQE_DCT`.
+pub const DEVICE_SCATTERS_FOR_DCT: u32 = 1 << 3;
 pub const UHW_QUERY_DEVICE_AND_CREATE_AH: u8 = 0b11;
 pub const CLOCK_INFO_V1: u8 = 1 << 0;
 pub const QUERY_CONTEXT_RESPONSE: u16 = DRIVER_NAMESPACE;
@@ -30,6 +33,9 @@ pub const CQ_UAR_PAGE_INDEX: u16 = 1 << 1;
 
 pub const QP_SIGNATURE: u32 = 1 << 0;
 pub const QP_SCATTER_CQE: u32 = 1 << 1;
+pub const QP_TYPE_DCT: u32 = 1 << 4;
+pub const QP_TYPE_DCI: u32 = 1 << 5;
+pub const QP_DCI_STREAMS: u32 = 1 << 11;
 pub const QP_ALLOW_SCATTER_CQE: u32 = 1 << 8;
 pub const QP_UAR_PAGE_INDEX: u32 = 1 << 10;
 
@@ -54,9 +60,11 @@ fauxband_wire::c_structs! {
         clock_info_versions: u8, hca_core_clock_offset: u64, log_uar_size: u32,
         num_uars_per_page: u32, num_dyn_bfregs: u32, dump_fill_mkey: u32,
     }
-    /// Every offload that the rest describes is absent.
+    /// The offloads that have no name here are absent. `dci_streams_caps` is log2 of how many
+    /// streams there may be, and of how many may fail.
     struct DeviceResponse = mlx5_ib_query_device_resp {
-        comp_mask: u32, response_length: u32, _offloads: [u32; 24],
+        comp_mask: u32, response_length: u32, _offloads: [u32; 12], flags: u32,
+        _more_offloads: [u32; 10], dci_streams_caps: [u8; 2], reserved: u16,
     }
     struct CreateCq = mlx5_ib_create_cq {
         buf_addr: u64, db_addr: u64, cqe_size: u32, cqe_comp_en: u8, cqe_comp_res_format: u8,
@@ -70,7 +78,8 @@ fauxband_wire::c_structs! {
     }
     struct CreateQp = mlx5_ib_create_qp {
         buf_addr: u64, db_addr: u64, sq_wqe_count: u32, rq_wqe_count: u32, rq_wqe_shift: u32,
-        flags: u32, uidx: u32, bfreg_index: u32, sq_buf_addr: u64, ece_options: u32, _rest: u32,
+        flags: u32, uidx: u32, bfreg_index: u32, sq_buf_addr: u64, ece_options: u32,
+        dci_streams: [u8; 2], reserved: u16,
     }
     struct CreateQpResponse = mlx5_ib_create_qp_resp {
         bfreg_index: u32, ece_options: u32, comp_mask: u32, _raw_packet: [u32; 7],
@@ -78,6 +87,7 @@ fauxband_wire::c_structs! {
     struct CreateAhResponse = mlx5_ib_create_ah_resp {
         response_length: u32, dmac: [u8; 6], reserved: [u8; 6],
     }
+    struct ModifyQp = mlx5_ib_modify_qp { comp_mask: u32, burst_info: [u32; 2], ece_options: u32 }
     struct ModifyQpResponse = mlx5_ib_modify_qp_resp {
         response_length: u32, dctn: u32, ece_options: u32, reserved: u32,
     }

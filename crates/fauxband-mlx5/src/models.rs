@@ -49,6 +49,9 @@ pub const MAX_SGES: u32 = 30;
 pub const MAX_READ_DEPTH: u8 = 16;
 /// Of an indirect key.
 pub const MAX_KEY_ENTRIES: u32 = 1 << 16;
+/// Both how many streams a DCI may have, and how many of them may fail.
+pub const LOG_MAX_STREAMS: u8 =
+    fauxband_transport::context::DcContext::MOST_FAILED_STREAMS.ilog2() as u8;
 pub const MAX_PDS: u32 = 1 << 23;
 pub const MAX_UARS: u32 = 1 << 16;
 pub const MAX_UMEMS: u32 = 1 << 20;

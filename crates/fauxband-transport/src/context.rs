@@ -196,3 +196,8 @@ pub struct XrcContext {
     pub cq: Slot,
     pub user_index: u32,
 }
+
+impl XrcContext {
+    /// As a `user_index`, it stands for the SRQ's number.
+    pub const BY_NUMBER: u32 = u32::MAX;
+}

@@ -37,6 +37,15 @@ fn attributes(service: Service, from: QpState, to: QpState) -> Option<(QpMask, Q
     })
 }
 
+/// All the attributes that a DCT has.
+pub const OF_DCT: QpMask = QpMask::STATE
+    .union(QpMask::ACCESS_FLAGS)
+    .union(QpMask::PORT)
+    .union(QpMask::PKEY_INDEX)
+    .union(QpMask::AV)
+    .union(QpMask::PATH_MTU)
+    .union(QpMask::MIN_RNR_TIMER);
+
 /// The same for DC, which is not in the specification. These are the rules of Linux's mlx5.
 fn dc_attributes(service: Service, from: QpState, to: QpState) -> Option<(QpMask, QpMask)> {
     use QpMask as M;

@@ -202,6 +202,9 @@ impl Hardware for AdapterHardware<'_> {
         *srq = Srq { context, ..Srq::default() };
         if context.xrc.domain != 0 {
             srq.context.xrc.adapter = self.adapter;
+            if context.xrc.user_index == fauxband_transport::context::XrcContext::BY_NUMBER {
+                srq.context.xrc.user_index = SrqContext::number_of(slot);
+            }
             srqs[slot as usize].tenancy.advance();
         }
         srqs[slot as usize].counted.store(0, Relaxed);

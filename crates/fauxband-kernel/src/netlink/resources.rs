@@ -138,6 +138,7 @@ fn describe(file: &UverbsFile, kind: ObjectKind, object: &Object) -> Entry {
     let pd = object.used(ObjectKind::Pd).and_then(|pd| file.objects.find((ObjectKind::Pd, pd)));
     match pd {
         Some(pd) => details.put(RES_PDN, pd.number),
+        None if kind == ObjectKind::Qp => &mut details,
         None => details
             .put(RES_USECNT, u64::from(object.users))
             .put(RES_CTXN, file.context.unwrap_or_default()),
@@ -196,7 +197,6 @@ impl Query<'_> {
     }
 
     fn objects(&mut self, device: Device<'_>, kind: ObjectKind) -> Vec<Entry> {
-        const BASIC_SRQ: u8 = 0;
         let mut found = Vec::new();
         for file in files_of(self, device) {
             let mut attached = (kind == ObjectKind::Srq).then(|| qps_by_srq(file));
@@ -204,7 +204,8 @@ impl Query<'_> {
                 let mut entry = describe(file, kind, object);
                 if let Some(attached) = &mut attached {
                     let qps = qp_ranges(attached.remove(&handle).unwrap_or_default());
-                    entry.details.put(RES_TYPE, BASIC_SRQ).put_bytes(RES_QP, &qps.0);
+                    let is_xrc = object.used(ObjectKind::Xrcd).is_some();
+                    entry.details.put(RES_TYPE, u8::from(is_xrc)).put_bytes(RES_QP, &qps.0);
                 }
                 found.push((handle, object.service, entry));
             }

@@ -8,8 +8,8 @@ use fauxband_protocol::FileKind;
 use fauxband_transport::adapter::*;
 use fauxband_wire::Errno;
 use fauxband_wire::uverbs::ioctl::*;
-use fauxband_wire::uverbs::write::{CreateSrq, ExCreateCq, ExCreateQp, QueryPortResp};
-use fauxband_wire::verbs::ObjectKind;
+use fauxband_wire::uverbs::write::{CreateXsrq, ExCreateCq, ExCreateQp, QueryPortResp, SRQ_XRC};
+use fauxband_wire::verbs::{ObjectKind, Service};
 use zerocopy::IntoBytes;
 
 type Handler = fn(&mut Command<'_>, &mut Bundle) -> Outcome<()>;
@@ -39,6 +39,7 @@ fn core_method(id: (u16, u16)) -> Option<(&'static str, &'static [u16], Handler)
         destroy_pd => |command, bundle| destroy(command, bundle, ObjectKind::Pd),
         destroy_mr => |command, bundle| destroy(command, bundle, ObjectKind::Mr),
         destroy_mw => |command, bundle| destroy(command, bundle, ObjectKind::Mw),
+        destroy_xrcd => |command, bundle| destroy(command, bundle, ObjectKind::Xrcd),
         destroy_ah => |command, bundle| destroy(command, bundle, ObjectKind::Ah),
         destroy_cq => |command, bundle| destroy(command, bundle, ObjectKind::Cq),
         destroy_srq => |command, bundle| destroy(command, bundle, ObjectKind::Srq),
@@ -193,20 +194,23 @@ fn new_cq(command: &mut Command<'_>, bundle: &mut Bundle) -> Outcome<()> {
 fn new_srq(command: &mut Command<'_>, bundle: &mut Bundle) -> Outcome<()> {
     use create_srq::*;
     bundle.handle(HANDLE)?;
-    if bundle.constant(TYPE)? != 0 {
-        return Err(Refusal::not_built("XRC or tag-matching SRQs").into());
-    }
-    let request = CreateSrq {
+    let srq_type = u32::try_from(bundle.constant(TYPE)?).unwrap_or(u32::MAX);
+    let if_xrc = |id| if srq_type == SRQ_XRC { bundle.handle(id) } else { Ok(0) };
+    let request = CreateXsrq {
+        srq_type,
+        xrcd_handle: if_xrc(XRCD_HANDLE)?,
+        cq_handle: if_xrc(CQ_HANDLE)?,
         user_handle: bundle.constant(USER_HANDLE)?,
         pd_handle: bundle.handle(PD_HANDLE)?,
         max_wr: bundle.word(MAX_WR)?,
         max_sge: bundle.word(MAX_SGE)?,
-        ..CreateSrq::default()
+        ..CreateXsrq::default()
     };
     let created = command.create_srq(request, bundle.optional(EVENT_FD, Bundle::descriptor)?)?;
     bundle.set_handle(HANDLE, created.srq_handle);
     bundle.output(RESP_MAX_WR, created.max_wr.as_bytes());
     bundle.output(RESP_MAX_SGE, created.max_sge.as_bytes());
+    bundle.output(RESP_SRQ_NUM, created.srqn.as_bytes());
     Ok(())
 }
 
@@ -214,7 +218,20 @@ fn new_qp(command: &mut Command<'_>, bundle: &mut Bundle) -> Outcome<()> {
     use create_qp::*;
     bundle.handle(HANDLE)?;
     let qp_type = bundle.constant(TYPE)?;
-    queues::service(qp_type)?;
+    let service = queues::service(qp_type)?;
+    let (domain, absent): (u16, &[u16]) = match service {
+        Service::XrcReceive => (XRCD_HANDLE, &[PD_HANDLE, SEND_CQ_HANDLE, RECV_CQ_HANDLE]),
+        Service::XrcSend => (PD_HANDLE, &[XRCD_HANDLE, SRQ_HANDLE]),
+        _ => (PD_HANDLE, &[XRCD_HANDLE]),
+    };
+    if let Some(&id) = absent.iter().find(|&&id| bundle.has(id)) {
+        let problem = "is not for this type of QP";
+        return Err(Refusal::invalid(Cause::Attribute { id, problem }).into());
+    }
+    let cq = |id| match (service, id) {
+        (Service::XrcReceive, _) | (Service::XrcSend, RECV_CQ_HANDLE) => Ok(0),
+        _ => bundle.handle(id),
+    };
     if bundle.has(IND_TABLE_HANDLE) || bundle.has(SOURCE_QPN) {
         return Err(
             Refusal::not_built("QPs with an indirection table or a source QP number").into()
@@ -224,9 +241,9 @@ fn new_qp(command: &mut Command<'_>, bundle: &mut Bundle) -> Outcome<()> {
     let flags = bundle.optional(FLAGS, Bundle::word)?.unwrap_or(0);
     let request = ExCreateQp {
         user_handle: bundle.constant(USER_HANDLE)?,
-        pd_handle: bundle.handle(PD_HANDLE)?,
-        send_cq_handle: bundle.handle(SEND_CQ_HANDLE)?,
-        recv_cq_handle: bundle.handle(RECV_CQ_HANDLE)?,
+        pd_handle: bundle.handle(domain)?,
+        send_cq_handle: cq(SEND_CQ_HANDLE)?,
+        recv_cq_handle: cq(RECV_CQ_HANDLE)?,
         srq_handle: srq.unwrap_or(0),
         is_srq: srq.is_some().into(),
         _cap: bundle.value(command.process, CAP)?,

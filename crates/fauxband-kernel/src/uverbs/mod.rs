@@ -9,8 +9,10 @@ mod multicast;
 mod paging;
 mod queues;
 mod write;
+mod xrc;
 
 pub(crate) use queues::service;
+pub(crate) use xrc::Shared;
 
 use crate::events::Events;
 use crate::objects::{Name, Object, Objects};
@@ -72,6 +74,7 @@ pub struct Command<'a> {
     ports: AdapterPorts<'a>,
     file: &'a mut UverbsFile,
     events: &'a mut Events,
+    shared: &'a mut Shared,
     process: &'a mut dyn Process,
     hardware: &'a mut dyn Hardware,
     data: DriverData,
@@ -88,11 +91,25 @@ impl<'a> Command<'a> {
         ports: AdapterPorts<'a>,
         file: &'a mut UverbsFile,
         events: &'a mut Events,
+        shared: &'a mut Shared,
         Surroundings { process, hardware }: Surroundings<'a>,
     ) -> Self {
         let (data, effects) = Default::default();
         let (name, made, new_file) = ("a command", None, None);
-        Self { name, driver, ports, file, events, process, hardware, data, made, effects, new_file }
+        Self {
+            name,
+            driver,
+            ports,
+            file,
+            events,
+            shared,
+            process,
+            hardware,
+            data,
+            made,
+            effects,
+            new_file,
+        }
     }
 
     pub fn run<T>(mut self, body: impl FnOnce(&mut Self) -> Outcome<T>) -> Result<T, Failure> {
@@ -152,7 +169,10 @@ impl<'a> Command<'a> {
         } else if users > 0 {
             return Err(Refusal::new(Errno::EBUSY, Cause::InUse { kind, users }).into());
         }
-        self.drive(|driver, call| driver.destroy(call, kind, number))?;
+        if !self.shared.has_other_handles(kind, (self.file.adapter, number)) {
+            self.drive(|driver, call| driver.destroy(call, kind, number))?;
+        }
+        self.shared.close(name, (self.file.adapter, number));
         if let Some(tracked) = self.file.objects.remove(name).and_then(|object| object.tracked) {
             self.untrack(tracked);
         }

@@ -8,13 +8,14 @@ use crate::{NewQp, Observed};
 use fauxband_protocol::QueueSizes;
 use fauxband_protocol::{Effect, FileId, FileKind};
 use fauxband_transport::adapter::*;
+use fauxband_transport::transitions;
 use fauxband_wire::Errno;
 use fauxband_wire::uverbs::ioctl::QpCap;
 use fauxband_wire::uverbs::write::*;
 use fauxband_wire::verbs::{ObjectKind, QpMask, Service};
 
 /// Where a queue's events go.
-struct Listener {
+pub(super) struct Listener {
     user_handle: u64,
     async_file: Option<FileId>,
     channel: Option<FileId>,
@@ -27,14 +28,19 @@ pub fn service(qp_type: u64) -> Outcome<Service> {
         3 => Ok(Service::Uc),
         4 => Ok(Service::Ud),
         8 => Err(Refusal::not_built("raw packet QPs").into()),
-        9 | 10 => Err(Refusal::not_built("XRC").into()),
-        0xff => Err(Refusal::not_built("vendors' own kinds of QP, such as DC").into()),
+        9 => Ok(Service::XrcSend),
+        10 => Ok(Service::XrcReceive),
+        0xff => Ok(Service::Dci),
         other => Err(Refusal::bad_value("a QP's type", other).into()),
     }
 }
 
 impl Command<'_> {
-    fn listener(&mut self, user_handle: u64, event_fd: Option<i32>) -> Outcome<Listener> {
+    pub(super) fn listener(
+        &mut self,
+        user_handle: u64,
+        event_fd: Option<i32>,
+    ) -> Outcome<Listener> {
         let own_file = event_fd.map(|fd| self.event_file(fd, FileKind::AsyncEvents)).transpose()?;
         Ok(Listener { user_handle, async_file: own_file.or(self.file.async_file), channel: None })
     }
@@ -47,10 +53,13 @@ impl Command<'_> {
         to: Listener,
     ) -> u32 {
         let Listener { user_handle, async_file, channel } = to;
-        let (slot, has_channel) = (created.slot, channel.is_some());
+        let slot = if created.has_slot() { created.slot } else { self.events.spare_id() };
+        let has_channel = channel.is_some();
         let source = Source { user_handle, async_file, channel, reported: Default::default() };
         self.events.add_source((kind, slot), source);
-        self.effects.push(Effect::Created { kind, slot, user_handle, has_channel });
+        if created.has_slot() {
+            self.effects.push(Effect::Created { kind, slot, user_handle, has_channel });
+        }
         self.add((kind, slot), Object { number: created.number, uses, ..Object::default() })
     }
 
@@ -76,6 +85,18 @@ impl Command<'_> {
             send_cq: (cap.max_send_wr > 0).then_some(request.send_cq_handle),
             receive_cq: (cap.max_recv_wr > 0 && !has_srq).then_some(request.recv_cq_handle),
         }));
+    }
+
+    pub(super) fn add_qp(
+        &mut self,
+        service: Service,
+        created: Created,
+        uses: Vec<Name>,
+        listener: Listener,
+    ) -> Outcome<u32> {
+        let handle = self.add_queue(ObjectKind::Qp, created, uses, listener);
+        self.file.objects.get((ObjectKind::Qp, handle))?.service = Some(service);
+        Ok(handle)
     }
 
     pub(super) fn create_cq(
@@ -107,17 +128,29 @@ impl Command<'_> {
 
     pub(super) fn create_srq(
         &mut self,
-        request: CreateSrq,
+        request: CreateXsrq,
         event_fd: Option<i32>,
     ) -> Outcome<CreateSrqResp> {
-        let pd = self.file.objects.number(ObjectKind::Pd, request.pd_handle)?;
+        let mut uses = vec![(ObjectKind::Pd, request.pd_handle)];
+        match request.srq_type {
+            SRQ_BASIC => {}
+            SRQ_XRC => uses.extend([
+                (ObjectKind::Xrcd, request.xrcd_handle),
+                (ObjectKind::Cq, request.cq_handle),
+            ]),
+            SRQ_TAG_MATCHING => return Err(Refusal::not_built("tag-matching SRQs").into()),
+            other => return Err(Refusal::bad_value("an SRQ's type", other).into()),
+        }
+        let numbers = uses.iter().map(|&(kind, handle)| self.file.objects.number(kind, handle));
+        let numbers = numbers.collect::<Outcome<Vec<u32>>>()?;
+        let xrc = numbers.get(1).map(|&xrcd| XrcRequest { xrcd, cq: numbers[2] });
         let listener = self.listener(request.user_handle, event_fd)?;
-        let mut srq = SrqRequest { pd, max_wr: request.max_wr, max_sge: request.max_sge };
+        let CreateXsrq { max_wr, max_sge, .. } = request;
+        let mut srq = SrqRequest { pd: numbers[0], max_wr, max_sge, xrc };
         let created = self.drive(|driver, call| driver.create_srq(call, &mut srq))?;
-        let uses = vec![(ObjectKind::Pd, request.pd_handle)];
         let srq_handle = self.add_queue(ObjectKind::Srq, created, uses, listener);
-        self.note_new_srq(srq_handle, &srq);
-        Ok(CreateSrqResp { srq_handle, max_wr: srq.max_wr, max_sge: srq.max_sge, srqn: 0 })
+        let srqn = xrc.map_or(0, |_| created.number);
+        Ok(CreateSrqResp { srq_handle, max_wr: srq.max_wr, max_sge: srq.max_sge, srqn })
     }
 
     pub(super) fn modify_srq(&mut self, request: ModifySrq) -> Outcome<()> {
@@ -138,10 +171,21 @@ impl Command<'_> {
 
     pub(super) fn create_qp(
         &mut self,
-        request: ExCreateQp,
+        mut request: ExCreateQp,
         event_fd: Option<i32>,
     ) -> Outcome<CreateQpResp> {
         let service = service(request.qp_type.into())?;
+        if service == Service::XrcReceive {
+            return self.create_xrc_target(request, event_fd);
+        } else if service == Service::XrcSend {
+            (request.recv_cq_handle, request.is_srq) = (request.send_cq_handle, 0);
+            (request._cap.max_recv_wr, request._cap.max_recv_sge) = (0, 0);
+        }
+        let srq = self.file.objects.find((ObjectKind::Srq, request.srq_handle));
+        if request.is_srq != 0 && srq.is_some_and(|srq| srq.used(ObjectKind::Xrcd).is_some()) {
+            let needs = "cannot have an XRC SRQ";
+            return Err(Refusal::invalid(Cause::NeedsOther { service, needs }).into());
+        }
         let mut uses = vec![
             (ObjectKind::Pd, request.pd_handle),
             (ObjectKind::Cq, request.send_cq_handle),
@@ -153,6 +197,7 @@ impl Command<'_> {
         let listener = self.listener(request.user_handle, event_fd)?;
         let mut qp = QpRequest {
             service,
+            xrcd: None,
             pd: numbers[0],
             send_cq: numbers[1],
             receive_cq: numbers[2],
@@ -162,17 +207,19 @@ impl Command<'_> {
             flags: request.create_flags,
         };
         let created = self.drive(|driver, call| driver.create_qp(call, &mut qp))?;
-        let qp_handle = self.add_queue(ObjectKind::Qp, created, uses, listener);
-        self.file.objects.get((ObjectKind::Qp, qp_handle))?.service = Some(service);
-        self.note_new_qp(created, &request, qp.cap);
-        Ok(CreateQpResp { qp_handle, qpn: created.number, _cap: qp.cap, reserved: 0 })
+        let qp_handle = self.add_qp(qp.service, created, uses, listener)?;
+        let qpn = if qp.service == Service::Dct { 0 } else { created.number };
+        Ok(CreateQpResp { qp_handle, qpn, _cap: qp.cap, reserved: 0 })
     }
 
     pub(super) fn modify_qp(&mut self, mut request: ModifyQp) -> Outcome<()> {
         only_flags(Errno::EOPNOTSUPP, "QP attributes", request.attr_mask, QpMask::all().bits())?;
         let qp = self.file.objects.number(ObjectKind::Qp, request.qp_handle)?;
         self.process.observe(Observed::Subject(fauxband_wire::ib::Qpn(qp)));
-        let mask = QpMask::from_bits_retain(request.attr_mask);
+        let service = self.file.objects.get((ObjectKind::Qp, request.qp_handle))?.service;
+        let service = service.unwrap_or_default();
+        let mask = QpMask::from_bits_retain(request.attr_mask) - transitions::ignored(service);
+        request.attr_mask = mask.bits();
         if mask.contains(QpMask::PORT) {
             self.check_path(request.port_num, None)?;
         }
@@ -185,7 +232,11 @@ impl Command<'_> {
         if mask.contains(QpMask::ALT_PATH) && of_path != of_qp {
             return Err(Refusal::invalid(Cause::PortMismatch { of_path, of_qp }).into());
         }
-        if mask.contains(QpMask::AV) {
+        if mask.contains(QpMask::ALT_PATH) && self.ports.ethernet(of_qp).is_some() {
+            return Err(Refusal::invalid(Cause::AlternatePathOnRoce).into());
+        }
+        // DC's address vectors lead nowhere, but on RoCE they too need a GRH.
+        if mask.contains(QpMask::AV) && (service.is_connected() || request.dest.is_global == 0) {
             let QpDest { port_num, is_global, sgid_index, dgid, dlid, .. } = request.dest;
             let neighbour =
                 self.next_hop(port_num, (is_global != 0).then_some((sgid_index, dgid)))?;
@@ -196,8 +247,13 @@ impl Command<'_> {
         Ok(())
     }
 
-    pub(super) fn query_qp(&mut self, handle: u32) -> Outcome<QueryQpResp> {
-        let qp = self.file.objects.number(ObjectKind::Qp, handle)?;
+    pub(super) fn query_qp(&mut self, request: QueryQp) -> Outcome<QueryQpResp> {
+        let &mut Object { number: qp, service, .. } =
+            self.file.objects.get((ObjectKind::Qp, request.qp_handle))?;
+        if service == Some(Service::Dct) {
+            let known = transitions::OF_DCT.bits();
+            only_flags(Errno::EINVAL, "a DCT's attributes", request.attr_mask, known)?;
+        }
         self.drive(|driver, call| driver.query_qp(call, qp))
     }
 }

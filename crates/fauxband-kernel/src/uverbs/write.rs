@@ -132,9 +132,7 @@ pub fn method(number: u32) -> Outcome<Method> {
                 Ok(ExCreateQpResp { base, comp_mask: 0, response_length })
             },
         ),
-        id::QUERY_QP => {
-            plain("query_qp", |command, request: QueryQp| command.query_qp(request.qp_handle))
-        }
+        id::QUERY_QP => plain("query_qp", |command, request: QueryQp| command.query_qp(request)),
         id::MODIFY_QP => plain("modify_qp", |command, request| command.modify_qp(request)),
         id::EX_MODIFY_QP => extended(
             "modify_qp",
@@ -149,7 +147,16 @@ pub fn method(number: u32) -> Outcome<Method> {
         id::DESTROY_QP => destroy_and_count("destroy_qp", ObjectKind::Qp),
         id::ATTACH_MCAST => plain("attach_mcast", |command, to| command.attach_multicast(to)),
         id::DETACH_MCAST => plain("detach_mcast", |command, from| command.detach_multicast(from)),
-        id::CREATE_SRQ => plain("create_srq", |command, request| command.create_srq(request, None)),
+        id::OPEN_XRCD => plain("open_xrcd", |command, request| command.open_xrcd(request)),
+        id::CLOSE_XRCD => destroy("close_xrcd", ObjectKind::Xrcd),
+        id::OPEN_QP => plain("open_qp", |command, request| command.open_qp(request)),
+        id::CREATE_XSRQ => plain("create_srq", |command, it| command.create_srq(it, None)),
+        id::CREATE_SRQ => plain("create_srq", |command, request| {
+            let CreateSrq { user_handle, pd_handle, max_wr, max_sge, .. } = request;
+            let basic =
+                CreateXsrq { user_handle, pd_handle, max_wr, max_sge, ..Default::default() };
+            command.create_srq(basic, None)
+        }),
         id::MODIFY_SRQ => plain("modify_srq", |command, request| command.modify_srq(request)),
         id::QUERY_SRQ => plain("query_srq", |command, request: HandleAndResponse| {
             command.query_srq(request.cq_handle)
@@ -161,7 +168,6 @@ pub fn method(number: u32) -> Outcome<Method> {
 
 fn missing(number: u32) -> Refusal {
     match number {
-        id::OPEN_XRCD..=id::OPEN_QP => Refusal::not_built("XRC"),
         id::EX_CREATE_FLOW..=id::EX_DESTROY_RWQ_IND_TBL => {
             Refusal::not_built("flow steering or work queues")
         }

@@ -79,6 +79,7 @@ impl Context {
             num_ports: call.ports.count().into(),
             dump_fill_mkey: self.dump_fill_key.0,
             comp_mask: abi::CONTEXT_HAS_DUMP_FILL_KEY
+                | abi::CONTEXT_HAS_ECE
                 | abi::CONTEXT_UPDATES_KEY_TAGS
                 | abi::CONTEXT_HAS_CORE_CLOCK,
             response_length,

@@ -12,10 +12,17 @@ const ACK_DELAY: u8 = 16;
 
 pub fn describe(model: &Model, node: &NodeFacts, call: &mut Call<'_>) -> ExQueryDeviceResp {
     let response_length = call.data.room_for::<DeviceResponse>();
-    call.data.respond(&DeviceResponse { response_length, ..DeviceResponse::default() });
+    call.data.respond(&DeviceResponse {
+        response_length,
+        flags: crate::abi::DEVICE_SCATTERS_FOR_DCT,
+        dci_streams_caps: [LOG_MAX_STREAMS; 2],
+        ..DeviceResponse::default()
+    });
 
     let flags = device_cap::BAD_PKEY_CNTR
         | device_cap::BAD_QKEY_CNTR
+        | if call.ports.ethernet(1).is_none() { device_cap::AUTO_PATH_MIG } else { 0 }
+        | device_cap::XRC
         | device_cap::PORT_ACTIVE_EVENT
         | device_cap::SYS_IMAGE_GUID
         | device_cap::RC_RNR_NAK_GEN

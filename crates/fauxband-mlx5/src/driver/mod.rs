@@ -2,6 +2,7 @@
 
 mod context;
 mod counters;
+mod dct;
 mod debugfs;
 pub(crate) mod device;
 mod device_memory;
@@ -39,6 +40,7 @@ pub struct Mlx5Driver {
     contexts: HashMap<Uid, context::Context>,
     devx: devx::Objects,
     qps: HashMap<u32, qp::Qp>,
+    dcts: dct::Dcts,
     srqs: HashMap<u32, SrqRequest>,
     /// By port.
     counter_sets: HashMap<u8, u32>,
@@ -54,6 +56,7 @@ impl Mlx5Driver {
             contexts: HashMap::new(),
             devx: devx::Objects::default(),
             qps: HashMap::new(),
+            dcts: dct::Dcts::default(),
             srqs: HashMap::new(),
             counter_sets: HashMap::new(),
         }
@@ -161,6 +164,10 @@ impl Driver for Mlx5Driver {
         Ok(())
     }
 
+    fn create_xrcd(&mut self, call: &mut Call<'_>) -> Outcome<u32> {
+        self.firmware.execute(call.hardware, crate::firmware::KERNEL, crate::firmware::AllocateXrcd)
+    }
+
     fn create_pd(&mut self, call: &mut Call<'_>) -> Outcome<u32> {
         let pdn = self.execute(call, Allocate::Pd)?;
         call.data.respond(&pdn);
@@ -238,6 +245,7 @@ impl Driver for Mlx5Driver {
         let command = match kind {
             // An address handle is only ever copied into work requests.
             ObjectKind::Ah => return Ok(()),
+            ObjectKind::Qp if self.dcts.contains(number) => return self.destroy_dct(call, number),
             ObjectKind::Vendor => return self.destroy_object(call, number),
             ObjectKind::Dm => return self.free_dm(call, number),
             ObjectKind::Mr | ObjectKind::Mw => {
@@ -245,7 +253,8 @@ impl Driver for Mlx5Driver {
             }
             _ => Destroy { kind, number },
         };
-        self.execute(call, command)?;
+        let uid = self.owner_of(call, (kind, number));
+        self.firmware.execute(call.hardware, uid, command)?;
         match kind {
             ObjectKind::Qp => _ = self.qps.remove(&number),
             ObjectKind::Srq => _ = self.srqs.remove(&number),

@@ -3,11 +3,15 @@
 use super::queues::doorbell_at;
 use super::{Mlx5Driver, missing};
 use crate::abi;
-use crate::firmware::{self, AlternatePath, CreateQp, QpChanges, QueryQp, Transition};
-use crate::models::{MAX_QUEUE_ENTRIES, MAX_READ_DEPTH, MAX_RECEIVE_WQE_BYTES};
+use crate::firmware::{
+    self, CreateQp, CreateXrcTarget, Ece, KERNEL, Name, QpChanges, QueryQp, Transition, Uid,
+    optional,
+};
+use crate::models::{LOG_MAX_STREAMS, MAX_QUEUE_ENTRIES, MAX_READ_DEPTH, MAX_RECEIVE_WQE_BYTES};
 use crate::queues::{BLOCK, SEGMENT};
 use fauxband_transport::adapter::*;
 use fauxband_transport::context::Path;
+use fauxband_transport::migration::{AlternatePath, Migration};
 use fauxband_transport::transitions;
 use fauxband_wire::Errno;
 use fauxband_wire::ib::{Lid, Mtu, Psn, Qpn};
@@ -19,7 +23,7 @@ use fauxband_wire::verbs::{Access, ObjectKind, QpMask, QpState, Service};
 /// `IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK`.
 const BLOCK_MULTICAST_LOOPBACK: u32 = 1 << 1;
 const MAX_USER_INDEX: u32 = 0xff_ffff;
-const MIGRATED: u8 = 0;
+
 /// `IB_RATE_2_5_GBPS` to `IB_RATE_800_GBPS`.
 const STATIC_RATES: std::ops::RangeInclusive<u8> = 2..=23;
 
@@ -46,11 +50,32 @@ impl Mlx5Driver {
         let known = abi::QP_SIGNATURE
             | abi::QP_SCATTER_CQE
             | abi::QP_ALLOW_SCATTER_CQE
+            | abi::QP_TYPE_DCT
+            | abi::QP_TYPE_DCI
+            | abi::QP_DCI_STREAMS
             | abi::QP_UAR_PAGE_INDEX;
         only_flags(Errno::EINVAL, "mlx5 QP flags", own.flags, known)?;
         only_flags(Errno::EOPNOTSUPP, "QP flags", request.flags, BLOCK_MULTICAST_LOOPBACK)?;
         at_most("max_recv_wr", request.cap.max_recv_wr, MAX_QUEUE_ENTRIES)?;
         at_most("the user index", own.uidx, MAX_USER_INDEX)?;
+        request.service = match (request.service, own.flags & (abi::QP_TYPE_DCT | abi::QP_TYPE_DCI))
+        {
+            (Service::Dci, abi::QP_TYPE_DCT) => Service::Dct,
+            (Service::Dci, abi::QP_TYPE_DCI) => Service::Dci,
+            (service, 0) if service != Service::Dci => service,
+            (_, flags) => return Err(Refusal::bad_value("a QP's DC type", flags).into()),
+        };
+        if request.service == Service::Dct {
+            return self.make_dct(call, request);
+        } else if let Some(xrcd) = request.xrcd {
+            let (owner, ece) = (call.caller.process(), Ece(own.ece_options));
+            let command = CreateXrcTarget { owner, xrcd, ece };
+            let created = self.firmware.execute(call.hardware, KERNEL, command)?;
+            return self.remember_qp(call, created, request, QpCap::default());
+        }
+        let has_streams = request.service == Service::Dci && own.flags & abi::QP_DCI_STREAMS != 0;
+        let [log_streams, log_failed_streams] = if has_streams { own.dci_streams } else { [0; 2] };
+        at_most("log2 of the number of streams", log_streams, LOG_MAX_STREAMS)?;
         at_most("log2 of a receive's size", own.rq_wqe_shift, MAX_RECEIVE_WQE_BYTES.ilog2())?;
         let receive_entries = if request.srq.is_some() { 0 } else { own.rq_wqe_count };
         let receive_stride = 1 << own.rq_wqe_shift;
@@ -85,6 +110,8 @@ impl Mlx5Driver {
             receive_entries,
             receive_stride,
             send_blocks: own.sq_wqe_count,
+            ece: Ece(own.ece_options),
+            log_failed_streams,
             signature: own.flags & abi::QP_SIGNATURE != 0,
             scatter_to_cqe: own.flags & abi::QP_SCATTER_CQE != 0 && request.service != Service::Ud,
             scatter_responses: scatter_responses(own.flags, request),
@@ -93,23 +120,46 @@ impl Mlx5Driver {
         };
         let signature_segments = u32::from(command.signature);
         let created = self.execute(call, command)?;
-        call.data.respond(&abi::CreateQpResponse::default());
 
         if request.srq.is_some() {
             (request.cap.max_recv_wr, request.cap.max_recv_sge) = (0, 0);
         }
         let max_recv_sge = (receive_stride / SEGMENT as u32).saturating_sub(signature_segments);
+        let cap = QpCap { max_recv_wr: receive_entries, max_recv_sge, ..QpCap::default() };
+        self.remember_qp(call, created, request, cap)
+    }
+
+    fn remember_qp(
+        &mut self,
+        call: &mut Call<'_>,
+        created: Created,
+        request: &QpRequest,
+        cap: QpCap,
+    ) -> Outcome<Created> {
+        let (_, extras) = self.firmware.execute(call.hardware, KERNEL, QueryQp(created.number))?;
+        let Ece(ece_options) = extras.ece;
+        call.data.respond(&abi::CreateQpResponse { ece_options, ..Default::default() });
         let qp = Qp {
             service: request.service,
             state: QpState::Reset,
             port: 0,
             access: Access::empty(),
             responder_depth: 0,
-            cap: QpCap { max_recv_wr: receive_entries, max_recv_sge, ..QpCap::default() },
+            cap,
             signal_all: request.signal_all,
         };
         self.qps.insert(created.number, qp);
         Ok(created)
+    }
+
+    /// The uid for a command on an object. What contexts can share is the kernel's.
+    pub(super) fn owner_of(&self, call: &Call<'_>, (kind, number): Name) -> Uid {
+        let can_be_shared = matches!(kind, ObjectKind::Qp | ObjectKind::Xrcd);
+        if can_be_shared && self.firmware.owns(KERNEL, kind, number) {
+            KERNEL
+        } else {
+            call.context
+        }
     }
 
     fn qp(&mut self, qpn: u32) -> Outcome<&mut Qp> {
@@ -122,6 +172,9 @@ impl Mlx5Driver {
         qpn: u32,
         request: &ModifyQp,
     ) -> Outcome<()> {
+        if self.dcts.contains(qpn) {
+            return self.change_dct(call, qpn, request);
+        }
         let mut qp = *self.qp(qpn)?;
         let mask = QpMask::from_bits_retain(request.attr_mask);
         let state = |bit, code, default| match mask.contains(bit) {
@@ -137,23 +190,35 @@ impl Mlx5Driver {
         }
         let transition = Transition::between(from, to)
             .ok_or(Refusal::invalid(Cause::NoTransition { from, to }))?;
-        self.execute(call, firmware::ModifyQp { qpn, transition, changes })?;
+        let optional = optional_parameters(qp.service, mask) & transition.optional();
+        let changes = QpChanges { optional, ece: given_ece(call)?, ..changes };
+        let uid = self.owner_of(call, (ObjectKind::Qp, qpn));
+        let command = firmware::ModifyQp { qpn, transition, changes };
+        let Ece(ece_options) = self.firmware.execute(call.hardware, uid, command)?;
         *self.qp(qpn)? = Qp { state: to, ..qp };
         let response_length = call.data.room_for::<abi::ModifyQpResponse>();
-        call.data.respond(&abi::ModifyQpResponse { response_length, ..Default::default() });
+        call.data.respond(&abi::ModifyQpResponse {
+            response_length,
+            ece_options,
+            ..Default::default()
+        });
         Ok(())
     }
 
     pub(super) fn describe_qp(&mut self, call: &mut Call<'_>, qpn: u32) -> Outcome<QueryQpResp> {
-        let (snapshot, extras) = self.execute(call, QueryQp(qpn))?;
+        if self.dcts.contains(qpn) {
+            return self.describe_dct(call, qpn);
+        }
+        let uid = self.owner_of(call, (ObjectKind::Qp, qpn));
+        let (snapshot, extras) = self.firmware.execute(call.hardware, uid, QueryQp(qpn))?;
         let qp = self.qp(qpn)?;
         qp.state = snapshot.state;
-        let (mut attributes, alternate) = (snapshot.attributes, extras.alternate);
+        let (mut attributes, alternate) = (snapshot.attributes, snapshot.attributes.alternate);
         if call.ports.ethernet(1).is_some() {
             attributes.path.dlid = Lid(0);
         }
-        let connected = qp.service != Service::Ud;
-        let has_mtu = !connected || snapshot.state != QpState::Init;
+        let connected = qp.service.is_connected();
+        let has_mtu = qp.service == Service::Ud || snapshot.state != QpState::Init;
         Ok(QueryQpResp {
             dest: destination(&attributes.path, if connected { attributes.port } else { 0 }),
             alt_dest: destination(&alternate.path, alternate.port),
@@ -168,7 +233,7 @@ impl Mlx5Driver {
             qp_state: snapshot.state as u8,
             cur_qp_state: snapshot.state as u8,
             path_mtu: if has_mtu && attributes.port != 0 { attributes.mtu.code() } else { 0 },
-            path_mig_state: MIGRATED,
+            path_mig_state: attributes.migration as u8,
             max_rd_atomic: 1 << extras.log_send_read_depth,
             max_dest_rd_atomic: 1 << extras.log_receive_read_depth,
             min_rnr_timer: attributes.min_rnr_timer,
@@ -194,6 +259,33 @@ fn scatter_responses(flags: u32, request: &QpRequest) -> u8 {
     }
 }
 
+/// The options in a command that changes a QP.
+pub fn given_ece(call: &Call<'_>) -> Outcome<Ece> {
+    let own: abi::ModifyQp = call.data.request();
+    only_flags(Errno::EOPNOTSUPP, "mlx5 QP options", own.comp_mask, 0)?;
+    Ok(Ece(own.ece_options))
+}
+
+/// The firmware's mask for the attributes in `mask`, of those that Linux passes on for a service.
+fn optional_parameters(service: Service, mask: QpMask) -> u32 {
+    let access = if service == Service::Uc { optional::WRITE } else { optional::ACCESS };
+    let pairs = [
+        (QpMask::ACCESS_FLAGS | QpMask::MAX_DEST_RD_ATOMIC, access),
+        (QpMask::PKEY_INDEX, optional::PKEY_INDEX),
+        (QpMask::PORT, optional::PORT),
+        (QpMask::QKEY, optional::QKEY),
+        (QpMask::MIN_RNR_TIMER, optional::RNR_TIMER),
+        (QpMask::ALT_PATH, optional::ALTERNATE_PATH),
+        (QpMask::PATH_MIG_STATE, optional::MIGRATION),
+    ];
+    let given = pairs.into_iter().filter(|pair| mask.intersects(pair.0) && service != Service::Dci);
+    given.fold(0, |all, pair| all | pair.1)
+}
+
+pub fn mtu(code: u8) -> Outcome<Mtu> {
+    Ok(Mtu::from_code(code).ok_or(Refusal::bad_value("path_mtu", code))?)
+}
+
 /// Checks the attributes in `mask`. Like Linux, it cuts numbers down to the width of their fields.
 fn changes(qp: &mut Qp, request: &ModifyQp, mask: QpMask) -> Outcome<QpChanges> {
     let has = |bit| mask.contains(bit);
@@ -206,9 +298,8 @@ fn changes(qp: &mut Qp, request: &ModifyQp, mask: QpMask) -> Outcome<QpChanges> 
             .transpose()
     };
     let pkey_index = |index: u16| at_most("pkey_index", index, capacity::PKEYS - 1).map(|()| index);
-    if has(QpMask::PATH_MIG_STATE) && request.path_mig_state != MIGRATED {
-        return Err(Refusal::not_built("automatic path migration").into());
-    }
+    let code = request.path_mig_state;
+    let migration = Migration::from_code(code).ok_or(Refusal::bad_value("path_mig_state", code));
     if has(QpMask::PORT) {
         qp.port = request.port_num;
     }
@@ -226,10 +317,7 @@ fn changes(qp: &mut Qp, request: &ModifyQp, mask: QpMask) -> Outcome<QpChanges> 
     let usable = if qp.responder_depth == 0 { Access::REMOTE_WRITE } else { Access::REMOTE };
     let mtu = match qp.service {
         Service::Ud => Some(Mtu::Bytes4096),
-        _ if has(QpMask::PATH_MTU) => Some(
-            Mtu::from_code(request.path_mtu)
-                .ok_or(Refusal::bad_value("path_mtu", request.path_mtu))?,
-        ),
+        _ if has(QpMask::PATH_MTU) => Some(mtu(request.path_mtu)?),
         _ => None,
     };
     let alternate = || -> Outcome<_> {
@@ -241,6 +329,9 @@ fn changes(qp: &mut Qp, request: &ModifyQp, mask: QpMask) -> Outcome<QpChanges> 
         })
     };
     Ok(QpChanges {
+        optional: 0,
+        ece: Ece(0),
+        migration: has(QpMask::PATH_MIG_STATE).then_some(migration).transpose()?,
         counter_set: None,
         port: has(QpMask::PORT).then_some(qp.port),
         pkey_index: has(QpMask::PKEY_INDEX).then(|| pkey_index(request.pkey_index)).transpose()?,
@@ -271,7 +362,7 @@ fn changes(qp: &mut Qp, request: &ModifyQp, mask: QpMask) -> Outcome<QpChanges> 
     })
 }
 
-fn path(to: &QpDest) -> Outcome<Path> {
+pub fn path(to: &QpDest) -> Outcome<Path> {
     if to.static_rate != 0 && !STATIC_RATES.contains(&to.static_rate) {
         return Err(Refusal::bad_value("static_rate", to.static_rate).into());
     }
@@ -296,7 +387,7 @@ fn path(to: &QpDest) -> Outcome<Path> {
     })
 }
 
-fn destination(path: &Path, port_num: u8) -> QpDest {
+pub fn destination(path: &Path, port_num: u8) -> QpDest {
     QpDest {
         dgid: path.dgid,
         flow_label: path.flow_label,

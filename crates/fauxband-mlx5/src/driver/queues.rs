@@ -2,7 +2,7 @@
 
 use super::{Mlx5Driver, missing};
 use crate::abi;
-use crate::firmware::{ArmRq, CreateCq, CreateSrq, QuerySrq, ResizeCq, RingBuffer};
+use crate::firmware::{ArmRq, CreateCq, CreateSrq, QuerySrq, ResizeCq, RingBuffer, XrcOfSrq};
 use crate::models::{MAX_CQ_ENTRIES, MAX_QUEUE_ENTRIES, MAX_RECEIVE_WQE_BYTES};
 use crate::queues::{SEGMENT, record};
 use fauxband_transport::adapter::*;
@@ -101,8 +101,10 @@ impl Mlx5Driver {
         let stride = ((request.max_sge.max(1) + 1) * SEGMENT_BYTES).next_power_of_two();
         let (buffer, doorbell) =
             pin_with_doorbell(call, (own.buf_addr, entries, stride), own.db_addr)?;
-        let created =
-            self.execute(call, CreateSrq { cyclic: false, pd: request.pd, buffer, doorbell })?;
+        let user_index = (self.context(call)?.cqe_version > 0).then_some(own.uidx);
+        let xrc = request.xrc.map(|XrcRequest { xrcd, cq }| XrcOfSrq { xrcd, cq, user_index });
+        let command = CreateSrq { cyclic: false, pd: request.pd, buffer, doorbell, xrc };
+        let created = self.execute(call, command)?;
         call.data.respond(&[created.number, 0]);
         request.max_wr = entries - 1;
         self.srqs.insert(created.number, *request);

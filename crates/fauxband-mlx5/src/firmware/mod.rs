@@ -2,7 +2,9 @@
 
 mod congestion;
 mod counters;
+mod dct;
 mod device_memory;
+mod ece;
 mod indirect;
 mod inspection;
 mod management;
@@ -10,21 +12,27 @@ mod memory;
 pub mod opcode;
 mod qp;
 mod queues;
+mod transitions;
 mod umem;
+mod xrc;
 
 #[cfg(test)]
 mod tests;
 
 pub use congestion::*;
 pub use counters::*;
+pub use dct::*;
 pub use device_memory::*;
+pub use ece::*;
 pub use indirect::*;
 pub use inspection::*;
 pub use management::*;
 pub use memory::*;
 pub use qp::*;
 pub use queues::*;
+pub use transitions::*;
 pub use umem::*;
+pub use xrc::*;
 
 use arrayvec::ArrayVec;
 use fauxband_transport::adapter::{Cause, Hardware, Outcome, QueuePages, Refusal, Stop};
@@ -56,7 +64,7 @@ fn status_of(cause: &Cause) -> (u8, Errno) {
         Cause::NoSuchCommand(_) => (0x02, Errno::EINVAL),
         Cause::NoSuchObject { .. } => (0x05, Errno::EINVAL),
         Cause::Exhausted(_) | Cause::TooManyAttachments => (0x08, Errno::ENOMEM),
-        Cause::InUse { .. } => (0x09, Errno::EINVAL),
+        Cause::InUse { .. } | Cause::NotDrained => (0x09, Errno::EINVAL),
         Cause::NoMemic { .. } => (0x0f, Errno::EAGAIN),
         Cause::WrongState { .. } => (0x10, Errno::EINVAL),
         Cause::CqTooFull { .. } => (0x40, Errno::EINVAL),

@@ -1,24 +1,33 @@
 //! Queue pairs.
 
-use super::{Command, Object, Session};
+use super::{Command, Ece, Object, Session};
 use crate::Mlx5Format;
+use crate::models::LOG_MAX_STREAMS;
 use crate::queues::{BLOCK, ETHERNET, RECEIVE_SIGNATURE, record};
 use arrayvec::ArrayVec;
 use fauxband_transport::adapter::*;
-use fauxband_transport::context::{Location, Path, QpContext, Ring};
-use fauxband_wire::ib::{Gid, Mtu, Psn, Qpn};
+use fauxband_transport::context::{DcContext, Location, QpContext, Ring};
+use fauxband_wire::ib::{Gid, Qpn};
 use fauxband_wire::memory::ProcessId;
-use fauxband_wire::verbs::{Access, ObjectKind, QpState, Service};
+use fauxband_wire::verbs::{ObjectKind, Service};
 
 /// Those below belong to the firmware and the kernel.
 const FIRST_QPN: u32 = 0x48;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct AlternatePath {
-    pub path: Path,
-    pub port: u8,
-    pub pkey_index: u16,
-    pub timeout: u8,
+impl Session<'_> {
+    /// Whatever has a QP's context has its number from the one range.
+    pub(super) fn free_qp_number(&mut self) -> Outcome<u32> {
+        use ObjectKind::{Dct, Qp, Sq, Wq};
+        let objects = &self.firmware.objects;
+        let is_free = |&number: &u32| {
+            ![Qp, Dct, Sq, Wq].into_iter().any(|kind| objects.contains_key(&(kind, number)))
+        };
+        let next = self.firmware.last_numbers.get(&Qp).map_or(FIRST_QPN, |last| last + 1);
+        let number = (next..capacity::QP_NUMBERS).chain(FIRST_QPN..next).find(is_free);
+        let number = number.ok_or(Refusal::exhausted(Qp))?;
+        self.firmware.last_numbers.insert(Qp, number);
+        Ok(number)
+    }
 }
 
 /// The part of a QP's context that the data path does not read.
@@ -26,9 +35,17 @@ pub struct AlternatePath {
 pub struct QpExtras {
     pub log_send_read_depth: u8,
     pub log_receive_read_depth: u8,
-    pub alternate: AlternatePath,
+    /// Its own options, and those that it has agreed on.
+    pub offer: Ece,
+    pub ece: Ece,
     /// 0 if it is in none.
     pub counter_set: u32,
+}
+
+impl QpExtras {
+    pub fn new(offer: Ece) -> Self {
+        Self { offer, ece: offer, ..Self::default() }
+    }
 }
 
 pub struct CreateQp {
@@ -47,6 +64,9 @@ pub struct CreateQp {
     pub receive_entries: u32,
     pub receive_stride: u32,
     pub send_blocks: u32,
+    pub ece: Ece,
+    /// A DCI goes into error when 2 to this power of its streams have.
+    pub log_failed_streams: u8,
     pub signature: bool,
     pub scatter_to_cqe: bool,
     /// `cs_req`: the longest response that may come inside its completion, if that has room.
@@ -69,7 +89,8 @@ impl Command for CreateQp {
         let pd = (ObjectKind::Pd, self.pd);
         session.object(pd)?;
         self.uar.map(|uar| session.object((ObjectKind::Uar, uar))).transpose()?;
-        let number = session.free_number(ObjectKind::Qp, FIRST_QPN..capacity::QP_NUMBERS)?;
+        at_most("log2 of the streams that may fail", self.log_failed_streams, LOG_MAX_STREAMS)?;
+        let number = session.free_qp_number()?;
 
         let start = self.buffer.as_ref().map_or(Location::default(), |pages| pages.location);
         let receive_bytes = u64::from(self.receive_entries * self.receive_stride);
@@ -89,7 +110,8 @@ impl Command for CreateQp {
             pd: self.pd,
             send_cq: session.object(send_cq)?.slot,
             receive_cq: receive_cq_slot,
-            srq: srq.map(|srq| session.object(srq)).transpose()?.map_or(0, |srq| srq.slot),
+            srq: self.srq.map_or(Ok(0), |srq| session.plain_srq(srq, self.service))?,
+            dc: DcContext { failed_stream_limit: 1 << self.log_failed_streams, access_key: 0 },
             has_srq: srq.is_some(),
             blocks_own_multicast: self.blocks_own_multicast,
             receive_ring: Ring {
@@ -111,124 +133,11 @@ impl Command for CreateQp {
             slot,
             uses: [pd, send_cq, receive_cq].into_iter().chain(srq).collect(),
             pages: self.buffer.into_iter().chain([self.doorbell]).collect::<ArrayVec<_, 2>>(),
-            qp: Some(Box::default()),
+            qp: Some(Box::new(QpExtras::new(Ece::offered(self.service, self.ece)))),
             ..Object::default()
         };
         session.insert((ObjectKind::Qp, number), object);
         Ok(Created { number, slot })
-    }
-}
-
-/// The commands that change a QP's state, by their opcodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u16)]
-pub enum Transition {
-    ResetToInit = 0x502,
-    InitToRtr = 0x503,
-    RtrToRts = 0x504,
-    RtsToRts = 0x505,
-    SqeToRts = 0x506,
-    ToError = 0x507,
-    ToReset = 0x50a,
-    SqdToRts = 0x50c,
-    InitToInit = 0x50e,
-}
-
-impl Transition {
-    const ALL: [Self; 9] = [
-        Self::ResetToInit,
-        Self::InitToRtr,
-        Self::RtrToRts,
-        Self::RtsToRts,
-        Self::SqeToRts,
-        Self::ToError,
-        Self::ToReset,
-        Self::SqdToRts,
-        Self::InitToInit,
-    ];
-
-    pub fn between(from: QpState, to: QpState) -> Option<Self> {
-        Self::ALL.into_iter().find(|transition| {
-            let (needs, gives) = transition.states();
-            gives == to && needs.is_none_or(|needs| needs == from)
-        })
-    }
-
-    fn states(self) -> (Option<QpState>, QpState) {
-        use QpState::*;
-        match self {
-            Self::ResetToInit => (Some(Reset), Init),
-            Self::InitToInit => (Some(Init), Init),
-            Self::InitToRtr => (Some(Init), Rtr),
-            Self::RtrToRts => (Some(Rtr), Rts),
-            Self::RtsToRts => (Some(Rts), Rts),
-            Self::SqeToRts => (Some(Sqe), Rts),
-            Self::SqdToRts => (Some(Sqd), Rts),
-            Self::ToError => (None, Error),
-            Self::ToReset => (None, Reset),
-        }
-    }
-}
-
-/// What a transition sets.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct QpChanges {
-    pub counter_set: Option<u32>,
-    pub port: Option<u8>,
-    pub pkey_index: Option<u16>,
-    pub qkey: Option<u32>,
-    pub access: Option<Access>,
-    pub path: Option<Path>,
-    pub alternate: Option<AlternatePath>,
-    pub mtu: Option<Mtu>,
-    pub destination: Option<Qpn>,
-    pub send_psn: Option<Psn>,
-    pub receive_psn: Option<Psn>,
-    pub timeout: Option<u8>,
-    pub retry_count: Option<u8>,
-    pub rnr_retry: Option<u8>,
-    pub min_rnr_timer: Option<u8>,
-    pub log_send_read_depth: Option<u8>,
-    pub log_receive_read_depth: Option<u8>,
-}
-
-pub struct ModifyQp {
-    pub qpn: u32,
-    pub transition: Transition,
-    pub changes: QpChanges,
-}
-
-impl Command for ModifyQp {
-    type Output = ();
-
-    fn opcode(&self) -> u16 {
-        self.transition as u16
-    }
-
-    fn run(self, session: &mut Session<'_>) -> Outcome<()> {
-        let (mut qp, mut extras) = QueryQp(self.qpn).run(session)?;
-        let from;
-        (from, qp.state) = self.transition.states();
-        if self.transition == Transition::ToReset {
-            (qp.attributes, extras) = Default::default();
-        }
-        macro_rules! apply {
-            ($target:expr => $($field:ident),*) => {
-                $($target.$field = self.changes.$field.unwrap_or($target.$field);)*
-            };
-        }
-        apply!(qp => send_psn, receive_psn);
-        apply!(qp.attributes => port, pkey_index, qkey, access, path, mtu, destination);
-        apply!(qp.attributes => timeout, retry_count, rnr_retry, min_rnr_timer);
-        apply!(extras => alternate, log_send_read_depth, log_receive_read_depth, counter_set);
-        qp.attributes.read_depth = 1 << extras.log_send_read_depth.min(7);
-        session.check_counter_set(self.changes.counter_set)?;
-
-        let name = (ObjectKind::Qp, self.qpn);
-        let slot = session.object(name)?.slot;
-        session.hardware.modify_qp(slot, from, &qp)?;
-        session.object(name)?.qp = Some(extras.into());
-        self.changes.counter_set.map_or(Ok(()), |set| session.bind_counter_set(self.qpn, set))
     }
 }
 

@@ -3,9 +3,9 @@
 use super::{Command, Object, Session};
 use crate::Mlx5Format;
 use crate::queues::record;
-use fauxband_transport::adapter::{Created, Outcome, QueuePages, Refusal, capacity};
-use fauxband_transport::context::{CqContext, Ring, SrqContext};
-use fauxband_wire::verbs::ObjectKind;
+use fauxband_transport::adapter::{Cause, Created, Outcome, QueuePages, Refusal, capacity};
+use fauxband_transport::context::{CqContext, Ring, Slot, SrqContext, XrcContext};
+use fauxband_wire::verbs::{ObjectKind, Service};
 
 /// A ring in a program's memory.
 pub struct RingBuffer {
@@ -86,7 +86,28 @@ impl Command for ResizeCq {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct XrcOfSrq {
+    pub xrcd: u32,
+    pub cq: u32,
+    /// `None` if completions are to name the SRQ by its number.
+    pub user_index: Option<u32>,
+}
+
+impl Session<'_> {
+    /// The slot of an SRQ that a QP or a DCT may have.
+    pub(super) fn plain_srq(&mut self, srqn: u32, service: Service) -> Outcome<Slot> {
+        let srq = self.object((ObjectKind::Srq, srqn))?;
+        if srq.uses.iter().any(|name| name.0 == ObjectKind::Xrcd) {
+            let needs = "cannot have an XRC SRQ";
+            return Err(Refusal::invalid(Cause::NeedsOther { service, needs }).into());
+        }
+        Ok(srq.slot)
+    }
+}
+
 pub struct CreateSrq {
+    pub xrc: Option<XrcOfSrq>,
     /// Its entries are taken in the ring's order, whatever their links say.
     pub cyclic: bool,
     pub pd: u32,
@@ -98,25 +119,34 @@ impl Command for CreateSrq {
     type Output = Created;
 
     fn opcode(&self) -> u16 {
-        0x700
+        if self.xrc.is_some() { super::opcode::CREATE_XRC_SRQ } else { super::opcode::CREATE_SRQ }
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<Created> {
         let pd = (ObjectKind::Pd, self.pd);
         session.object(pd)?;
-        let number = session.free_number(ObjectKind::Srq, 1..capacity::SRQS + 1)?;
+        let (mut uses, mut xrc) = (vec![pd], XrcContext::default());
+        if let Some(XrcOfSrq { xrcd, cq, user_index }) = self.xrc {
+            session.usable((ObjectKind::Xrcd, xrcd))?;
+            uses.extend([(ObjectKind::Xrcd, xrcd), (ObjectKind::Cq, cq)]);
+            let cq = session.object((ObjectKind::Cq, cq))?.slot;
+            let user_index = user_index.map_or(XrcContext::BY_NUMBER, |index| index & 0xff_ffff);
+            xrc = XrcContext { domain: xrcd, cq, user_index, ..xrc };
+        }
         session.hardware.clear_doorbell(self.doorbell.location, size_of::<u32>())?;
         let slot = session.hardware.create_srq(SrqContext {
             format: Mlx5Format::TAG,
             cyclic: self.cyclic,
             pd: self.pd,
+            xrc,
             ring: self.buffer.ring(),
             doorbell: self.doorbell.location,
             ..SrqContext::default()
         })?;
+        let number = SrqContext::number_of(slot);
         let object = Object {
             slot,
-            uses: [pd].into_iter().collect(),
+            uses,
             pages: [self.buffer.pages, self.doorbell].into(),
             ..Object::default()
         };

@@ -92,7 +92,7 @@ fn new_cq(uar: u32) -> CreateCq {
 }
 
 fn new_srq(pd: u32) -> CreateSrq {
-    CreateSrq { cyclic: false, pd, buffer: buffer(), doorbell: pages() }
+    CreateSrq { xrc: None, cyclic: false, pd, buffer: buffer(), doorbell: pages() }
 }
 
 fn key_in(pd: u32, index: u32) -> KeyContext {
@@ -126,6 +126,8 @@ impl Set {
             receive_entries: 0,
             receive_stride: 0,
             send_blocks: 0,
+            ece: Ece(0),
+            log_failed_streams: 0,
             signature: false,
             is_ethernet: false,
             blocks_own_multicast: false,

@@ -7,6 +7,7 @@ use crate::models::*;
 use crate::queues::{BLOCK, SEGMENT};
 use fauxband_transport::adapter::*;
 use fauxband_transport::context::Path;
+use fauxband_transport::migration::AlternatePath;
 use fauxband_transport::work::MAX_MESSAGE;
 use fauxband_wire::bits::Field;
 use fauxband_wire::ib::{Gid, Lid, Mtu, Psn, Qpn};
@@ -175,6 +176,8 @@ pub fn create_qp(x: &mut Exchange, request: QpIn) -> Outcome<Numbered> {
         receive_entries,
         receive_stride,
         send_blocks,
+        ece: Ece(request.ece),
+        log_failed_streams: qp.log_num_dci_errored_streams,
         signature: qp.wq_signature,
         scatter_to_cqe: qp.cs_res != 0 && service != Service::Ud,
         scatter_responses: match qp.cs_req {
@@ -193,7 +196,7 @@ pub fn query_qp(x: &mut Exchange, header: Header) -> Outcome<QpOut> {
     let (now, extras) = x.execute(QueryQp(header.number))?;
     let QpMakeup { context: made, send_cq, receive_cq, srq } =
         x.execute(InspectQp(header.number))?;
-    let (set, alternate) = (now.attributes, extras.alternate);
+    let (set, alternate) = (now.attributes, now.attributes.alternate);
     let ads = |path, vhca_port_num, pkey_index, ack_timeout| Ads {
         vhca_port_num,
         pkey_index,
@@ -289,6 +292,7 @@ pub fn modify_qp(x: &mut Exchange, request: QpIn) -> Outcome<Numbered> {
     let to_rtr = transition == Transition::InitToRtr;
     let mtu = || Mtu::from_code(qp.mtu).ok_or(Refusal::bad_value("mtu", qp.mtu));
     let changes = QpChanges {
+        optional: request.opt_param_mask & transition.optional(),
         port: has(PORT).then(|| x.check_port(primary.vhca_port_num)).transpose()?,
         pkey_index: has(PKEY_INDEX).then(|| pkey_index(primary.pkey_index)).transpose()?,
         qkey: has(QKEY).then_some(qp.q_key),

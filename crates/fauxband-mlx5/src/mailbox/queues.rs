@@ -146,6 +146,7 @@ pub fn create_rmp(x: &mut Exchange, RmpIn { context, .. }: RmpIn) -> Outcome<Num
         buffer: x.work_ring(&wq, 2 * SEGMENT)?,
         doorbell: x.doorbell(wq.dbr_umem_id, wq.dbr_addr)?,
         cyclic: wq.wq_type == CYCLIC,
+        xrc: None,
     };
     let Created { number: srqn, slot } = x.execute(command)?;
     x.execute(ArmRq { srqn, limit: wq.lwm.into() })?;

@@ -147,6 +147,17 @@ pub struct Created {
     pub slot: Slot,
 }
 
+impl Created {
+    /// A QP that has no context of its own, or none yet. Nothing is posted to it.
+    pub fn slotless(number: u32) -> Self {
+        Self { number, slot: Slot::MAX }
+    }
+
+    pub fn has_slot(self) -> bool {
+        self.slot != Slot::MAX
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Registration {
     pub pd: u32,
@@ -189,10 +200,22 @@ pub struct SrqRequest {
     pub pd: u32,
     pub max_wr: u32,
     pub max_sge: u32,
+    /// The driver must number an XRC SRQ by `SrqContext::number_of`.
+    pub xrc: Option<XrcRequest>,
 }
 
 #[derive(Clone, Copy, Debug)]
+pub struct XrcRequest {
+    pub xrcd: u32,
+    pub cq: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
 pub struct QpRequest {
+    /// An XRC receive QP has this in the place of a PD and CQs. Any context may then change or
+    /// destroy the QP, also after its creator has gone.
+    pub xrcd: Option<u32>,
+    /// `Dci` stands for any type of the vendor's own, and comes back as the one that was made.
     pub service: Service,
     pub pd: u32,
     pub send_cq: u32,
@@ -267,6 +290,10 @@ pub trait Driver {
 
     /// `neighbour` is where it leads, on an Ethernet port.
     fn create_ah(&mut self, call: &mut Call<'_>, sl: u8, neighbour: Option<Mac>) -> Outcome<()>;
+    /// Any context may use or destroy it. Its number is not 0.
+    fn create_xrcd(&mut self, _call: &mut Call<'_>) -> Outcome<u32> {
+        Err(self.model().lacks("XRC").into())
+    }
     fn create_pd(&mut self, call: &mut Call<'_>) -> Outcome<u32>;
     fn create_mr(&mut self, call: &mut Call<'_>, registration: Registration) -> Outcome<Key>;
     fn modify_mr(&mut self, call: &mut Call<'_>, key: Key, to: Registration) -> Outcome<()>;

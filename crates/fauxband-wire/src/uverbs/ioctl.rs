@@ -25,6 +25,7 @@ pub mod object {
     pub const AH: u16 = 6;
     pub const MR: u16 = 7;
     pub const MW: u16 = 8;
+    pub const XRCD: u16 = 10;
     pub const DM: u16 = 14;
     pub const ASYNC_EVENT: u16 = 16;
 }
@@ -67,6 +68,7 @@ ioctl_methods! { 0;
         MAX_NUM_TAGS, TYPE, EVENT_FD, RESP_MAX_WR, RESP_MAX_SGE, RESP_SRQ_NUM
     ]
     destroy_srq = (object::SRQ, 1) [HANDLE, RESP]
+    destroy_xrcd = (object::XRCD, 0) [HANDLE]
     destroy_ah = (object::AH, 0) [HANDLE]
     reg_dm_mr = (object::MR, 0) [
         HANDLE, OFFSET, LENGTH, PD_HANDLE, ACCESS_FLAGS, DM_HANDLE, RESP_LKEY, RESP_RKEY

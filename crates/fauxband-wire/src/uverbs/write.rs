@@ -33,6 +33,8 @@ pub mod command {
     pub const QUERY_SRQ: u32 = 34;
     pub const DESTROY_SRQ: u32 = 35;
     pub const OPEN_XRCD: u32 = 37;
+    pub const CLOSE_XRCD: u32 = 38;
+    pub const CREATE_XSRQ: u32 = 39;
     pub const OPEN_QP: u32 = 40;
 
     pub const EXTENDED: u32 = 1 << 31;
@@ -50,10 +52,12 @@ pub mod command {
 pub mod device_cap {
     pub const BAD_PKEY_CNTR: u32 = 1 << 1;
     pub const BAD_QKEY_CNTR: u32 = 1 << 2;
+    pub const AUTO_PATH_MIG: u32 = 1 << 4;
     pub const PORT_ACTIVE_EVENT: u32 = 1 << 10;
     pub const SYS_IMAGE_GUID: u32 = 1 << 11;
     pub const RC_RNR_NAK_GEN: u32 = 1 << 12;
     pub const MEM_WINDOW: u32 = 1 << 17;
+    pub const XRC: u32 = 1 << 20;
     pub const MEM_MGT_EXTENSIONS: u32 = 1 << 21;
     pub const MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
 }
@@ -64,6 +68,11 @@ pub const CQ_IGNORE_OVERRUN: u32 = 1 << 1;
 pub const REREG_TRANSLATION: u32 = 1 << 0;
 pub const REREG_PD: u32 = 1 << 1;
 pub const REREG_ACCESS: u32 = 1 << 2;
+
+/// `enum ib_uverbs_srq_type`.
+pub const SRQ_BASIC: u32 = 0;
+pub const SRQ_XRC: u32 = 1;
+pub const SRQ_TAG_MATCHING: u32 = 2;
 
 pub const SRQ_MAX_WR: u32 = 1 << 0;
 pub const SRQ_LIMIT: u32 = 1 << 1;
@@ -194,6 +203,15 @@ crate::c_structs! {
 
     struct CreateSrq = ib_uverbs_create_srq {
         response: u64, user_handle: u64, pd_handle: u32, max_wr: u32, max_sge: u32, srq_limit: u32,
+    }
+    struct CreateXsrq = ib_uverbs_create_xsrq {
+        response: u64, user_handle: u64, srq_type: u32, pd_handle: u32, max_wr: u32, max_sge: u32,
+        srq_limit: u32, max_num_tags: u32, xrcd_handle: u32, cq_handle: u32,
+    }
+    struct OpenXrcd = ib_uverbs_open_xrcd { response: u64, fd: i32, oflags: u32 }
+    /// `pd_handle` is that of an XRC domain.
+    struct OpenQp = ib_uverbs_open_qp {
+        response: u64, user_handle: u64, pd_handle: u32, qpn: u32, qp_type: u8, reserved: [u8; 7],
     }
     struct CreateSrqResp = ib_uverbs_create_srq_resp {
         srq_handle: u32, max_wr: u32, max_sge: u32, srqn: u32,
