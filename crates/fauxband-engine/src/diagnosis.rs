@@ -73,7 +73,7 @@ impl Pass<'_> {
         let fetched: Result<(), Denial> =
             in_format!(qp, fetch_send(self, qp, requester.oldest(), &mut request));
         let destination = match qp.service {
-            Service::Ud => (request.datagram.path.dlid, request.datagram.qpn),
+            Service::Ud | Service::Dci => (request.datagram.path.dlid, request.datagram.qpn),
             _ => (qp.attributes.path.dlid, qp.attributes.destination),
         };
         let silence = matches!(fault, Fault::Unanswered(_))

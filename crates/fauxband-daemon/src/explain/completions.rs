@@ -5,9 +5,9 @@ use super::{Party, Reason, Record, Warning, fixes};
 use crate::Daemon;
 use fauxband_protocol::Severity;
 use fauxband_transport::context::AdapterId;
-use fauxband_transport::fault::{Consequence, Fault};
+use fauxband_transport::fault::{Consequence, Discard, Fault};
 use fauxband_transport::report::{Action, FailedRequest};
-use fauxband_wire::ib::{Guid, Lid, Qpn};
+use fauxband_wire::ib::{Guid, Lid, PortState, Qpn};
 use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::verbs::Status;
 use std::collections::VecDeque;
@@ -58,6 +58,10 @@ fn bytes(count: u64) -> String {
     format!("{count} byte{}", if count == 1 { "" } else { "s" })
 }
 
+fn count(tries: u8) -> String {
+    if tries == 1 { "1 try".into() } else { format!("{tries} tries") }
+}
+
 fn overstep(covers: Extent, asked: Extent) -> String {
     if !covers.overlaps(asked) && asked.address != covers.end() {
         format!("is for {} at {:#x}, outside it", bytes(asked.length), asked.address)
@@ -102,12 +106,43 @@ impl Daemon {
         Some(Reason::of(&fault, words, fix))
     }
 
-    fn reason_for(&self, fault: Fault, Scene { key: role, noun, node }: Scene<'_>) -> Reason {
+    /// A subnet manager takes a port that is down out of the routes.
+    fn link_that_is_down(&self, lid: Lid) -> Option<Fault> {
+        let port = self.kernel.subnet.links.ports.iter().find(|port| port.has_lid(lid))?;
+        let (node, why) = (port.node_guid(), Discard::Down);
+        (port.state() == PortState::Down).then(|| Fault::Discarded {
+            lid,
+            node,
+            port: port.number(),
+            why,
+        })
+    }
+
+    /// On Ethernet, LIDs are the fabric's own secret.
+    fn reason_for(&self, fault: Fault, scene: Scene<'_>) -> Reason {
+        let mut reason = self.reason_by_lid(fault, scene);
+        if self.kernel.subnet.is_ethernet() {
+            let lid = reason.values.remove("lid").and_then(|lid| Some(Lid(lid.as_u64()? as u16)));
+            let node = |lid| self.host_of(self.control.engine().adapter_at(lid)?);
+            if let Some((lid, node)) = lid.zip(lid.and_then(node)) {
+                let words = reason.words.replace(&format!("at LID {lid}"), &format!("on {node}"));
+                reason.words = words.replace(&format!("LID {lid}"), &node);
+            }
+            reason.fix = reason.fix.map(|fix| fix.replace("dlid", "dgid").replace("LID", "GID"));
+        }
+        reason
+    }
+
+    fn reason_by_lid(&self, fault: Fault, Scene { key: role, noun, node }: Scene<'_>) -> Reason {
         if let Fault::NoSuchQp { lid, qpn } = fault
             && let Some(fate) = self.fate_of(lid, qpn)
         {
             return fate;
         }
+        let fault = match fault {
+            Fault::NoRoute(lid) => self.link_that_is_down(lid).unwrap_or(fault),
+            _ => fault,
+        };
         let on = node.map_or(String::new(), |node| format!(" on {node}"));
         let mut reason = Reason::of(&fault, fault, fixes::of_fault(&fault));
         reason.words = match fault {
@@ -121,7 +156,7 @@ impl Daemon {
                 format!("{role} {key} is not a valid key of the adapter{on}")
             }
             Fault::KeyOfOtherPd(key) => {
-                format!("{role} {key}{on} belongs to another PD than the QP there")
+                format!("{role} {key}{on} belongs to another PD than the QP")
             }
             Fault::KeyAccess { key, missing } => format!("{role} {key}{on} lacks {missing} access"),
             _ => node.map_or(fault.to_string(), |node| format!("on {node}, {fault}")),
@@ -157,12 +192,13 @@ impl Daemon {
             }
             (Fault::Unanswered(tries), _, Some(silence)) => {
                 let mut reason = self.reason_for(silence, local).with("tries", tries);
-                reason.words = format!("{fault}: {}", reason.words);
+                reason.words =
+                    format!("nothing acknowledged it in {}: {}", count(tries), reason.words);
                 reason
             }
             (Fault::NeverReady(tries), ..) => {
                 let peer = peer.as_ref().map_or("the responder".into(), Party::to_string);
-                let words = format!("{peer} had no receive posted in {tries} tries");
+                let words = format!("{peer} had no receive posted in {}", count(tries));
                 Reason { words, ..self.reason_for(fault, local) }
             }
             _ if matches!(action, Action::Bind | Action::Invalidate) => {
@@ -170,7 +206,7 @@ impl Daemon {
             }
             _ => self.reason_for(fault, local),
         };
-        let reason = reason.with("request_length", length).with("dlid", destination.0);
+        let reason = reason.with("request_length", length);
         let who = self.party(owner).with_qp(qpn);
         self.add_record(Record::failure(who, request, status, reason).with_peer(peer));
     }

@@ -8,7 +8,7 @@ use crate::harness::{
     CProgram, Job, Sandbox, Variant, installed, procfs, programs_dir, wait_until,
 };
 
-const CHECKER: CProgram =
+pub const CHECKER: CProgram =
     CProgram { name: "checker", source: "checker", flags: "-libverbs -lmlx5 -lpthread" };
 
 const SANITIZED_CHECKER: CProgram = CProgram {
