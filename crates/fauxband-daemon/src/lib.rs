@@ -310,6 +310,10 @@ impl Daemon {
                     self.kernel.subnet.report_bad_key(bad);
                     None
                 }
+                Notice::DropDelayOver(adapter) => {
+                    self.kernel.end_drop_delay(adapter, &mut self.control.hardware(adapter));
+                    None
+                }
                 Notice::Lost(count) => {
                     self.record_loss(count);
                     None

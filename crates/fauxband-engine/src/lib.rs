@@ -15,6 +15,7 @@ mod counters;
 mod dc;
 mod delivery;
 mod diagnosis;
+mod ethernet;
 pub mod injection;
 mod memory;
 mod migration;

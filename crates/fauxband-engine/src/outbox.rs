@@ -34,6 +34,8 @@ pub enum Notice {
     Report(ProcessId, Report),
     /// For the port's agent to send a trap about.
     BadKey(BadKey),
+    /// A frame has waited for a receive for as long as this adapter lets it.
+    DropDelayOver(AdapterId),
     /// So many notices found no room.
     Lost(u32),
 }

@@ -33,6 +33,7 @@ pub struct SendHalf {
     pub multicast: Progress,
     pub context: QpContext,
     pub logged: Losses,
+    pub frames: crate::ethernet::FrameQueue,
     pub lateness: Lateness,
 }
 
@@ -79,6 +80,9 @@ impl Pass<'_> {
     pub(crate) fn has_new_sends(&self, slot: Slot) -> bool {
         let shared = &self.tables.qps[slot as usize];
         let Some(half) = shared.send.0.try_lock(self.engine.me) else { return true };
+        if crate::ethernet::is_receive_queue(&half.context) {
+            return self.has_backlog(&half.context);
+        }
         sends(shared.state())
             && !half.context.service.is_target()
             && in_format!(half.context, sends_posted(self, &half.context)) != Ok(half.seen)
@@ -87,7 +91,10 @@ impl Pass<'_> {
     #[inline]
     fn serve_sends(&self, slot: Slot, shared: &QpSlot) -> Result<Wait, Busy> {
         let mut half = self.lock(&shared.send.0)?;
-        let SendHalf { requester, seen, is_late, logged, multicast, context: qp, lateness } =
+        if half.context.service == fauxband_wire::verbs::Service::RawPacket {
+            return self.serve_frames(slot, &mut half);
+        }
+        let SendHalf { requester, seen, is_late, logged, multicast, context: qp, lateness, .. } =
             &mut *half;
         if !sends(shared.state()) || qp.service.is_target() {
             return Ok(Wait::Forever);

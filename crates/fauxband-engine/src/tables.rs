@@ -54,6 +54,8 @@ pub struct Header {
     /// Counts the times that access to some memory was taken away.
     pub(crate) revocations: AtomicU64,
     beat: AtomicU64,
+    /// Whether any adapter's backlog was ever locked. Even reading one makes it take memory.
+    pub(crate) has_backlogs: AtomicBool,
     pub(crate) injections: crate::injection::Injections,
 }
 
@@ -120,6 +122,7 @@ pub struct AdapterSlot {
     /// Atomics on one adapter exclude each other, by address.
     pub(crate) atomic_locks: [Padded<AtomicU64>; ATOMIC_STRIPES],
     pub(crate) attachments: Attachments,
+    pub(crate) steering: crate::ethernet::SteeringTables,
     /// By QP number, one more than the QP's slot.
     pub(crate) qp_slots: [AtomicU32; capacity::QP_NUMBERS as usize],
 }

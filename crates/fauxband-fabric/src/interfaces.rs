@@ -70,6 +70,7 @@ impl Subnet {
         let own = places.get(&port).and_then(|&(_, place)| ethernet_mtus.get_mut(place));
         let Some(own) = own.filter(|_| net::ETHERNET_MTUS.contains(&mtu)) else { return false };
         *own = mtu;
+        self.links.port(port).set_ethernet_mtu(mtu);
         // A frame that is too long for the port is lost on its way in, too.
         let facing = self.links.port(port).neighbour().filter(|&far| self.host_of(far).is_none());
         for end in facing.into_iter().chain([port]) {

@@ -233,6 +233,13 @@ impl Kernel {
         self.events.raise((kind, slot), Some(event))
     }
 
+    /// Tells the driver that a frame has waited in vain for a receive.
+    pub fn end_drop_delay(&mut self, adapter: AdapterId, hardware: &mut dyn Hardware) {
+        if let Some(driver) = self.drivers.get_mut(adapter as usize).and_then(|it| it.ethernet()) {
+            driver.drop_delay_is_over(hardware);
+        }
+    }
+
     pub fn counts(&self) -> ObjectCounts {
         let count = |kind| self.files.values().map(|file| file.objects.count(kind)).sum();
         ObjectCounts {

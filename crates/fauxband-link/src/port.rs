@@ -88,6 +88,7 @@ pub struct Port {
     state: AtomicU8,
     mtu: AtomicU8,
     is_ethernet: AtomicBool,
+    ethernet_mtu: AtomicU16,
     pub(crate) enforces_inbound: AtomicBool,
     pub(crate) enforces_outbound: AtomicBool,
     /// On an adapter, a bit for each service level that is mapped to VL 15.
@@ -215,6 +216,19 @@ impl Port {
     #[inline]
     pub fn is_ethernet(&self) -> bool {
         self.is_ethernet.load(Relaxed)
+    }
+
+    pub fn ethernet_mtu(&self) -> u32 {
+        self.ethernet_mtu.load(Relaxed).into()
+    }
+
+    pub fn set_ethernet_mtu(&self, mtu: u32) {
+        self.ethernet_mtu.store(mtu as u16, Relaxed);
+    }
+
+    /// Its first GID is made of its MAC address.
+    pub fn has_mac(&self, mac: fauxband_wire::net::Mac) -> bool {
+        self.guid(0) == Some(mac.link_local().guid())
     }
 
     pub fn gid(&self, index: u8) -> Option<Gid> {

@@ -136,6 +136,7 @@ pub struct QpAttributes {
     pub alternate: AlternatePath,
     /// How often it has migrated, by which a command sees that it is out of date.
     pub migrations: u8,
+    pub ethernet: crate::ethernet::QueueOptions,
 }
 
 #[derive(Clone, Copy, Debug, Default, FromZeros)]

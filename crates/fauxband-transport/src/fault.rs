@@ -105,6 +105,14 @@ pub enum Fault {
     RoceVersion { sent: u8, expected: u8 },
     #[error("it has GID {sent} where the receiving QP's address vector has {expected}")]
     OtherGid { sent: Gid, expected: Gid },
+    #[error("a frame has from 14 to {limit} bytes, not {length}")]
+    FrameLength { length: u64, limit: u32 },
+    #[error("the frame has {length} bytes, and a port on its way has an MTU of {mtu}")]
+    FrameMtu { length: u32, mtu: u32 },
+    #[error("no flow rule takes the frame at any port that it reaches")]
+    NoFlowRule,
+    #[error("a flow rule leads to this receive queue, and it is not ready")]
+    QueueNotReady,
 
     #[error("this adapter has no XRC SRQ {0:#x}")]
     NoSuchSrq(u32),

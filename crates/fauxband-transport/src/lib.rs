@@ -6,6 +6,7 @@
 pub mod adapter;
 pub mod context;
 pub mod counters;
+pub mod ethernet;
 pub mod fault;
 pub mod indirect;
 pub mod keys;

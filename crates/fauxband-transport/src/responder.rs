@@ -469,6 +469,7 @@ fn received(delivery: &Delivery<'_>, trailer: Trailer, length: u32) -> Received<
         path_bits: arrival.path_bits,
         has_grh: request.service == Service::Ud && arrival.grh.is_some(),
         inline: None,
+        frame: None,
     }
 }
 

@@ -76,9 +76,16 @@ pub fn ignored(service: Service) -> QpMask {
     }
 }
 
+/// A raw packet QP has a port and nothing else.
+fn raw_attributes(from: QpState, to: QpState) -> Option<(QpMask, QpMask)> {
+    let (required, _) = attributes(Service::Ud, from, to)?;
+    Some((required & QpMask::PORT, QpMask::empty()))
+}
+
 pub fn check(service: Service, from: QpState, to: QpState, mask: QpMask) -> Result<(), Refusal> {
     let rule = match service {
         Service::Dci | Service::Dct => dc_attributes(service, from, to),
+        Service::RawPacket => raw_attributes(from, to),
         _ => attributes(service, from, to),
     };
     let (required, optional) = rule.ok_or(Refusal::invalid(Cause::NoTransition { from, to }))?;

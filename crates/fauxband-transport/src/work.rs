@@ -1,6 +1,7 @@
 //! Work requests and completions, apart from any adapter's encoding of them.
 
 use crate::context::Path;
+use crate::ethernet::{Checksums, FrameReport};
 use crate::packet::{Atomic, Remote, Trailer};
 use arrayvec::ArrayVec;
 use fauxband_wire::ib::{Key, Lid, Qpn};
@@ -90,6 +91,8 @@ pub struct WorkRequest {
     pub entries: u16,
     pub signalled: bool,
     pub solicited: bool,
+    /// Those that the adapter is to put into a frame.
+    pub checksums: Checksums,
     pub datagram: Datagram,
     /// The message is `inline`, and then these.
     pub buffers: SgeList,
@@ -106,6 +109,7 @@ impl Default for WorkRequest {
             entries: 0,
             signalled: false,
             solicited: false,
+            checksums: Checksums::default(),
             datagram: Datagram::default(),
             buffers: ArrayVec::new_const(),
             inline: ArrayVec::new_const(),
@@ -141,6 +145,7 @@ pub struct Received<'a> {
     pub has_grh: bool,
     /// The message itself, if it was not written to the buffers.
     pub inline: Option<&'a [u8]>,
+    pub frame: Option<&'a FrameReport>,
 }
 
 #[derive(Clone, Copy, Debug)]

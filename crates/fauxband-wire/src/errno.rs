@@ -35,6 +35,7 @@ errnos! {
     ENOMEM = 12,
     EFAULT = 14,
     EBUSY = 16,
+    EEXIST = 17,
     ENODEV = 19,
     EINVAL = 22,
     ENFILE = 23,

@@ -17,6 +17,8 @@ pub enum Service {
     /// A dynamically connected initiator and target.
     Dci,
     Dct,
+    /// Ethernet frames, with no transport.
+    RawPacket,
 }
 
 impl Service {
@@ -46,6 +48,7 @@ impl fmt::Display for Service {
             Self::XrcSend => "XRC send",
             Self::XrcReceive => "XRC receive",
             Self::Dci => "DCI",
+            Self::RawPacket => "raw packet",
             Self::Dct => "DCT",
         })
     }
@@ -145,6 +148,7 @@ pub enum AsyncEvent {
     LastWqeReached = 16,
     ClientReregister = 17,
     GidChange = 18,
+    WqFatal = 19,
     /// These two are a DC target's. Verbs have no number for them.
     DcKeyViolation = 32,
     DcDrained = 33,
@@ -155,6 +159,8 @@ pub enum AsyncEvent {
 pub enum ObjectKind {
     Ah,
     Flow,
+    /// The mask that flows of a driver's own kind share.
+    FlowMatcher,
     /// One that a program made by a firmware command of its own.
     Vendor,
     Mw,
@@ -187,6 +193,7 @@ impl fmt::Display for ObjectKind {
         f.write_str(match self {
             Self::Ah => "AH",
             Self::Flow => "flow",
+            Self::FlowMatcher => "flow matcher",
             Self::Vendor => "DEVX object",
             Self::Mw => "MW",
             Self::Qp => "QP",

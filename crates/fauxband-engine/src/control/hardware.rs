@@ -357,6 +357,10 @@ impl Hardware for AdapterHardware<'_> {
         self.control.counter_sets.free((self.adapter, set));
     }
 
+    fn steering(&self) -> Option<&dyn fauxband_transport::ethernet::Steering> {
+        Some(&self.slot().steering)
+    }
+
     fn attach(&mut self, qp: Slot, group: Gid) -> Outcome<bool> {
         let added = self.slot().attachments.add(self.qp(qp).send.0.peek().context.qpn, group);
         Ok(added.ok_or(Refusal::new(Errno::ENOMEM, Cause::TooManyAttachments))?)

@@ -58,6 +58,9 @@ impl Control {
                 }
             }
         }
+        if tables.header.has_backlogs.load(SeqCst) {
+            tables.adapters.iter().for_each(|adapter| adapter.steering.backlog.recover(dead));
+        }
         for srq in &tables.srqs[..self.srqs.fresh as usize] {
             drop(inherit(&srq.queue, dead));
         }

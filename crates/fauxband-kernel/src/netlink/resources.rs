@@ -101,6 +101,7 @@ fn qp_type(service: Service) -> u8 {
         Service::Rc => 2,
         Service::Uc => 3,
         Service::Ud => 4,
+        Service::RawPacket => 8,
         Service::XrcSend => 9,
         Service::XrcReceive => 10,
         Service::Dci | Service::Dct => 0xff,

@@ -219,7 +219,7 @@ impl Command for Destroy {
             ObjectKind::Uar => opcode::DEALLOC_UAR,
             ObjectKind::Xrcd => opcode::DEALLOC_XRCD,
             ObjectKind::Dm => opcode::DEALLOC_MEMIC,
-            ObjectKind::Flow => opcode::DELETE_FLOW_TABLE_ENTRY,
+            ObjectKind::Flow | ObjectKind::FlowMatcher => opcode::DELETE_FLOW_TABLE_ENTRY,
             ObjectKind::Tir => opcode::DESTROY_TIR,
             ObjectKind::Tis => opcode::DESTROY_TIS,
             ObjectKind::Sq => opcode::DESTROY_SQ,

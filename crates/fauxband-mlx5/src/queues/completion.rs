@@ -121,6 +121,9 @@ fn describe(cqe: &mut Cqe, received: &Received<'_>) {
     cqe.ml_path = received.path_bits;
     let flags = u32::from(received.has_grh) << 28 | u32::from(received.service_level) << 24;
     cqe.flags_rqpn = (flags | received.source.0).into();
+    if let Some(frame) = received.frame {
+        *cqe = super::ethernet::describe_frame(*cqe, frame);
+    }
 }
 
 fn failed(cqe: Cqe, kind: u8, status: Status) -> Cqe {

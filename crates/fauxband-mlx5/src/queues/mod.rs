@@ -1,6 +1,7 @@
 //! The rings and doorbell records that libmlx5 and a ConnectX share.
 
 mod completion;
+mod ethernet;
 mod layout;
 mod send;
 pub mod umr;

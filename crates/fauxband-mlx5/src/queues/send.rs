@@ -79,7 +79,7 @@ fn decode(
 ) -> Result<(), Fault> {
     let (service, immediate) = (qp.service, control.imm.get());
     let unsupported = Fault::Opcode { opcode: into.opcode, service };
-    if matches!(service, Service::XrcSend | Service::Dci) {
+    if matches!(service, Service::XrcSend | Service::Dci | Service::RawPacket) {
         name_target(control, &mut segments, qp, into)?;
     }
     into.verb = match (into.opcode, service) {
@@ -137,7 +137,7 @@ fn data(mut segments: Segments<'_>, into: &mut WorkRequest) -> Result<(), Fault>
     Ok(())
 }
 
-/// What XRC and DC put before an RC request's segments, unless it sends no packet.
+/// What XRC, DC and Ethernet put before an RC request's segments, unless it sends no packet.
 #[cold]
 fn name_target(
     control: &Control,
@@ -146,6 +146,14 @@ fn name_target(
     into: &mut WorkRequest,
 ) -> Result<(), Fault> {
     let target = match qp.service {
+        Service::RawPacket if into.opcode == opcode::SEND => {
+            let rest = super::ethernet::take_segment(segments.rest, into);
+            segments.rest = rest.ok_or(segments.malformed)?;
+            return Ok(());
+        }
+        Service::RawPacket if into.opcode != opcode::NOP => {
+            return Err(Fault::Opcode { opcode: into.opcode, service: qp.service });
+        }
         _ if matches!(into.opcode, opcode::NOP | opcode::UMR) => Datagram::default(),
         Service::Dci => datagram(segments, qp.format_flags & super::ETHERNET != 0)?,
         _ => {

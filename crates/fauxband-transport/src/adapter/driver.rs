@@ -326,6 +326,11 @@ pub trait Driver {
         Err(self.model().lacks("multicast").into())
     }
 
+    /// `None` if it has no raw Ethernet queues.
+    fn ethernet(&mut self) -> Option<&mut dyn EthernetDriver> {
+        None
+    }
+
     fn debug_files(&mut self, _: &mut dyn Hardware) -> Vec<DebugFile> {
         Vec::new()
     }

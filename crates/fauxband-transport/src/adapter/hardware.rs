@@ -102,6 +102,10 @@ pub trait Hardware {
     fn read_counters(&mut self, set: u32, clear: bool) -> QCounts;
     fn free_counters(&mut self, set: u32);
 
+    fn steering(&self) -> Option<&dyn crate::ethernet::Steering> {
+        None
+    }
+
     /// Both return whether the QP was in the group before.
     fn attach(&mut self, qp: Slot, group: Gid) -> Outcome<bool>;
     fn detach(&mut self, qp: Slot, group: Gid) -> bool;

@@ -3,6 +3,7 @@
 //! [`Hardware`] that all adapters share.
 
 mod driver;
+mod ethernet;
 mod format;
 mod hardware;
 mod management;
@@ -11,6 +12,7 @@ mod privileges;
 mod refusal;
 
 pub use driver::*;
+pub use ethernet::*;
 pub use format::*;
 pub use hardware::*;
 pub use management::*;

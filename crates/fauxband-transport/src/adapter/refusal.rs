@@ -188,6 +188,10 @@ pub enum Cause {
     MixedFamilies { index: u8, own: Gid, theirs: Gid },
     #[error("no port that can be reached has the address {0}")]
     NoNeighbour(std::net::IpAddr),
+    #[error("raw packet QPs, work queues and flows need an Ethernet port")]
+    NotEthernet,
+    #[error("the flow rule is invalid: {0}")]
+    BadRule(&'static str),
     #[error("this event channel has no ID {0}")]
     NoSuchId(u32),
     #[error("the ID is {0}")]

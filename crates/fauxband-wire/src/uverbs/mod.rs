@@ -1,5 +1,6 @@
 //! The ABI of `/dev/infiniband/uverbsN` (`include/uapi/rdma` in Linux).
 
+pub mod ethernet;
 pub mod ioctl;
 pub mod write;
 

@@ -1,0 +1,165 @@
+//! Delay drop: frames that wait in their adapter for a receive to be posted.
+//!
+//! They wait in one line, as in a card's port buffer. When that is full, senders wait too, as if
+//! paused. Posting a receive rings no doorbell, so the queues' owners look on a timer.
+
+use super::delivery::IfEmpty;
+use crate::{Notice, Pass, RETRY_DELAY};
+use fauxband_shm::Locked;
+use fauxband_transport::Busy;
+use fauxband_transport::context::{AdapterId, QpContext};
+use fauxband_transport::ethernet::{Frame, Marks, Reception};
+use fauxband_transport::requester::Wait;
+use fauxband_wire::ib::Qpn;
+use fauxband_wire::memory::ProcessId;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+const ROOM: usize = 128 << 10;
+
+/// Its lock is taken after a sender's and before a receiver's.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct Backlog {
+    /// In nanoseconds, or 0 while no frame may wait.
+    delay: AtomicU64,
+    has_frames: AtomicBool,
+    line: Locked<Line>,
+}
+
+#[derive(FromZeros)]
+#[repr(C)]
+struct Line {
+    start: usize,
+    end: usize,
+    /// Each frame after its [`Label`].
+    bytes: [u8; ROOM],
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Label {
+    deadline: u64,
+    queue: u32,
+    length: u32,
+    marks: Marks,
+    padding: u32,
+}
+
+impl Line {
+    fn first(&self) -> Option<(Label, &[u8])> {
+        let (label, rest) = Label::read_from_prefix(self.bytes.get(self.start..self.end)?).ok()?;
+        Some((label, rest.get(..label.length as usize)?))
+    }
+
+    /// Returns whether there was room.
+    fn push(&mut self, label: Label, frame: &[u8]) -> bool {
+        let length = size_of::<Label>() + frame.len();
+        if self.end - self.start + length > ROOM {
+            return false;
+        } else if self.end + length > ROOM || self.start == self.end {
+            self.bytes.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+        }
+        for part in [label.as_bytes(), frame] {
+            self.bytes[self.end..][..part.len()].copy_from_slice(part);
+            self.end += part.len();
+        }
+        true
+    }
+}
+
+impl Backlog {
+    pub(super) fn set_delay(&self, nanoseconds: u64) {
+        self.delay.store(nanoseconds, SeqCst);
+    }
+
+    /// A holder that was killed may have left it in any state, so its frames are lost.
+    pub(crate) fn recover(&self, dead: ProcessId) {
+        if self.line.holder() == Some(dead)
+            && let Some(mut line) = self.line.take_over(dead, ProcessId::DAEMON)
+        {
+            (line.start, line.end) = (0, 0);
+            self.has_frames.store(false, SeqCst);
+        }
+    }
+}
+
+impl Pass<'_> {
+    fn backlog(&self, adapter: AdapterId) -> &'static Backlog {
+        &self.tables.adapters[adapter as usize].steering.backlog
+    }
+
+    /// Whether frames may be waiting for this queue.
+    #[inline]
+    pub(crate) fn has_backlog(&self, qp: &QpContext) -> bool {
+        qp.attributes.ethernet.delays_drop && self.backlog(qp.adapter).has_frames.load(SeqCst)
+    }
+
+    pub(super) fn serve_backlog(&self, qp: &QpContext) -> Result<Wait, Busy> {
+        if self.has_backlog(qp) {
+            self.release_frames(qp.adapter, &mut *self.lock(&self.backlog(qp.adapter).line)?)?;
+        }
+        Ok(match self.has_backlog(qp) {
+            true => Wait::Until(self.engine.host.now() + RETRY_DELAY),
+            false => Wait::Forever,
+        })
+    }
+
+    /// Gives a frame to a queue, or keeps it for the queue, or drops it.
+    pub(super) fn offer_frame(
+        &self,
+        adapter: AdapterId,
+        queue: Qpn,
+        frame: &Frame<'_>,
+        marks: Marks,
+    ) -> Result<(), Busy> {
+        let Some((_, shared)) = self.tables.find_qp(adapter, queue) else { return Ok(()) };
+        if !shared.receive.0.peek().context.attributes.ethernet.delays_drop {
+            return self.place_frame((adapter, queue), frame, marks, IfEmpty::Drop).map(drop);
+        }
+        let backlog = self.backlog(adapter);
+        self.tables.header.has_backlogs.store(true, SeqCst);
+        let mut line = self.lock(&backlog.line)?;
+        self.release_frames(adapter, &mut line)?;
+        let delay = backlog.delay.load(SeqCst);
+        let deadline = self.engine.host.now() + delay;
+        let label =
+            Label { deadline, queue: queue.0, length: frame.bytes.len() as u32, marks, padding: 0 };
+        if line.first().is_none() {
+            let if_empty = if delay == 0 { IfEmpty::Drop } else { IfEmpty::Keep };
+            let reception = self.place_frame((adapter, queue), frame, marks, if_empty)?;
+            if reception == Reception::Over || if_empty == IfEmpty::Drop {
+                return Ok(());
+            }
+        }
+        line.push(label, frame.bytes).then_some(()).ok_or(Busy)?;
+        backlog.has_frames.store(true, SeqCst);
+        self.tables.process(shared.owner()).request_scan();
+        Ok(())
+    }
+
+    /// Moves the line on, up to the first frame that may still wait.
+    fn release_frames(&self, adapter: AdapterId, line: &mut Line) -> Result<(), Busy> {
+        let (backlog, mut timed_out) = (self.backlog(adapter), false);
+        while let Some((Label { deadline, queue, marks, .. }, bytes)) = line.first() {
+            let may_wait = !timed_out && self.engine.host.now() < deadline;
+            let if_empty = if may_wait { IfEmpty::Keep } else { IfEmpty::Drop };
+            match self.place_frame((adapter, Qpn(queue)), &Frame::parse(bytes), marks, if_empty)? {
+                Reception::Over => {}
+                Reception::NoReceive if may_wait => return Ok(()),
+                Reception::NoReceive => {
+                    if !std::mem::replace(&mut timed_out, true)
+                        && backlog.delay.swap(0, SeqCst) != 0
+                    {
+                        self.notify(Notice::DropDelayOver(adapter));
+                    }
+                }
+            }
+            line.start += size_of::<Label>() + bytes.len();
+        }
+        backlog.has_frames.store(false, SeqCst);
+        Ok(())
+    }
+}

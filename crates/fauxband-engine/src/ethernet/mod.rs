@@ -1,0 +1,166 @@
+//! Raw Ethernet queues: from a send queue, through the switches and each adapter's rules, into
+//! receive queues.
+//!
+//! Rules look into a frame and several queues may get it, so unlike a packet's payload it is first
+//! copied out of the sender's buffers.
+
+mod backlog;
+mod delivery;
+mod rules;
+
+pub(crate) use rules::SteeringTables;
+
+use crate::Pass;
+use crate::adapters::in_format;
+use crate::diagnosis::Losses;
+use crate::memory::reaches_memory_by_pass;
+use crate::send::SendHalf;
+use delivery::Place;
+use fauxband_transport::Busy;
+use fauxband_transport::context::{QpContext, Slot};
+use fauxband_transport::counters::QCounter;
+use fauxband_transport::ethernet::{self, Frame, HEADER_BYTES, LONGEST_FRAME};
+use fauxband_transport::fault::{Consequence, Fault};
+use fauxband_transport::keys::{Denial, Domain, Resolved};
+use fauxband_transport::packet::{Dma, DmaError, Payload};
+use fauxband_transport::requester::Wait;
+use fauxband_transport::work::{Completion, Sent, Verb, WorkRequest};
+use fauxband_wire::memory::Extent;
+use fauxband_wire::verbs::{Access, QpState, Service, Status};
+use zerocopy::FromZeros;
+
+/// How far a raw send queue has got.
+#[derive(Clone, Copy, Default, FromZeros)]
+#[repr(C)]
+pub struct FrameQueue {
+    /// The first request that has not completed.
+    oldest: u16,
+    /// Whether it has been tried, and how that went, until its completion is written.
+    is_over: bool,
+    status: Status,
+    /// The last place that it had reached when it met a held lock, so that none gets it twice.
+    reached: Place,
+}
+
+struct FrameSender<'a> {
+    pass: &'a Pass<'a>,
+    slot: Slot,
+    qp: &'a QpContext,
+    queue: &'a mut FrameQueue,
+    logged: &'a mut Losses,
+}
+
+reaches_memory_by_pass!(FrameSender<'_>);
+
+#[inline]
+pub(crate) fn is_receive_queue(qp: &QpContext) -> bool {
+    qp.service == Service::RawPacket && qp.send_ring.entries == 0
+}
+
+impl Pass<'_> {
+    /// Serves a raw queue, which either sends or receives.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn serve_frames(&self, slot: Slot, half: &mut SendHalf) -> Result<Wait, Busy> {
+        let SendHalf { frames: queue, seen, logged, context: qp, .. } = half;
+        if is_receive_queue(qp) {
+            return self.serve_backlog(qp);
+        }
+        let shared = &self.tables.qps[slot as usize];
+        let is_read = || matches!(shared.state(), Some(QpState::Rts | QpState::Error));
+        if !is_read() {
+            return Ok(Wait::Forever);
+        }
+        let fits =
+            |posted: u16| u32::from(posted.wrapping_sub(queue.oldest)) <= qp.send_ring.entries;
+        *seen = match in_format!(qp, sends_posted(self, qp)) {
+            Ok(posted) if fits(posted) => posted,
+            Err(Denial::Busy) => return Err(Busy),
+            Ok(_) | Err(Denial::Fault(_)) => {
+                self.fail_fatally(slot, qp, Fault::QueueBroken);
+                return Ok(Wait::Forever);
+            }
+        };
+        let mut sender = FrameSender { pass: self, slot, qp, queue, logged };
+        while sender.queue.oldest != *seen && is_read() {
+            sender.serve_oldest(seen.wrapping_sub(sender.queue.oldest))?;
+        }
+        Ok(Wait::Forever)
+    }
+}
+
+impl FrameSender<'_> {
+    fn serve_oldest(&mut self, entries_posted: u16) -> Result<(), Busy> {
+        let (pass, slot, qp, index) = (self.pass, self.slot, self.qp, self.queue.oldest);
+        let shared = &pass.tables.qps[slot as usize];
+        let mut request = WorkRequest::default();
+        let mut fetched = in_format!(qp, fetch_send(pass, qp, index, &mut request));
+        if fetched == Err(Denial::Busy) {
+            return Err(Busy);
+        } else if request.entries > entries_posted {
+            fetched = Err(Fault::Malformed(request.opcode).into());
+        }
+        if !self.queue.is_over && shared.state() == Some(QpState::Rts) {
+            let fetched = fetched.map_err(|denial| (Status::LocalOperation, denial));
+            match fetched.and_then(|()| self.carry_out(&request)) {
+                Ok(()) => {}
+                Err((_, Denial::Busy)) => return Err(Busy),
+                Err((status, Denial::Fault(fault))) => {
+                    pass.log(slot, qp, Consequence::SendFailed(status), fault);
+                    self.queue.status = status;
+                    shared.enter(QpState::Error);
+                }
+            }
+            self.queue.is_over = true;
+        }
+        let status = if self.queue.is_over { self.queue.status } else { Status::Flushed };
+        if request.signalled || status != Status::Success {
+            let (opcode, length) = (request.opcode, request.length() as u32);
+            let sent = Completion::Sent(Sent { index, opcode, length, status });
+            pass.completer(qp.send_cq, slot, qp)?.push(sent)?;
+        }
+        if status != Status::Success {
+            QCounter::of_failed_send(status).for_each(|counter| pass.count(slot, counter, 1));
+        }
+        let oldest = index.wrapping_add(request.entries.clamp(1, entries_posted));
+        *self.queue = FrameQueue { oldest, ..FrameQueue::default() };
+        Ok(())
+    }
+
+    fn carry_out(&mut self, request: &WorkRequest) -> Result<(), (Status, Denial)> {
+        let length = request.length();
+        if request.verb == Verb::Nothing {
+            return Ok(());
+        } else if !(HEADER_BYTES as u64..=LONGEST_FRAME as u64).contains(&length) {
+            let fault = Fault::FrameLength { length, limit: LONGEST_FRAME as u32 };
+            return Err((Status::LocalLength, fault.into()));
+        }
+        let mut bytes = self.gather(request).map_err(|denial| (Status::LocalProtection, denial))?;
+        ethernet::finish(&mut bytes, request.checksums);
+        match self.pass.transmit_frame(self.qp, &Frame::parse(&bytes), &mut self.queue.reached) {
+            Ok(()) => {}
+            Err(Denial::Busy) => return Err((Status::Success, Denial::Busy)),
+            Err(Denial::Fault(fault)) if self.logged.is_news(&fault) => {
+                self.pass.log(self.slot, self.qp, Consequence::SentPacketLost, fault);
+            }
+            Err(Denial::Fault(_)) => {}
+        }
+        Ok(())
+    }
+
+    fn gather(&mut self, request: &WorkRequest) -> Result<Vec<u8>, Denial> {
+        let mut bytes = request.inline.to_vec();
+        bytes.resize(request.length() as usize, 0);
+        let rest = &mut bytes[request.inline.len()..];
+        if rest.is_empty() {
+            return Ok(bytes);
+        }
+        let (mut resolved, part) = (Resolved::default(), Extent::new(0, rest.len() as u64));
+        resolved.set(self, Domain::of(self.qp), &request.buffers, part, Access::empty())?;
+        match self.copy_out(Payload::Memory(resolved.buffers()), rest) {
+            Ok(()) => Ok(bytes),
+            Err(DmaError::Busy) => Err(Denial::Busy),
+            Err(_) => Err(Fault::MemoryGone.into()),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! An adapter's flow rules and indirection tables. Only the daemon changes them.
+
+use super::backlog::Backlog;
+use crate::Pass;
+use fauxband_shm::Published;
+use fauxband_transport::Busy;
+use fauxband_transport::ethernet::*;
+use fauxband_wire::ib::Qpn;
+use fauxband_wire::memory::ProcessId;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use zerocopy::FromZeros;
+
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct SteeringTables {
+    /// One past the last rule.
+    used: AtomicU32,
+    rules: [Published<Rule>; MAX_RULES as usize],
+    queues: [AtomicU32; MAX_TABLE_ENTRIES as usize],
+    pub(crate) backlog: Backlog,
+}
+
+impl Steering for SteeringTables {
+    fn set_rule(&self, index: u32, rule: Rule) {
+        self.rules[index as usize].update(ProcessId::DAEMON, |entry| *entry = rule);
+        let rules = &self.rules[..self.used.load(Relaxed).max(index + 1) as usize];
+        let is_used =
+            |rule: &Published<Rule>| rule.read().is_some_and(|it| it.stage != Stage::Unused);
+        self.used.store(rules.iter().rposition(is_used).map_or(0, |last| last as u32 + 1), Release);
+    }
+
+    fn set_table_entries(&self, start: u32, queues: &[Qpn]) {
+        for (entry, queue) in self.queues[start as usize..].iter().zip(queues) {
+            entry.store(queue.0, Release);
+        }
+    }
+
+    fn set_drop_delay(&self, nanoseconds: u64) {
+        self.backlog.set_delay(nanoseconds);
+    }
+}
+
+impl SteeringTables {
+    /// The rules of one stage that act on a frame at this port.
+    pub(super) fn search(
+        &self,
+        pass: &Pass<'_>,
+        (stage, port): (Stage, u8),
+        fields: &Fields,
+    ) -> Result<Vec<Rule>, Busy> {
+        let mut found = Vec::new();
+        for cell in self.rules.iter().take(self.used.load(Acquire) as usize) {
+            let rule = pass.patiently(|| cell.read())?;
+            if rule.stage == stage && [0, port].contains(&rule.port) && rule.pattern.matches(fields)
+            {
+                found.push(rule);
+            }
+        }
+        keep_winners(&mut found);
+        Ok(found)
+    }
+
+    /// The queue that gets a frame by this rule.
+    pub(super) fn choose_queue(&self, rule: &Rule, fields: &Fields) -> (Qpn, Marks) {
+        let Receiver { queue, table_start, table_size, hash, .. } = &rule.receiver;
+        let marks = Marks { tag: rule.tag, ..hash.of(fields) };
+        let place = marks.hash.checked_rem(*table_size).map(|place| table_start + place);
+        let entry = place.and_then(|place| self.queues.get(place as usize));
+        (entry.map_or(*queue, |entry| Qpn(entry.load(Acquire))), marks)
+    }
+}
