@@ -139,6 +139,10 @@ impl adapter::Caller for Caller<'_> {
         fauxband_shm::page_size()
     }
 
+    fn peek(&mut self, address: u64, into: &mut [u8]) -> bool {
+        fauxband_kernel::Process::read(self, address, into)
+    }
+
     fn pin(&mut self, memory: Extent, writable: bool) -> Outcome<()> {
         match self.ask(Question::Pin { memory, writable })? {
             Answer::Unpinnable(why) => Err(unpinnable(memory, why)),

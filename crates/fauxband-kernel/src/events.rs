@@ -82,6 +82,10 @@ impl Events {
         }
     }
 
+    pub fn user_handle(&self, id: SourceId) -> Option<u64> {
+        self.sources.get(&id).map(|source| source.user_handle)
+    }
+
     pub fn add_source(&mut self, id: SourceId, source: Source) {
         self.sources.insert(id, source);
     }

@@ -145,8 +145,11 @@ impl Attachment {
             Effect::Created { kind, slot, user_handle, has_channel } => {
                 self.queues.add(kind, slot, has_channel);
                 if self.settings.wrappers {
-                    wrappers::install(self.engine(), kind, user_handle, fd);
+                    wrappers::install(self.engine(), (kind, slot), user_handle, fd);
                 }
+            }
+            Effect::Wrap { kind, slot, user_handle } => {
+                wrappers::install(self.engine(), (kind, slot), user_handle, fd);
             }
             Effect::Destroyed(kind, slot) => {
                 self.queues.remove(kind, slot);

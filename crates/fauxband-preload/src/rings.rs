@@ -1,8 +1,8 @@
 //! Moves a provider's rings and doorbell records onto the shared region, where peers reach them
 //! without a system call, and back again.
 //!
-//! Only pages that hold nothing else may move. The sign of that is a `posix_memalign` of exactly
-//! those whole pages by the same thread just before, which is how providers get them.
+//! Only pages that hold nothing else may move. The sign of that is a `posix_memalign` or an
+//! anonymous `mmap` of those whole pages by the same thread just before, as providers get them.
 
 use crate::attachment::Attachment;
 use crate::fork::ForkLock;
@@ -18,12 +18,13 @@ const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 pub static SHARED: ForkLock<BTreeMap<u64, (u64, u64)>> = ForkLock::new(BTreeMap::new());
 
 thread_local! {
-    /// A queue takes a ring, and perhaps a new page of doorbell records.
-    static FRESH: Cell<[Extent; 2]> = const { Cell::new([Extent::new(0, 0); 2]) };
+    /// A queue takes one or two rings, and perhaps new pages of doorbell records.
+    static FRESH: Cell<[Extent; 3]> = const { Cell::new([Extent::new(0, 0); 3]) };
 }
 
 pub fn note_allocation(block: Extent) {
-    FRESH.set([block, FRESH.get()[0]]);
+    let [newest, older, _] = FRESH.get();
+    FRESH.set([block, newest, older]);
 }
 
 /// Each move may add two mappings. The program keeps half of its limit.
@@ -104,6 +105,8 @@ pub fn make_private(attachment: &Attachment) {
 
 /// Whatever is mapped there next is not ours to replace.
 pub fn forget(unmapped: Extent) {
+    let is_gone = |block: Extent| block.overlaps(unmapped);
+    FRESH.set(FRESH.get().map(|block| if is_gone(block) { Extent::default() } else { block }));
     SHARED.with(|shared| {
         while let Some((&address, &(length, _))) = shared.range(..unmapped.end()).next_back()
             && Extent::new(address, length).overlaps(unmapped)

@@ -6,20 +6,25 @@ use crate::{attachment, inside, refused_posts};
 use fauxband_engine::Engine;
 use fauxband_transport::report::Post;
 use fauxband_wire::libibverbs::{
-    Context, CqEx, DataBuffer, Operations, QUERY_RT_VALUES_BEFORE_CONTEXT, Qp, QpEx,
+    Context, CqEx, DataBuffer, Operations, QUERY_RT_VALUES_BEFORE_CONTEXT, Qp, QpEx, ReceiveWr, Srq,
 };
 use fauxband_wire::verbs::{ObjectKind, QpState};
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 /// How many different functions of providers each kind of entry can wrap. Past that, an entry is
 /// left as it is, and the engine thread serves it.
 const VARIANTS: usize = 8;
 /// After so many empty polls in a row, a thread lets others have its core: its peer may need it.
 const POLLS_BEFORE_YIELD: u32 = 2048;
+/// How often a CQ is armed again because other threads keep overwriting the register.
+const ARMINGS: u32 = 1 << 16;
+
+/// Whether this process has made an SRQ that has no doorbell record.
+static COUNTS_POSTS: AtomicBool = AtomicBool::new(false);
 
 /// Every wrapped entry takes an object and at most two more words, and gives at most an `int`.
 type Entry = unsafe extern "C" fn(u64, usize, usize) -> c_int;
@@ -73,7 +78,7 @@ kind!(POST_SEND, post_send, explain(Post::Send));
 kind!(BIND, post_send, explain(Post::Bind));
 kind!(FINISH_POSTING, post_send, explain(Post::Batch));
 kind!(POST_RECEIVE, post_receive, explain(Post::Receive));
-kind!(POST_SHARED_RECEIVE, unchanged, explain(Post::SharedReceive));
+kind!(POST_SHARED_RECEIVE, unchanged, after_shared_receives);
 kind!(SET_SGES, unchanged, |_, count, _, _| refused_posts::note_in_batch(count, 0));
 kind!(SET_INLINE, unchanged, |_, _, length, _| refused_posts::note_in_batch(0, length));
 kind!(SET_INLINE_LIST, unchanged, note_inline_list);
@@ -106,11 +111,12 @@ impl Kind {
     }
 }
 
-/// Wraps the entries of a new QP or CQ, and of its context.
-pub fn install(engine: &Engine, kind: ObjectKind, object: u64, command_fd: i32) {
+/// Wraps the entries of a queue, and of its context.
+pub fn install(engine: &Engine, (kind, slot): Queue, object: u64, command_fd: i32) {
     // The handle is whatever the program chose, so it counts only if it leads to this descriptor.
     let (mut context, mut fd) = ([0; 8], [0; 4]);
-    let is_libibverbs = matches!(kind, ObjectKind::Qp | ObjectKind::Cq)
+    let is_libibverbs = (matches!(kind, ObjectKind::Qp | ObjectKind::Cq)
+        || kind == ObjectKind::Srq && engine.srq_lacks_record(slot))
         && engine.read(engine.id(), object, &mut context)
         && engine.read(
             engine.id(),
@@ -135,10 +141,20 @@ pub fn install(engine: &Engine, kind: ObjectKind, object: u64, command_fd: i32) 
         match kind {
             ObjectKind::Qp => {
                 START_POSTING.wrap(object + offset_of!(QpEx, wr_start) as u64);
+                for cq in [(*(object as *const Qp)).send_cq, (*(object as *const Qp)).recv_cq] {
+                    let mut its_context = [0; 8];
+                    if cq != 0
+                        && engine.read(engine.id(), cq, &mut its_context)
+                        && u64::from_ne_bytes(its_context) == context
+                    {
+                        START_POLLING.wrap(cq + offset_of!(CqEx, start_poll) as u64);
+                    }
+                }
                 SET_SGES.wrap(object + offset_of!(QpEx, wr_set_sge_list) as u64);
                 SET_INLINE.wrap(object + offset_of!(QpEx, wr_set_inline_data) as u64);
                 SET_INLINE_LIST.wrap(object + offset_of!(QpEx, wr_set_inline_data_list) as u64);
             }
+            ObjectKind::Srq => COUNTS_POSTS.store(true, Relaxed),
             _ => START_POLLING.wrap(object + offset_of!(CqEx, start_poll) as u64),
         }
     }
@@ -204,6 +220,30 @@ unsafe fn post_receive(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
     if state != Some(QpState::Error) || ring(queue) { result } else { libc::EIO }
 }
 
+/// The register would say how many receives there are, but another thread may have written to it
+/// since. A count is right in any order: whatever it covers, the provider has finished.
+///
+/// # Safety
+/// The arguments and the result are those of `ibv_post_srq_recv`.
+#[inline]
+unsafe fn after_shared_receives(srq: u64, first: usize, refused: usize, result: c_int) {
+    if let Some(attachment) = attachment::current().filter(|_| COUNTS_POSTS.load(Relaxed)) {
+        // SAFETY: the list is still the caller's, and a provider that fails names the first
+        // request that it has not taken.
+        let (slot, taken) = unsafe {
+            let end = if result == 0 { 0 } else { *(refused as *const u64) };
+            let posted = |request: u64| (request != end && request != 0).then_some(request);
+            let next = |&request: &u64| posted((*(request as *const ReceiveWr)).next);
+            (
+                (*(srq as *const Srq)).handle,
+                std::iter::successors(posted(first as u64), next).count(),
+            )
+        };
+        attachment.engine().count_posts(slot, taken as u32);
+    }
+    explain(Post::SharedReceive)(srq, first, refused, result);
+}
+
 /// libmlx5 replaces `wr_complete` when a QP changes state, so it is wrapped anew from here.
 #[inline]
 unsafe fn start_posting(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
@@ -241,10 +281,16 @@ unsafe fn poll<const EMPTY: c_int>(_: u64, stock: impl FnOnce() -> c_int) -> c_i
 }
 
 #[inline]
-unsafe fn arm(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
+unsafe fn arm(object: u64, stock: impl Fn() -> c_int) -> c_int {
     // SAFETY: by the caller, it is an `ibv_cq`, which starts as an `ibv_cq_ex` does.
     let handle = unsafe { (*(object as *const CqEx)).handle };
-    let result = stock();
+    let (mut result, mut tries) = (stock(), 1);
+    while result == 0
+        && tries < ARMINGS
+        && attachment::current().is_some_and(|attachment| !attachment.engine().catch_arming(handle))
+    {
+        (result, tries) = (stock(), tries + 1);
+    }
     ring((ObjectKind::Cq, handle));
     result
 }

@@ -41,6 +41,7 @@ pub const REDIRECTED: &[&str] = &[
     PCI_ROOT,
     "/sys/bus/pci/devices/fab0:",
     "/sys/bus/pci/drivers/mlx5_core",
+    "/sys/bus/pci/drivers/hns3",
     "/sys/class/net/ib",
     "/sys/class/net/roce",
     HOST_NAME_FILE,

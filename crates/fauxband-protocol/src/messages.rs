@@ -203,6 +203,13 @@ pub enum Effect {
     },
     /// Of a new QP or SRQ, so that the process can tell why its provider refuses a post.
     Sized(ObjectKind, u32, QueueSizes),
+    /// This queue's entries must be wrapped, whatever the settings say. For a QP it comes again
+    /// later, since a provider may fill them in after the creation.
+    Wrap {
+        kind: ObjectKind,
+        slot: u32,
+        user_handle: u64,
+    },
     Destroyed(ObjectKind, u32),
     Registered(Key, Extent),
     Deregistered(Key),

@@ -18,8 +18,9 @@ crate::c_structs! {
     }
     struct Context = ibv_context { device: u64, ops: Operations, cmd_fd: i32, async_fd: i32 }
     struct Qp = ibv_qp {
-        context: u64, _objects: [u64; 5], handle: u32, qp_num: u32, state: u32, qp_type: u32,
-        _locks: [u64; LOCKS], events_completed: u32, _padding: u32,
+        context: u64, qp_context: u64, pd: u64, send_cq: u64, recv_cq: u64, srq: u64, handle: u32,
+        qp_num: u32, state: u32, qp_type: u32, _locks: [u64; LOCKS], events_completed: u32,
+        _padding: u32,
     }
     struct Srq = ibv_srq {
         context: u64, _objects: [u64; 2], handle: u32, _padding: u32, _locks: [u64; LOCKS],

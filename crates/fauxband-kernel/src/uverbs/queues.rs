@@ -45,6 +45,12 @@ impl Command<'_> {
         Ok(Listener { user_handle, async_file: own_file.or(self.file.async_file), channel: None })
     }
 
+    fn have_wrapped(&mut self, (kind, slot): Name) {
+        let user_handle = self.events.user_handle((kind, slot));
+        let needed = user_handle.filter(|_| self.driver.model().needs_wrappers);
+        self.effects.extend(needed.map(|user_handle| Effect::Wrap { kind, slot, user_handle }));
+    }
+
     fn add_queue(
         &mut self,
         kind: ObjectKind,
@@ -59,6 +65,7 @@ impl Command<'_> {
         self.events.add_source((kind, slot), source);
         if created.has_slot() {
             self.effects.push(Effect::Created { kind, slot, user_handle, has_channel });
+            self.have_wrapped((kind, slot));
         }
         self.add((kind, slot), Object { number: created.number, uses, ..Object::default() })
     }
@@ -221,6 +228,7 @@ impl Command<'_> {
         let mask = QpMask::from_bits_retain(request.attr_mask) - transitions::ignored(service);
         request.attr_mask = mask.bits();
         if mask.contains(QpMask::PORT) {
+            self.have_wrapped((ObjectKind::Qp, request.qp_handle));
             self.check_path(request.port_num, None)?;
         }
         for (bit, path) in [(QpMask::AV, request.dest), (QpMask::ALT_PATH, request.alt_dest)] {

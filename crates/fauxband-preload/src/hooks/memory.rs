@@ -51,7 +51,15 @@ hooks! {
                     libc::MAP_FAILED
                 })
             }
-            _ => next(address, length, protection, flags, fd, offset),
+            _ => {
+                let start = next(address, length, protection, flags, fd, offset);
+                let is_plain = flags & !libc::MAP_POPULATE == libc::MAP_PRIVATE | libc::MAP_ANONYMOUS
+                    && protection == libc::PROT_READ | libc::PROT_WRITE;
+                if is_plain && start != libc::MAP_FAILED && watch::is_on() {
+                    rings::note_allocation(Extent::new(start as u64, length as u64).pages(page_size()));
+                }
+                start
+            }
         }
     };
     munmap: (address: *mut c_void, length: usize) -> c_int = |next| {
