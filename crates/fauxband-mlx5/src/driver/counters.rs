@@ -1,7 +1,7 @@
 //! Each port's set of Q counters, and its `hw_counters` in sysfs.
 
 use super::Mlx5Driver;
-use crate::firmware::{AllocQCounter, KERNEL, QueryQCounter};
+use crate::firmware::{AllocQCounter, EthernetExtended, KERNEL, QueryQCounter, ReadPpcnt};
 use fauxband_transport::adapter::{Hardware, Outcome, Ports};
 use fauxband_transport::counters::{QCounter, QCounts};
 
@@ -77,11 +77,12 @@ impl Mlx5Driver {
         let counts =
             self.firmware.execute(hardware, KERNEL, QueryQCounter { set, clear: false })?;
         let is_ethernet = ports.ethernet(port).is_some();
+        let extended: EthernetExtended = ReadPpcnt { local_port: port }.run(ports)?;
         let value = |source| match source {
             Source::Set(counter) => counts[counter].into(),
             Source::Roce(count) if is_ethernet => count(&counts).into(),
             Source::Roce(_) | Source::Congestion => 0,
-            Source::Icrc => ports.icrc_errors(port),
+            Source::Icrc => extended.rx_icrc_encapsulated,
         };
         Ok(FILES.into_iter().map(|(name, source)| (name, value(source))).collect())
     }

@@ -1,10 +1,12 @@
 //! Which MADs the adapter answers, and which it leaves to registered agents.
 
-use crate::firmware::{MadIfc, query_vport_counters, read_error_counters};
+use crate::firmware::{MadIfc, ReadPpcnt, query_vport_counters};
 use fauxband_transport::adapter::{Bypass, Cause, Outcome, Ports, Refusal, Verdict};
 use fauxband_wire::Errno;
 use fauxband_wire::ib::Lid;
-use fauxband_wire::mad::performance::{HAS_EXTENDED_COUNTERS, PORT_COUNTERS_EXTENDED};
+use fauxband_wire::mad::performance::{
+    HAS_EXTENDED_COUNTERS, PORT_COUNTERS_EXTENDED, PortCounters,
+};
 use fauxband_wire::mad::subnet::attribute::SM_INFO;
 use fauxband_wire::mad::*;
 
@@ -86,8 +88,8 @@ fn counters(ports: &mut dyn Ports, port: u8, request: &Mad) -> Option<Mad> {
             fill(data, own.or_else(|| query_vport_counters(ports, FIRST_PORT))?)
         }
         _ => {
-            let own = read_error_counters(ports, port);
-            fill(data, own.or_else(|| read_error_counters(ports, FIRST_PORT))?)
+            let mut read = |local_port| ReadPpcnt { local_port }.run::<PortCounters>(ports).ok();
+            fill(data, read(port).or_else(|| read(FIRST_PORT))?)
         }
     }
     Some(reply)

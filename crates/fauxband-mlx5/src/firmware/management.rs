@@ -2,7 +2,7 @@
 
 use super::failed;
 use fauxband_transport::adapter::{Bypass, Cause, Outcome, Ports};
-use fauxband_wire::mad::performance::{PortCounters, PortCountersExtended};
+use fauxband_wire::mad::performance::PortCountersExtended;
 use fauxband_wire::mad::{Mad, Peer};
 
 /// `MAD_IFC`: hands a MAD to the agents in the firmware.
@@ -32,19 +32,7 @@ impl MadIfc<'_> {
     }
 }
 
-/// The InfiniBand group of the PPCNT register, which has the errors and no traffic.
-pub fn read_error_counters(ports: &mut dyn Ports, port: u8) -> Option<PortCounters> {
-    Some(PortCounters {
-        port: 0,
-        transmitted_words: 0,
-        received_words: 0,
-        transmitted_packets: 0,
-        received_packets: 0,
-        ..ports.counters(port)?.0
-    })
-}
-
 /// `QUERY_VPORT_COUNTER`, which has the traffic.
 pub fn query_vport_counters(ports: &mut dyn Ports, port: u8) -> Option<PortCountersExtended> {
-    Some(PortCountersExtended { port: 0, ..ports.counters(port)?.1 })
+    super::ReadPpcnt { local_port: port }.run(ports).ok()
 }
