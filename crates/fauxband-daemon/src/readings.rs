@@ -1,10 +1,10 @@
 //! Reads every port's and QP's counters.
 
 use crate::Daemon;
+use fauxband_engine::control::LiveQp;
 use fauxband_link::{Counter, PortId};
 use fauxband_protocol::{NodeReading, PortReading, QpReading, Readings, Volume};
 use fauxband_topology::{NodeId, NodeKind};
-use fauxband_transport::adapter::Hardware;
 use fauxband_transport::context::Path;
 use fauxband_wire::ib::{Gid, Lid};
 use fauxband_wire::verbs::QpState;
@@ -12,9 +12,11 @@ use std::collections::HashMap;
 
 const BYTES_PER_WORD: u64 = 4;
 
-const ERRORS: [(Counter, &str); 6] = [
+const ERRORS: [(Counter, &str); 8] = [
     (Counter::LinkDowns, "link_downed"),
+    (Counter::SymbolErrors, "symbol_error"),
     (Counter::ReceiveErrors, "port_rcv_errors"),
+    (Counter::RemotePhysicalErrors, "port_rcv_remote_physical_errors"),
     (Counter::RelayErrors, "port_rcv_switch_relay_errors"),
     (Counter::TransmitDiscards, "port_xmit_discards"),
     (Counter::TransmitConstraintErrors, "port_xmit_constraint_errors"),
@@ -44,7 +46,14 @@ impl Daemon {
                 places[adapter as usize] = nodes.len();
                 let node = self.kernel.subnet.adapters()[adapter as usize];
                 let name = self.topology().hosts[host].name.clone();
-                nodes.push(self.read_node(node, name, Some(device)));
+                let mut node = self.read_node(node, name, Some(device));
+                for port in &mut node.ports {
+                    let hardware = &mut self.control.hardware(adapter);
+                    let counters = self.kernel.hardware_counters(hardware, adapter, port.number);
+                    let counters = counters.unwrap_or_default().into_iter();
+                    port.transport = counters.map(|(name, count)| (name.into(), count)).collect();
+                }
+                nodes.push(node);
             }
         }
         for (id, node) in (0..).zip(&self.topology().nodes) {
@@ -107,30 +116,29 @@ impl Daemon {
     }
 
     /// `places` are the adapters' among the nodes.
-    fn read_qps(&mut self, places: &[usize]) -> Vec<QpReading> {
+    fn read_qps(&self, places: &[usize]) -> Vec<QpReading> {
         let directory = self.directory(places);
         let owners: HashMap<_, _> =
             self.processes.iter().map(|(&id, it)| (id, (it.pid, it.command()))).collect();
-        let read = |qp: fauxband_kernel::ListedQp| {
-            let now = self.control.hardware(qp.adapter).query_qp(qp.slot);
-            let to = now.attributes;
+        let read = |LiveQp { slot, owner, state, context }| {
+            let to = context.attributes;
             let is_connected =
-                to.destination.0 != 0 && !matches!(now.state, QpState::Reset | QpState::Init);
-            let traffic = self.kernel.subnet.links.traffic_of(qp.slot);
+                to.destination.0 != 0 && !matches!(state, QpState::Reset | QpState::Init);
+            let traffic = self.kernel.subnet.links.traffic_of(slot);
             QpReading {
-                node: places[qp.adapter as usize],
-                qpn: qp.qpn,
-                service: qp.service,
-                state: now.state,
+                node: places[context.adapter as usize],
+                qpn: context.qpn,
+                service: context.service,
+                state,
                 peer: is_connected.then(|| (directory.find(&to.path), to.destination)),
-                owner: owners.get(&qp.creator).cloned(),
+                owner: owners.get(&owner).cloned(),
                 traffic: Volume {
                     bytes: traffic.words.wrapping_mul(BYTES_PER_WORD),
                     packets: traffic.packets,
                 },
             }
         };
-        let mut qps: Vec<QpReading> = self.kernel.qps().into_iter().map(read).collect();
+        let mut qps: Vec<QpReading> = self.control.live_qps().map(read).collect();
         qps.sort_unstable_by_key(|qp| (qp.node, qp.qpn.0));
         qps
     }

@@ -1,7 +1,6 @@
 //! What Linux's RDMA core does between a program and a driver. It does no I/O: the calling
 //! process and the adapter's hardware are handed in with each call.
 
-mod census;
 mod cm;
 mod connections;
 mod driver_files;
@@ -23,7 +22,6 @@ mod uverbs;
 #[cfg(test)]
 mod tests;
 
-pub use census::ListedQp;
 pub use cm::Written;
 pub use management::Settled;
 pub use observed::{EventsRead, NewQp, Observed};

@@ -1,11 +1,13 @@
 //! The daemon's side of the data path: who has which slot, and when a change has settled.
 
+mod census;
 mod connections;
 mod hardware;
 mod injection;
 mod pools;
 mod recovery;
 
+pub use census::LiveQp;
 pub use hardware::AdapterHardware;
 pub use injection::{CellId, Tally};
 

@@ -135,6 +135,11 @@ fn metrics_agree_with_sysfs_and_keep_names_as_text() {
     assert_eq!(sample(&cluster, "port_errors_total", &port), 1);
     assert_eq!(sample(&cluster, "port_active", &port[..2]), 0);
 
+    cluster.exchange(["beta", "gamma"], "ib_read_lat -F -n 5");
+    let reads = ["node=gamma", "counter=rx_read_requests"];
+    assert_eq!(sample(&cluster, "port_transport_events_total", &reads), 5);
+    cluster.sandbox.wait_until_fabric_is_empty();
+
     let (_server, _client) = cluster.serve(["beta", "gamma"], "ibv_rc_pingpong");
     assert_eq!(sample(&cluster, "qps", &["node=gamma", "type=RC", "state=INIT"]), 1);
     assert_eq!(sample(&cluster, "objects", &["kind=mr"]), 1);

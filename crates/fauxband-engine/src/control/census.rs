@@ -1,0 +1,23 @@
+//! The QPs that there are, whichever interface made them.
+
+use super::Control;
+use fauxband_transport::context::{QpContext, Slot};
+use fauxband_wire::memory::ProcessId;
+use fauxband_wire::verbs::QpState;
+
+pub struct LiveQp {
+    pub slot: Slot,
+    pub owner: ProcessId,
+    pub state: QpState,
+    pub context: QpContext,
+}
+
+impl Control {
+    pub fn live_qps(&self) -> impl Iterator<Item = LiveQp> {
+        (0..self.qps.fresh).zip(self.tables().qps).filter_map(|(slot, qp)| {
+            let (state, mut context) = (qp.state()?, qp.send.0.peek().context);
+            qp.catch_up(&mut context.attributes);
+            Some(LiveQp { slot, owner: qp.owner(), state, context })
+        })
+    }
+}
