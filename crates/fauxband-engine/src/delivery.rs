@@ -9,7 +9,7 @@ use fauxband_transport::context::{Path, QpContext, Slot};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::Denial;
 use fauxband_transport::migration::Migration;
-use fauxband_transport::packet::{Arrival, Payload, Request};
+use fauxband_transport::packet::{Arrival, Payload, Reply, Request};
 use fauxband_transport::requester::Transmitted;
 use fauxband_transport::responder::{Delivery, Undelivered};
 use fauxband_transport::traffic::Traffic;
@@ -29,8 +29,8 @@ pub struct Destination {
     pub slot: Slot,
     pub half: Guard<'static, ReceiveHalf>,
     pub arrival: Arrival,
-    port: PortId,
-    pkey: Pkey,
+    pub port: PortId,
+    pub pkey: Pkey,
     source: PortId,
     trails: &'static Trails,
 }
@@ -177,7 +177,7 @@ impl Pass<'_> {
     }
 
     #[inline(always)]
-    fn way_back(at: &Destination, payload: u32) -> Heading {
+    pub(crate) fn way_back(at: &Destination, payload: u32) -> Heading {
         let Path { dlid, service_level, .. } = at.half.context.attributes.path;
         Heading { dlid, service_level, pkey: Some(at.pkey), payload }
     }
@@ -242,16 +242,16 @@ impl Pass<'_> {
     }
 
     #[inline(always)]
-    pub(crate) fn respond(
+    pub(crate) fn run_responder(
         &self,
         at: &mut Destination,
         from: &QpContext,
         request: &Request,
         payload: Payload<'_>,
-    ) -> Result<Transmitted, Fault> {
+    ) -> Result<Option<Reply>, Undelivered> {
         let (slot, half, arrival) = (at.slot, &mut *at.half, &at.arrival);
-        let (arrived, global) = ((at.port, arrival, request), half.context.attributes.path.global);
-        let outcome = match half.context.service {
+        let arrived = (at.port, arrival, request);
+        match half.context.service {
             Service::XrcReceive => self.receive_by_xrc(slot, half, arrived, payload),
             Service::Dct => self.receive_by_dc((slot, &half.context), from, arrived, payload),
             _ => {
@@ -259,8 +259,19 @@ impl Pass<'_> {
                 let mut receiver = Receiver { pass: self, slot, qp, queue, arrived: Some(arrived) };
                 responder.receive(&Delivery { qp, arrival, request, payload }, &mut receiver)
             }
-        };
-        match outcome {
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn respond(
+        &self,
+        at: &mut Destination,
+        from: &QpContext,
+        request: &Request,
+        payload: Payload<'_>,
+    ) -> Result<Transmitted, Fault> {
+        let global = at.half.context.attributes.path.global;
+        match self.run_responder(at, from, request, payload) {
             Ok(None) => Ok(Transmitted::Sent),
             Ok(Some(reply)) => {
                 let way_back = self.check_way_back(at, from, reply.largest_payload());

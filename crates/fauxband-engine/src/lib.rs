@@ -30,6 +30,7 @@ mod revocation;
 mod roce;
 mod send;
 pub mod tables;
+mod wire;
 mod xrc;
 
 #[cfg(test)]
@@ -79,13 +80,22 @@ pub struct Engine {
     /// By slot, the process that `process_vm_*` was denied for.
     denied: Box<[AtomicU32]>,
     outbox_writer: Mutex<()>,
+    lines: wire::Lines,
     late: injection::LateQps,
 }
 
 impl Engine {
     pub fn new(tables: Tables, me: ProcessId, host: Box<dyn Host>) -> Self {
         let denied = (0..ProcessId::SLOTS).map(|_| AtomicU32::new(0)).collect();
-        Self { tables, me, host, denied, outbox_writer: Mutex::new(()), late: Default::default() }
+        Self {
+            tables,
+            me,
+            host,
+            denied,
+            outbox_writer: Mutex::new(()),
+            lines: Default::default(),
+            late: Default::default(),
+        }
     }
 
     pub fn tables(&self) -> &Tables {

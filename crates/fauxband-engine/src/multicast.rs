@@ -2,7 +2,7 @@
 
 use crate::Pass;
 use crate::delivery::Departure;
-use fauxband_link::{Owner, PortId};
+use fauxband_link::{Lot, Owner, PortId};
 use fauxband_transport::adapter::capacity;
 use fauxband_transport::context::{Path, QpContext, Slot};
 use fauxband_transport::fault::Fault;
@@ -97,7 +97,7 @@ impl Pass<'_> {
         &self,
         (slot, from): (Slot, &QpContext),
         path: &Path,
-        (request, payload): (&Request, Payload<'_>),
+        (request, payload, lot): (&Request, Payload<'_>, Option<Lot>),
         progress: &mut Progress,
     ) -> Result<Transmitted, Fault> {
         if request.service != Service::Ud || request.destination != Qpn::MULTICAST || !path.global {
@@ -105,7 +105,7 @@ impl Pass<'_> {
         }
         let links = &self.tables.links;
         let departure @ Departure { port, heading, .. } = self.depart(slot, from, path, request)?;
-        let ports = links.flood(port, &heading, Traffic::default());
+        let ports = links.flood_unharmed(port, &heading, Traffic::default(), lot);
         let members = ports.iter().flat_map(|&port| self.members_at(port, path.dgid));
         let members = members.filter(|&at| !(from.blocks_own_multicast && at == (port, from.qpn)));
         let members = members.map(|(port, qpn)| Progress { port, qpn });
@@ -124,7 +124,7 @@ impl Pass<'_> {
             *progress = member;
         }
         *progress = Progress::default();
-        links.flood(port, &heading, Traffic::of_request(request, true));
+        links.flood_unharmed(port, &heading, Traffic::of_request(request, true), lot);
         Ok(Transmitted::Sent)
     }
 }

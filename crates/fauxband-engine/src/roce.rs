@@ -4,13 +4,12 @@ use fauxband_link::Port;
 use fauxband_transport::context::{Path, QpContext};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::packet::Arrival;
+use fauxband_wire::bits::Field;
+use fauxband_wire::headers::IpHeader;
 use fauxband_wire::ib::{Grh, Lid};
 use fauxband_wire::net::roce_gid;
 use fauxband_wire::verbs::Service;
 use std::net::IpAddr;
-
-const UDP: u8 = 17;
-const UDP_BYTES: u16 = 8;
 
 /// Checks a packet that was sent by `path`, and gives it the header that a receive is to have.
 #[cold]
@@ -52,27 +51,14 @@ fn header_kind(version: u8, grh: &Grh) -> u8 {
 
 /// An IPv6 header takes the place of the GRH, and an IPv4 one its second half (A17.4.5.2).
 fn ip_header(grh: &Grh) -> Grh {
-    const VERSION_AND_LENGTH: u8 = 0x45;
-    const DO_NOT_FRAGMENT: u16 = 0x4000;
-    const HEADER_BYTES: u16 = 20;
-    let udp_length = grh.payload_length.get() + UDP_BYTES;
-    let (IpAddr::V4(source), IpAddr::V4(target)) =
-        (grh.source.address(), grh.destination.address())
-    else {
-        return Grh { next_header: UDP, payload_length: udp_length.into(), ..*grh };
-    };
-    let traffic_class = (grh.version_class_flow.get() >> 20) as u8;
-    let halves = |address: u32| [(address >> 16) as u16, address as u16];
-    let ([s0, s1], [t0, t1]) = (halves(source.to_bits()), halves(target.to_bits()));
-    let start = u16::from_be_bytes([VERSION_AND_LENGTH, traffic_class]);
-    let life = u16::from_be_bytes([grh.hop_limit, UDP]);
-    let with = |checksum| {
-        [start, HEADER_BYTES + udp_length, 0, DO_NOT_FRAGMENT, life, checksum, s0, s1, t0, t1]
-    };
-    let sum: u32 = with(0).into_iter().map(u32::from).sum();
-    let folded = (sum & 0xffff) + (sum >> 16);
-    let checksum = !((folded & 0xffff) + (folded >> 16)) as u16;
-    zerocopy::transmute!([[0; 10], with(checksum).map(u16::to_be)])
+    match IpHeader::of(grh) {
+        IpHeader::V6(header) => header,
+        IpHeader::V4(header) => {
+            let mut halves = [[0_u8; 20]; 2];
+            header.encode(&mut halves[1]);
+            zerocopy::transmute!(halves)
+        }
+    }
 }
 
 #[cfg(test)]

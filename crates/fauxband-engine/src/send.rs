@@ -9,6 +9,7 @@ use crate::memory::{SEGMENT, reaches_memory_by_pass};
 use crate::multicast::Progress;
 use crate::receive::{ReceiveHalf, Receiver};
 use crate::tables::QpSlot;
+use crate::wire::{Flow, Wire};
 use fauxband_transport::Busy;
 use fauxband_transport::context::{Path, QpContext, Slot};
 use fauxband_transport::counters::QCounter;
@@ -31,24 +32,29 @@ pub struct SendHalf {
     /// A late device has made something wait.
     pub is_late: bool,
     pub multicast: Progress,
+    pub flow: Flow,
     pub context: QpContext,
     pub logged: Losses,
     pub frames: crate::ethernet::FrameQueue,
     pub lateness: Lateness,
 }
 
-struct Sender<'a> {
-    pass: &'a Pass<'a>,
-    slot: Slot,
+pub(crate) struct Sender<'a> {
+    pub pass: &'a Pass<'a>,
+    pub slot: Slot,
     shared: &'a QpSlot,
-    qp: &'a QpContext,
+    pub qp: &'a QpContext,
     logged: &'a mut Losses,
-    multicast: &'a mut Progress,
-    posted: u16,
+    pub multicast: &'a mut Progress,
+    pub posted: u16,
     /// Whether more is posted after the request last fetched.
     more_follows: bool,
-    may_burst: bool,
+    pub may_burst: bool,
     burst: Option<Box<Burst>>,
+    /// While a link fault or a capture is in force.
+    pub wire: Option<Box<Wire>>,
+    /// The most bytes that the next packet may stand for.
+    pub segment: u32,
     /// While there are faults that bear on send queues.
     watch: Option<Box<Watch<'a>>>,
 }
@@ -94,8 +100,17 @@ impl Pass<'_> {
         if half.context.service == fauxband_wire::verbs::Service::RawPacket {
             return self.serve_frames(slot, &mut half);
         }
-        let SendHalf { requester, seen, is_late, logged, multicast, context: qp, lateness, .. } =
-            &mut *half;
+        let SendHalf {
+            requester,
+            seen,
+            is_late,
+            logged,
+            multicast,
+            flow,
+            context: qp,
+            lateness,
+            ..
+        } = &mut *half;
         if !sends(shared.state()) || qp.service.is_target() {
             return Ok(Wait::Forever);
         }
@@ -133,8 +148,14 @@ impl Pass<'_> {
             more_follows: false,
             may_burst: !requester.is_waiting() && watch.is_none(),
             burst: None,
+            wire: None,
+            segment: SEGMENT,
             watch,
         };
+        if self.tables.links.is_watched() || flow.has_line {
+            let outcome = sender.serve_on_wire((requester, flow), &mut scratch);
+            return sender.watch.as_mut().map_or(outcome, |watch| watch.finish(outcome));
+        }
         loop {
             let outcome = requester.run(qp, posted, &mut scratch, &mut sender);
             let Some(mut burst) = sender.burst.take().filter(|burst| !burst.is_empty()) else {
@@ -161,7 +182,15 @@ fn sends(state: Option<QpState>) -> bool {
 impl Sender<'_> {
     #[inline]
     fn longest_packet(&self, mtu: Mtu) -> u32 {
-        if self.watch.as_ref().is_some_and(|watch| watch.cuts) { mtu.bytes() } else { SEGMENT }
+        if self.watch.as_ref().is_some_and(|watch| watch.cuts) { mtu.bytes() } else { self.segment }
+    }
+
+    /// Of a packet, or of the answer to it.
+    #[cold]
+    pub(crate) fn note_loss(&mut self, fault: Fault) {
+        if self.logged.is_news(&fault) {
+            self.pass.log(self.slot, self.qp, Consequence::SentPacketLost, fault);
+        }
     }
 }
 
@@ -199,8 +228,11 @@ impl Environment for Sender<'_> {
         }
         let from = (self.slot, self.qp);
         let delivered = match path.dlid.multicast_index() {
+            _ if self.wire.is_some() => Ok(self.transmit_on_wire(path, request, payload)),
             None => self.pass.deliver(from, path, request, payload),
-            Some(_) => self.pass.deliver_to_group(from, path, (request, payload), self.multicast),
+            Some(_) => {
+                self.pass.deliver_to_group(from, path, (request, payload, None), self.multicast)
+            }
         };
         if let Some(watch) = &mut self.watch {
             watch.after(
@@ -209,9 +241,7 @@ impl Environment for Sender<'_> {
             );
         }
         delivered.unwrap_or_else(|fault| {
-            if self.logged.is_news(&fault) {
-                self.pass.log(self.slot, self.qp, Consequence::SentPacketLost, fault);
-            }
+            self.note_loss(fault);
             Transmitted::Sent
         })
     }

@@ -1,25 +1,35 @@
 //! Ports, the cables between them, and the way a packet takes through the switches.
 //!
-//! The tables live in the shared region. Only the daemon changes them, apart from counters and
-//! trails.
+//! The tables live in the shared region. Only the daemon changes them, apart from counters, trails
+//! and what is captured.
 
+mod course;
+mod impairment;
 mod multicast;
 mod port;
+mod record;
 mod route;
 mod switch;
+mod tap;
 mod trail;
 
 #[cfg(test)]
 mod tests;
 
+pub use course::{Course, Fate, Lot};
+pub use impairment::{MAX_RULES, Rule, RuleKind};
 pub use port::{BadKey, Counter, Owner, Port, PortId, PortSettings, Violation};
+pub use record::{Envelope, Framing, Record};
 pub use route::{Heading, Loss, Route};
 pub use switch::{MULTICAST_LIDS, NO_PORT, Switch};
+pub use tap::{Draft, MAX_TAPS};
 pub use trail::{Trail, Trails};
 
-use fauxband_shm::{Region, page_size};
+use fauxband_shm::{Bytes, Region, page_size};
 use fauxband_transport::adapter::capacity;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Release};
+use impairment::{CableEnd, RuleSlot};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Release};
+use tap::{RING_BYTES, Tap};
 use zerocopy::FromZeros;
 
 #[derive(FromZeros)]
@@ -29,6 +39,11 @@ struct Shared {
     generation: AtomicU64,
     /// One past the last of the trails that was ever laid.
     trails_used: AtomicU32,
+    /// A bit for each rule that is in force.
+    rules: AtomicU64,
+    /// A bit for each tap that is open, and for those of them that are on the whole fabric.
+    taps: AtomicU8,
+    taps_everywhere: AtomicU8,
 }
 
 #[derive(Clone, Copy)]
@@ -38,17 +53,26 @@ pub struct Links {
     pub switches: &'static [Switch],
     /// By the slot of the QP that sends.
     pub trails: &'static [Trails],
+    /// By port.
+    cable_ends: &'static [CableEnd],
+    rules: &'static [RuleSlot],
+    taps: &'static [Tap],
+    rings: Bytes,
 }
 
 /// Where each table starts, in the order of [`Links`]' fields, and where the last ends.
-fn offsets(ports: u32, switches: u32) -> [usize; 5] {
+fn offsets(ports: u32, switches: u32) -> [usize; 9] {
     let sizes = [
         size_of::<Shared>(),
         size_of::<Port>() * ports as usize,
         size_of::<Switch>() * switches as usize,
         size_of::<Trails>() * capacity::QPS as usize,
+        size_of::<CableEnd>() * ports as usize,
+        size_of::<RuleSlot>() * MAX_RULES,
+        size_of::<Tap>() * MAX_TAPS,
+        RING_BYTES,
     ];
-    let mut offsets = [0; 5];
+    let mut offsets = [0; 9];
     for (index, size) in sizes.into_iter().enumerate() {
         offsets[index + 1] = (offsets[index] + size).next_multiple_of(page_size() as usize);
     }
@@ -57,7 +81,7 @@ fn offsets(ports: u32, switches: u32) -> [usize; 5] {
 
 impl Links {
     pub fn size(ports: u32, switches: u32) -> usize {
-        offsets(ports, switches)[4]
+        offsets(ports, switches)[8]
     }
 
     /// The tables that take [`Self::size`] bytes of `region` from `start`.
@@ -68,6 +92,10 @@ impl Links {
             ports: region.table(at[1], ports as usize)?,
             switches: region.table(at[2], switches as usize)?,
             trails: region.table(at[3], capacity::QPS as usize)?,
+            cable_ends: region.table(at[4], ports as usize)?,
+            rules: region.table(at[5], MAX_RULES)?,
+            taps: region.table(at[6], MAX_TAPS)?,
+            rings: region.bytes(at[7], RING_BYTES)?,
         })
     }
 

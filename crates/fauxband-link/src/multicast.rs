@@ -8,13 +8,28 @@ impl Links {
     /// The adapter ports that a packet reaches, the sender's own first. It moves the counters on
     /// the way by `traffic`. Where the tables make a loop, each cable is crossed once each way.
     pub fn flood(&self, from: PortId, heading: &Heading, traffic: Traffic) -> Vec<PortId> {
+        self.flood_where(from, heading, traffic, &mut |_, _| true)
+    }
+
+    /// `carries` is asked about each cable, by the ports at which the packet enters and leaves it.
+    pub(crate) fn flood_where(
+        &self,
+        from: PortId,
+        heading: &Heading,
+        traffic: Traffic,
+        carries: &mut dyn FnMut(PortId, PortId) -> bool,
+    ) -> Vec<PortId> {
         let (mut reached, mut crossed) = (vec![from], BTreeSet::new());
         let mut waiting = vec![(from, from)];
         while let Some((input, exit)) = waiting.pop() {
             if !crossed.insert(exit) {
                 continue;
             }
-            let arrived = self.leave(input, exit, heading).and_then(|entry| {
+            let left = self.leave(input, exit, heading);
+            if left.is_ok_and(|entry| !carries(exit, entry)) {
+                continue;
+            }
+            let arrived = left.and_then(|entry| {
                 self.port(exit).count_transmitted(traffic);
                 self.port(exit).count(Counter::TransmittedMulticast, traffic.packets);
                 self.port(entry).count_received(traffic);

@@ -132,7 +132,7 @@ impl Links {
         self.crossings(&route.hops).map(|(exit, _)| exit)
     }
 
-    fn crossings(&self, hops: &Hops) -> impl Iterator<Item = (PortId, PortId)> {
+    pub(crate) fn crossings(&self, hops: &Hops) -> impl Iterator<Item = (PortId, PortId)> {
         hops.exits.iter().take(hops.length.into()).scan(hops.from, |at, &number| {
             let exit = *at + u32::from(number) - u32::from(self.port(*at).number());
             *at = self.ports.get(exit as usize)?.neighbour()?;

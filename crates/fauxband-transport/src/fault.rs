@@ -99,6 +99,11 @@ pub enum Fault {
     AnswerAstray { lid: Lid, qpn: Qpn },
     #[error("on the way to LID {lid}, port {port} of {node} {why}")]
     Discarded { lid: Lid, node: Guid, port: u8, why: Discard },
+    #[error(
+        "fault {id} {} packets on the cable at port {port} of {node}",
+        if *corrupted { "corrupts" } else { "loses" }
+    )]
+    Impaired { id: u32, node: Guid, port: u8, corrupted: bool },
     #[error("a multicast packet needs a GRH and QP number 0xffffff")]
     BadMulticast,
     #[error("it is RoCE v{sent}, and the receiving QP's GID is for v{expected}")]

@@ -8,6 +8,7 @@ pub mod context;
 pub mod counters;
 pub mod ethernet;
 pub mod fault;
+pub mod headers;
 pub mod indirect;
 pub mod keys;
 pub mod migration;

@@ -2,6 +2,7 @@
 
 pub mod bits;
 pub mod errno;
+pub mod headers;
 pub mod ib;
 pub mod layout;
 pub mod libibverbs;

@@ -83,6 +83,7 @@ pub fn of_fault(fault: &Fault) -> Option<String> {
             Discard::ServiceLevel(_) => "take the service level from the SA's path record",
             Discard::Mtu(_) => "set path_mtu no higher than the smallest MTU on the path",
         },
+        Impaired { .. } => "none if that is the test; `fauxband fault clear` ends the fault",
         BadMulticast => "set is_global in the address handle, and send to QP 0xffffff",
         RoceVersion { .. } => "use GID indices of the same RoCE version on both sides",
         OtherGid { .. } => "set each side's dgid to the GID at the other's sgid_index",

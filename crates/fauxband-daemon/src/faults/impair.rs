@@ -1,27 +1,52 @@
 //! Faults of the packets on a link: loss, corruption, delay, reordering and caps.
 
 use crate::Daemon;
-use fauxband_link::PortId;
+use fauxband_link::{MAX_RULES, PortId, Rule, RuleKind};
 use fauxband_protocol::faults::{FaultId, Impairment};
 use fauxband_wire::ib::Qpn;
+use std::time::Duration;
+
+fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
+}
 
 impl Daemon {
     /// `ports` are the named ends of the cables. An error is the reason, for the user.
     pub(super) fn impair(
         &mut self,
-        _id: FaultId,
-        _ports: &[PortId],
-        _qp: Option<Qpn>,
-        _what: Impairment,
-        _seed: u64,
+        id: FaultId,
+        ports: &[PortId],
+        qp: Option<Qpn>,
+        what: Impairment,
+        seed: u64,
     ) -> Result<(), String> {
-        Err("fauxband does not have faults of packets".into())
+        let (is_aimed, qp) = (qp.is_some(), qp.unwrap_or_default());
+        let of = |kind| Rule { id: id.0, kind, is_aimed, qp, seed, ..Rule::default() };
+        let rule = match what {
+            Impairment::Loss { rate } => Rule { rate, ..of(RuleKind::Loss) },
+            Impairment::Corrupt { rate } => Rule { rate, ..of(RuleKind::Corruption) },
+            Impairment::Delay { delay, jitter } => Rule {
+                delay: nanoseconds(delay),
+                jitter: nanoseconds(jitter),
+                ..of(RuleKind::Delay)
+            },
+            Impairment::Reorder { rate, delay } => {
+                Rule { rate, delay: nanoseconds(delay), ..of(RuleKind::Reordering) }
+            }
+            Impairment::Bandwidth { bits_per_second } => {
+                Rule { bits_per_second, ..of(RuleKind::Cap) }
+            }
+        };
+        let too_many = || format!("{MAX_RULES} faults of packets are in force, which is the most");
+        self.kernel.subnet.links.impair(ports, rule).then_some(()).ok_or_else(too_many)
     }
 
-    pub(super) fn unimpair(&mut self, _id: FaultId) {}
+    pub(super) fn unimpair(&mut self, id: FaultId) {
+        self.kernel.subnet.links.unimpair(id.0);
+    }
 
     /// Of a fault that is in force.
-    pub(super) fn packets_hit(&self, _id: FaultId) -> u64 {
-        0
+    pub(super) fn packets_hit(&self, id: FaultId) -> u64 {
+        self.kernel.subnet.links.packets_hit(id.0)
     }
 }

@@ -305,7 +305,10 @@ impl Hardware for AdapterHardware<'_> {
                 self.control.revoke(qp.owner());
             }
             (_, QpState::Rtr) => receive.responder.start(to.receive_psn),
-            (QpState::Rtr, QpState::Rts) => send.requester.start(to.send_psn),
+            (QpState::Rtr, QpState::Rts) => {
+                send.requester.start(to.send_psn);
+                send.flow = crate::wire::Flow::starting_at(to.send_psn);
+            }
             (QpState::Sqe, _) => send.multicast = Default::default(),
             _ => {}
         }

@@ -48,6 +48,7 @@ impl Control {
         slot.gates.iter().take(slot.gates_used.load(SeqCst) as usize).for_each(|gate| gate.reset());
 
         tables.links.free_ledgers_of(dead);
+        tables.links.free_lanes_of(dead);
         let pass = Pass::new(&self.engine);
         for qp in &tables.qps[..self.qps.fresh as usize] {
             drop(inherit(&qp.send.0, dead));

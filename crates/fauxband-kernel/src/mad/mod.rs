@@ -1,10 +1,12 @@
 //! The MAD layer of every adapter and switch: agents, transactions, timeouts and RMPP.
 //!
-//! A MAD travels all the way, and its answer back, within the call that posts it. The time comes
-//! with each call, and what is for the agents waits in [`MadLayer::take_events`].
+//! Unless a fault delays it, a MAD travels all the way, and its answer back, within the call that
+//! posts it. The time comes with each call, and what is for the agents waits in
+//! [`MadLayer::take_events`].
 
 mod agents;
 mod directed;
+mod hazards;
 mod rmpp;
 mod sends;
 mod wire;
@@ -109,6 +111,7 @@ pub struct MadLayer {
     /// By deadline.
     timers: BTreeSet<(u64, Timer)>,
     in_flight: VecDeque<wire::Flight>,
+    hazards: hazards::Hazards,
     events: Vec<(AgentId, Event)>,
     /// In nanoseconds.
     now: u64,
@@ -138,13 +141,19 @@ impl MadLayer {
     }
 
     pub fn next_deadline(&self) -> Option<u64> {
+        self.next_timeout().into_iter().chain(self.hazards.next_arrival()).min()
+    }
+
+    fn next_timeout(&self) -> Option<u64> {
         self.timers.first().map(|(deadline, _)| *deadline)
     }
 
     /// Repeats or gives up the sends whose time is over.
     pub fn advance(&mut self, devices: &mut dyn Devices, now: u64) {
         self.now = now;
-        while self.next_deadline().is_some_and(|deadline| deadline <= now) {
+        self.take_arrivals();
+        self.deliver_all(devices);
+        while self.next_timeout().is_some_and(|deadline| deadline <= now) {
             match self.timers.pop_first() {
                 Some((_, Timer::Send(key))) => self.retry(devices, key),
                 Some((_, Timer::Receive(key))) => _ = self.receiving.remove(&key),

@@ -1,13 +1,14 @@
 //! A MAD's way from port to port, and what a node does with one that arrives.
 
 use super::directed::{self, Station, Step};
+use super::hazards::Passage;
 use super::sends::{Origin, SendKey};
 use super::{AgentId, Devices, Event, Loss, MadLayer};
 use fauxband_fabric::Subnet;
 use fauxband_link::{BadKey, Heading, PortId, Violation};
 use fauxband_transport::adapter::Verdict;
 use fauxband_transport::fault::Fault;
-use fauxband_transport::traffic::Traffic;
+
 use fauxband_wire::ib::{Lid, Qpn};
 use fauxband_wire::mad::{BASE_VERSION, GlobalPeer, Header, Mad, Peer, Status, class};
 use zerocopy::IntoBytes;
@@ -22,18 +23,19 @@ pub struct Flight {
     from: Peer,
     mad: Mad,
     origin: Option<Origin>,
+    pub passage: Passage,
 }
 
 /// Where a MAD that goes by LID arrives, and who the receiver sees it come from.
-fn carry(subnet: &mut Subnet, (from, qp): Socket, to: &Peer) -> Result<(PortId, Peer), Fault> {
+fn carry(subnet: &mut Subnet, flight: &mut Flight, to: &Peer) -> Result<(PortId, Peer), Fault> {
+    let (from, qp) = (subnet.place(flight.at.0).home, flight.at.1);
     let (links, lid) = (subnet.links, to.lid);
     let source = links.port(from);
     let pkey =
         (qp != Qpn::SUBNET_MANAGEMENT).then(|| source.pkey(to.pkey_index).unwrap_or_default());
     let heading =
         Heading { dlid: lid, service_level: to.service_level, pkey, payload: Mad::LENGTH as u32 };
-    let entry = links.send(from, &heading, Traffic::of_mad(to.global.is_some()));
-    let entry = entry.map_err(|loss| links.explain(loss, lid))?;
+    let entry = flight.passage.by_lid(&links, (from, &heading), to, &flight.mad)?;
     // Only VL 15 leads to QP 0, and it leads nowhere else.
     if to.qpn != qp {
         return Err(Fault::NoSuchQp { lid, qpn: to.qpn });
@@ -87,21 +89,21 @@ impl MadLayer {
         mad: Mad,
         origin: Option<Origin>,
     ) {
-        let flight = Flight { at: from, from: Peer::default(), mad, origin };
+        let passage = self.hazards.start(&devices.subnet().links, from, to.qpn);
+        let flight = Flight { at: from, from: Peer::default(), mad, origin, passage };
         let is_directed = mad.header.class == class::DIRECTED_ROUTE
             && from.1 == Qpn::SUBNET_MANAGEMENT
             && !directed::begins_by_lid(mad.smp());
         if !is_directed {
             self.send_by_lid(devices.subnet(), flight, to);
         } else if let Some(flight) = self.direct(devices.subnet(), flight, false) {
-            self.in_flight.push_back(flight);
+            self.launch(flight);
         }
     }
 
-    fn send_by_lid(&mut self, subnet: &mut Subnet, flight: Flight, to: &Peer) {
-        let (port, qp) = flight.at;
-        match carry(subnet, (subnet.place(port).home, qp), to) {
-            Ok((port, from)) => self.in_flight.push_back(Flight { at: (port, qp), from, ..flight }),
+    fn send_by_lid(&mut self, subnet: &mut Subnet, mut flight: Flight, to: &Peer) {
+        match carry(subnet, &mut flight, to) {
+            Ok((port, from)) => self.launch(Flight { at: (port, flight.at.1), from, ..flight }),
             Err(fault) => self.lose(flight.origin, Loss::OnTheWay(fault)),
         }
     }
@@ -126,11 +128,9 @@ impl MadLayer {
                 Ok(Step::Exit(number)) => subnet.find_port(place.node, number),
                 Err(why) => break Loss::Dropped(why),
             };
-            match exit.map(|exit| subnet.links.cross(exit, Traffic::of_mad(false))) {
+            match exit.map(|exit| flight.passage.across(&subnet.links, exit, &flight.mad)) {
                 Some(Ok(entry)) => flight.at.0 = entry,
-                Some(Err(loss)) => {
-                    break Loss::OnTheWay(subnet.links.explain(loss, Lid::PERMISSIVE));
-                }
+                Some(Err(fault)) => break Loss::OnTheWay(fault),
                 None => {
                     break Loss::Dropped("its route names a port that the switch does not have");
                 }
@@ -151,13 +151,18 @@ impl MadLayer {
             } else if header.class != class::DIRECTED_ROUTE {
                 self.receive(devices, flight);
             } else if let Some(flight) = self.direct(devices.subnet(), flight, true) {
-                self.receive(devices, flight);
+                // One that began by LID has only now crossed the cables of its directed part.
+                match flight.passage.is_late() {
+                    true => self.launch(flight),
+                    false => self.receive(devices, flight),
+                }
             }
         }
     }
 
     /// The device sees it first, and then the agents.
-    fn receive(&mut self, devices: &mut dyn Devices, Flight { at, from, mad, origin }: Flight) {
+    fn receive(&mut self, devices: &mut dyn Devices, flight: Flight) {
+        let Flight { at, from, mad, origin, .. } = flight;
         let home = (devices.subnet().place(at.0).home, at.1);
         let verdict = devices.process(at.0, &mad, &from);
         let agent = match verdict {

@@ -1,0 +1,211 @@
+//! The rings through which senders hand packets to a capture.
+//!
+//! A tap has several lanes, each with one writer at a time. So a writer that is stopped holds up
+//! only its lane, and one that is killed leaves nothing half written. Nobody waits for the reader:
+//! what finds no room is counted.
+
+use crate::{Links, PortId, Record};
+use fauxband_shm::{Bytes, Guard, Locked};
+use fauxband_wire::memory::ProcessId;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use zerocopy::{FromZeros, IntoBytes};
+
+pub const MAX_TAPS: usize = 4;
+const LANES: usize = 8;
+const LANE_BYTES: usize = 8 << 20;
+pub(crate) const RING_BYTES: usize = MAX_TAPS * LANES * LANE_BYTES;
+const HEAD: usize = size_of::<Record>();
+/// How long the reader waits for a writer, to keep packets in order. In nanoseconds.
+const PATIENCE: u64 = 500_000_000;
+
+#[derive(FromZeros)]
+#[repr(C, align(128))]
+struct Lane {
+    writer: Locked<()>,
+    /// The time of the record that is being written, or an earlier one.
+    since: AtomicU64,
+    written: AtomicU64,
+    read: AtomicU64,
+}
+
+#[derive(FromZeros)]
+#[repr(C)]
+pub(crate) struct Tap {
+    snap_length: AtomicU32,
+    dropped: AtomicU64,
+    lanes: [Lane; LANES],
+}
+
+/// A record that the reader gets only if it is committed.
+pub struct Draft {
+    tap: &'static Tap,
+    record: Record,
+    room: Option<Room>,
+}
+
+struct Room {
+    lane: &'static Lane,
+    _writer: Guard<'static, ()>,
+    payload: Bytes,
+    end: u64,
+}
+
+impl Draft {
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    /// Where [`Record::kept_parts`] are to go, one after the other. `None` if there is no room.
+    pub fn payload(&self) -> Option<Bytes> {
+        self.room.as_ref().map(|room| room.payload)
+    }
+
+    /// Has it counted as dropped.
+    pub fn spoil(&mut self) {
+        self.room = None;
+    }
+
+    pub fn commit(self) {
+        match self.room {
+            Some(room) => room.lane.written.store(room.end, Release),
+            None => _ = self.tap.dropped.fetch_add(self.record.packets().into(), Relaxed),
+        }
+    }
+}
+
+fn size_in_lane(record: &Record) -> usize {
+    (HEAD + record.kept_bytes()).next_multiple_of(size_of::<u64>())
+}
+
+/// How far it is from a position to the end of the ring.
+fn left_from(position: u64) -> usize {
+    LANE_BYTES - position as usize % LANE_BYTES
+}
+
+impl Links {
+    fn lane_bytes(&self, tap: usize, lane: usize, position: u64, length: usize) -> Option<Bytes> {
+        let ring = self.rings.part((tap * LANES + lane) * LANE_BYTES, LANE_BYTES)?;
+        ring.part(position as usize % LANE_BYTES, length)
+    }
+
+    /// Starts a capture of the cables of `ports`, or of all packets. `None` if there are too many.
+    pub fn open_tap(&self, ports: Option<&[PortId]>, snap_length: u32) -> Option<usize> {
+        let index = self.shared.taps.load(Relaxed).trailing_ones() as usize;
+        let tap = self.taps.get(index)?;
+        tap.snap_length.store(snap_length, Relaxed);
+        tap.dropped.store(0, Relaxed);
+        tap.lanes.iter().for_each(|lane| lane.read.store(lane.written.load(Acquire), Release));
+        for &port in ports.unwrap_or_default() {
+            self.cable_ends[port as usize].taps.fetch_or(1 << index, Relaxed);
+        }
+        self.shared.taps_everywhere.fetch_or(u8::from(ports.is_none()) << index, Relaxed);
+        self.shared.taps.fetch_or(1 << index, Release);
+        Some(index)
+    }
+
+    /// What has not been read is gone.
+    pub fn close_tap(&self, index: usize) {
+        let others = !(1 << index);
+        self.shared.taps.fetch_and(others, Release);
+        self.shared.taps_everywhere.fetch_and(others, Relaxed);
+        for end in self.cable_ends.iter().filter(|end| end.taps.load(Relaxed) & !others != 0) {
+            end.taps.fetch_and(others, Relaxed);
+        }
+        self.rings.part(index * LANES * LANE_BYTES, LANES * LANE_BYTES).map(Bytes::discard);
+    }
+
+    pub fn free_lanes_of(&self, dead: ProcessId) {
+        let lanes = self.taps.iter().flat_map(|tap| &tap.lanes);
+        lanes.for_each(|lane| drop(lane.writer.take_over(dead, ProcessId::DAEMON)));
+    }
+
+    /// Gives the record its time, and the tap's snap length.
+    pub fn draft(&self, index: usize, me: ProcessId, record: Record) -> Draft {
+        let tap = &self.taps[index];
+        let mut record = record.snapped(tap.snap_length.load(Relaxed));
+        let size = size_in_lane(&record);
+        let room = (0..LANES).map(|step| (me.slot() + step) % LANES).find_map(|number| {
+            let lane = &tap.lanes[number];
+            let writer = lane.writer.try_lock(me)?;
+            let written = lane.written.load(Relaxed);
+            let skipped = if left_from(written) < size { left_from(written) } else { 0 };
+            let start = written + skipped as u64;
+            let end = start + size as u64;
+            if end.wrapping_sub(lane.read.load(Acquire)) > LANE_BYTES as u64 {
+                return None;
+            } else if skipped > 0 {
+                // A time of 0 sends the reader to the start of the ring.
+                self.lane_bytes(index, number, written, skipped)?.write(0_u64.as_bytes());
+            }
+            record.time = fauxband_shm::now();
+            lane.since.store(record.time, SeqCst);
+            let bytes = self.lane_bytes(index, number, start, size)?;
+            bytes.write(record.as_bytes());
+            let payload = bytes.part(HEAD, record.kept_bytes())?;
+            Some(Room { lane, _writer: writer, payload, end })
+        });
+        Draft { tap, record, room }
+    }
+
+    /// For a packet whose payload is at hand.
+    pub fn record(&self, tap: usize, me: ProcessId, record: Record, payload: &[u8]) {
+        let draft = self.draft(tap, me, record);
+        if let Some(room) = draft.payload() {
+            room.write(&draft.record.keep_of(payload));
+        }
+        draft.commit();
+    }
+
+    /// How many packets found no room since the tap was opened.
+    pub fn dropped_at(&self, tap: usize) -> u64 {
+        self.taps[tap].dropped.load(Relaxed)
+    }
+
+    /// The time up to which no more records will come, unless their writers are very slow.
+    pub fn tap_horizon(&self, tap: usize) -> u64 {
+        let now = fauxband_shm::now();
+        let busy = self.taps[tap].lanes.iter().filter(|lane| lane.writer.holder().is_some());
+        busy.map(|lane| lane.since.load(SeqCst))
+            .fold(now, u64::min)
+            .max(now.saturating_sub(PATIENCE))
+    }
+
+    /// The time of a lane's first record.
+    fn first_in_lane(&self, tap: usize, number: usize) -> Option<u64> {
+        let lane = &self.taps[tap].lanes[number];
+        loop {
+            let (read, mut time) = (lane.read.load(Relaxed), 0_u64);
+            if read >= lane.written.load(Acquire) {
+                return None;
+            }
+            self.lane_bytes(tap, number, read, size_of_val(&time))?.read(time.as_mut_bytes());
+            if time != 0 {
+                return Some(time);
+            }
+            let next = (read + left_from(read) as u64).min(lane.written.load(Acquire));
+            lane.read.store(next, Release);
+        }
+    }
+
+    /// For the tap's one reader: takes its oldest record, unless that is later than `horizon`.
+    pub fn take_record(&self, tap: usize, horizon: u64, payload: &mut Vec<u8>) -> Option<Record> {
+        let firsts = (0..LANES).filter_map(|at| Some((self.first_in_lane(tap, at)?, at)));
+        let (_, number) = firsts.min().filter(|&(time, _)| time <= horizon)?;
+        let (lane, mut record) = (&self.taps[tap].lanes[number], Record::new_zeroed());
+        let (read, written) = (lane.read.load(Relaxed), lane.written.load(Acquire));
+        let bytes = self.lane_bytes(tap, number, read, HEAD).and_then(|head| {
+            head.read(record.as_mut_bytes());
+            self.lane_bytes(tap, number, read, size_in_lane(&record))?
+                .part(HEAD, record.kept_bytes())
+        });
+        if let Some(bytes) = bytes {
+            payload.resize(record.kept_bytes(), 0);
+            bytes.read(payload);
+        }
+        // A record that makes no sense is one that the end of an earlier capture wiped.
+        let next = bytes.map_or(written, |_| written.min(read + size_in_lane(&record) as u64));
+        lane.read.store(next, Release);
+        bytes.map(|_| record)
+    }
+}
