@@ -46,6 +46,8 @@ pub struct Events {
     files: HashMap<FileId, EventFile>,
     sources: HashMap<SourceId, Source>,
     last_spare_id: u32,
+    /// By slot, the object that each raw receive queue belongs to.
+    pub receive_queues: HashMap<Slot, SourceId>,
     pub driver_files: DriverFiles,
 }
 
@@ -112,6 +114,14 @@ impl Events {
     pub fn raise(&mut self, id: SourceId, event: Option<AsyncEvent>) -> Option<FileId> {
         let happening = event.map_or(Happening::Completion, Happening::Event);
         self.driver_files.raise(Origin::Queue(id), happening);
+        let owner = self.receive_queues.get(&id.1).filter(|_| id.0 == ObjectKind::Qp);
+        let (id, event) = match owner {
+            None => (id, event),
+            // A failure is all that a receive queue can report.
+            Some(_) if event != Some(AsyncEvent::QpFatal) => return None,
+            Some(&wq @ (ObjectKind::Wq, _)) => (wq, Some(AsyncEvent::WqFatal)),
+            Some(&qp) => (qp, event),
+        };
         let source = self.sources.get(&id)?;
         let file = if event.is_some() { source.async_file? } else { source.channel? };
         self.files.get_mut(&file)?.unread.push_back(Unread::OfObject(id, event));

@@ -63,7 +63,8 @@ fauxband_wire::c_structs! {
     /// The offloads that have no name here are absent. `dci_streams_caps` is log2 of how many
     /// streams there may be, and of how many may fail.
     struct DeviceResponse = mlx5_ib_query_device_resp {
-        comp_mask: u32, response_length: u32, _offloads: [u32; 12], flags: u32,
+        comp_mask: u32, response_length: u32, tso_caps: [u32; 2], rss_caps: [u64; 2],
+        _offloads: [u32; 6], flags: u32,
         _more_offloads: [u32; 10], dci_streams_caps: [u8; 2], reserved: u16,
     }
     struct CreateCq = mlx5_ib_create_cq {

@@ -162,6 +162,9 @@ impl Command<'_> {
         self.process.effect(match tracked {
             Tracked::Queue(kind, slot) => {
                 self.events.driver_files.forget((kind, slot));
+                if kind == ObjectKind::Qp {
+                    self.events.receive_queues.remove(&slot);
+                }
                 Effect::Destroyed(kind, slot)
             }
             Tracked::Region(key, _) => Effect::Deregistered(key),

@@ -7,6 +7,9 @@ use super::{Command, queues};
 use fauxband_protocol::FileKind;
 use fauxband_transport::adapter::*;
 use fauxband_wire::Errno;
+use fauxband_wire::uverbs::ethernet::{
+    QP_HAS_TABLE, create_wq, destroy_flow, destroy_rwq_ind_table, destroy_wq,
+};
 use fauxband_wire::uverbs::ioctl::*;
 use fauxband_wire::uverbs::write::{CreateXsrq, ExCreateCq, ExCreateQp, QueryPortResp, SRQ_XRC};
 use fauxband_wire::verbs::{ObjectKind, Service};
@@ -35,7 +38,11 @@ fn core_method(id: (u16, u16)) -> Option<(&'static str, &'static [u16], Handler)
         create_cq => new_cq,
         create_srq => new_srq,
         create_qp => new_qp,
+        create_wq => super::ethernet::new_wq,
         query_mr => old_mr,
+        destroy_wq => |command, bundle| destroy(command, bundle, ObjectKind::Wq),
+        destroy_flow => |command, bundle| destroy(command, bundle, ObjectKind::Flow),
+        destroy_rwq_ind_table => |command, bundle| destroy(command, bundle, ObjectKind::IndirectionTable),
         destroy_pd => |command, bundle| destroy(command, bundle, ObjectKind::Pd),
         destroy_mr => |command, bundle| destroy(command, bundle, ObjectKind::Mr),
         destroy_mw => |command, bundle| destroy(command, bundle, ObjectKind::Mw),
@@ -228,14 +235,14 @@ fn new_qp(command: &mut Command<'_>, bundle: &mut Bundle) -> Outcome<()> {
         let problem = "is not for this type of QP";
         return Err(Refusal::invalid(Cause::Attribute { id, problem }).into());
     }
+    let table = bundle.optional(IND_TABLE_HANDLE, Bundle::handle)?;
     let cq = |id| match (service, id) {
+        _ if table.is_some() => Ok(0),
         (Service::XrcReceive, _) | (Service::XrcSend, RECV_CQ_HANDLE) => Ok(0),
         _ => bundle.handle(id),
     };
-    if bundle.has(IND_TABLE_HANDLE) || bundle.has(SOURCE_QPN) {
-        return Err(
-            Refusal::not_built("QPs with an indirection table or a source QP number").into()
-        );
+    if bundle.has(SOURCE_QPN) {
+        return Err(Refusal::not_built("QPs with a source QP number").into());
     }
     let srq = bundle.optional(SRQ_HANDLE, Bundle::handle)?;
     let flags = bundle.optional(FLAGS, Bundle::word)?.unwrap_or(0);
@@ -249,6 +256,8 @@ fn new_qp(command: &mut Command<'_>, bundle: &mut Bundle) -> Outcome<()> {
         _cap: bundle.value(command.process, CAP)?,
         sq_sig_all: (flags & QP_CREATE_SIGNAL_ALL != 0).into(),
         qp_type: qp_type as u8,
+        comp_mask: table.map_or(0, |_| QP_HAS_TABLE),
+        rwq_ind_tbl_handle: table.unwrap_or(0),
         create_flags: flags & !QP_CREATE_SIGNAL_ALL,
         ..ExCreateQp::default()
     };
@@ -274,7 +283,7 @@ fn destroy(command: &mut Command<'_>, bundle: &mut Bundle, kind: ObjectKind) -> 
     let reported = command.destroy((kind, bundle.handle(destroy_cq::HANDLE)?))?;
     match kind {
         ObjectKind::Cq => bundle.output(destroy_cq::RESP, reported.as_bytes()),
-        ObjectKind::Qp | ObjectKind::Srq => {
+        ObjectKind::Qp | ObjectKind::Srq | ObjectKind::Wq => {
             bundle.output(destroy_qp::RESP, reported.async_events_reported.as_bytes());
         }
         _ => {}

@@ -3,6 +3,8 @@
 mod attributes;
 mod device;
 mod driver_methods;
+mod ethernet;
+mod flows;
 mod ioctl;
 mod memory;
 mod multicast;

@@ -27,7 +27,7 @@ pub fn service(qp_type: u64) -> Outcome<Service> {
         2 => Ok(Service::Rc),
         3 => Ok(Service::Uc),
         4 => Ok(Service::Ud),
-        8 => Err(Refusal::not_built("raw packet QPs").into()),
+        8 => Ok(Service::RawPacket),
         9 => Ok(Service::XrcSend),
         10 => Ok(Service::XrcReceive),
         0xff => Ok(Service::Dci),
@@ -51,7 +51,7 @@ impl Command<'_> {
         self.effects.extend(needed.map(|user_handle| Effect::Wrap { kind, slot, user_handle }));
     }
 
-    fn add_queue(
+    pub(super) fn add_queue(
         &mut self,
         kind: ObjectKind,
         created: Created,
@@ -182,7 +182,9 @@ impl Command<'_> {
         event_fd: Option<i32>,
     ) -> Outcome<CreateQpResp> {
         let service = service(request.qp_type.into())?;
-        if service == Service::XrcReceive {
+        if request.comp_mask & fauxband_wire::uverbs::ethernet::QP_HAS_TABLE != 0 {
+            return self.create_rss_qp(request, event_fd);
+        } else if service == Service::XrcReceive {
             return self.create_xrc_target(request, event_fd);
         } else if service == Service::XrcSend {
             (request.recv_cq_handle, request.is_srq) = (request.send_cq_handle, 0);
@@ -213,6 +215,9 @@ impl Command<'_> {
             signal_all: request.sq_sig_all != 0,
             flags: request.create_flags,
         };
+        if service == Service::RawPacket {
+            return self.create_raw_qp(&qp, uses, listener);
+        }
         let created = self.drive(|driver, call| driver.create_qp(call, &mut qp))?;
         let qp_handle = self.add_qp(qp.service, created, uses, listener)?;
         let qpn = if qp.service == Service::Dct { 0 } else { created.number };

@@ -24,7 +24,7 @@ pub struct Method {
     handler: Handler,
 }
 
-fn plain<Request: FromBytes + IntoBytes, Response: IntoBytes + Immutable>(
+pub(super) fn plain<Request: FromBytes + IntoBytes, Response: IntoBytes + Immutable>(
     name: &'static str,
     verb: impl FnOnce(&mut Command<'_>, Request) -> Outcome<Response> + 'static,
 ) -> Method {
@@ -34,7 +34,7 @@ fn plain<Request: FromBytes + IntoBytes, Response: IntoBytes + Immutable>(
 }
 
 /// The verb also gets how much of its response the caller has room for.
-fn extended<Request: FromBytes + IntoBytes, Response: IntoBytes + Immutable>(
+pub(super) fn extended<Request: FromBytes + IntoBytes, Response: IntoBytes + Immutable>(
     name: &'static str,
     request: usize,
     response: usize,
@@ -45,6 +45,17 @@ fn extended<Request: FromBytes + IntoBytes, Response: IntoBytes + Immutable>(
         Ok(verb(command, read_any_length(bytes), length)?.as_bytes().to_vec())
     });
     Method { name, request, response, handler }
+}
+
+/// The verb also gets what follows the request's fixed part.
+pub(super) fn with_tail<Head: FromBytes + IntoBytes, Response: IntoBytes + Immutable>(
+    name: &'static str,
+    verb: impl FnOnce(&mut Command<'_>, Head, &[u8]) -> Outcome<Response> + 'static,
+) -> Method {
+    let handler: Handler = Box::new(|command, bytes, _| {
+        Ok(verb(command, read_any_length(bytes), &bytes[size_of::<Head>()..])?.as_bytes().to_vec())
+    });
+    Method { name, request: size_of::<Head>(), response: size_of::<Response>(), handler }
 }
 
 fn destroy(name: &'static str, kind: ObjectKind) -> Method {
@@ -127,7 +138,7 @@ pub fn method(number: u32) -> Outcome<Method> {
             offset_of!(ExCreateQp, create_flags),
             size_of::<ExCreateQpResp>(),
             |command, request: ExCreateQp, response_length| {
-                no_options(request.comp_mask)?;
+                no_options(request.comp_mask & !fauxband_wire::uverbs::ethernet::QP_HAS_TABLE)?;
                 let base = command.create_qp(request, None)?;
                 Ok(ExCreateQpResp { base, comp_mask: 0, response_length })
             },
@@ -162,15 +173,12 @@ pub fn method(number: u32) -> Outcome<Method> {
             command.query_srq(request.cq_handle)
         }),
         id::DESTROY_SRQ => destroy_and_count("destroy_srq", ObjectKind::Srq),
-        other => return Err(missing(other).into()),
+        other => super::ethernet::write_method(other).ok_or_else(|| missing(other))?,
     })
 }
 
 fn missing(number: u32) -> Refusal {
     match number {
-        id::EX_CREATE_FLOW..=id::EX_DESTROY_RWQ_IND_TBL => {
-            Refusal::not_built("flow steering or work queues")
-        }
         id::EX_MODIFY_CQ => Refusal::not_built("CQ moderation"),
         _ if number & !(id::EXTENDED | id::NUMBER_MASK) != 0 => {
             Refusal::bad_value("a command", number)

@@ -85,6 +85,10 @@ impl Context {
             response_length,
             cqe_version: self.cqe_version,
             cmds_supp_uhw: abi::UHW_QUERY_DEVICE_AND_CREATE_AH,
+            eth_min_inline: call
+                .ports
+                .ethernet(1)
+                .map_or(0, |_| super::ethernet::abi::INLINE_MODE_NONE),
             clock_info_versions: abi::CLOCK_INFO_V1,
             log_uar_size: LOG_UAR_SIZE,
             num_uars_per_page: uars_per_page(call),

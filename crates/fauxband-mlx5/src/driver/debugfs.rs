@@ -13,7 +13,8 @@ impl Mlx5Driver {
             let value = parameter.get(&self.firmware.execute(hardware, KERNEL, query).ok()?).into();
             Some(DebugFile { path: [CONGESTION, parameter.name].concat(), value, writable: true })
         };
-        CONGESTION_PARAMETERS.iter().filter_map(show).collect()
+        let congestion: Vec<_> = CONGESTION_PARAMETERS.iter().filter_map(show).collect();
+        congestion.into_iter().chain(self.delay_drop_files()).collect()
     }
 
     pub(super) fn set_debug_file(
@@ -22,6 +23,10 @@ impl Mlx5Driver {
         path: &str,
         value: u32,
     ) -> Outcome<()> {
+        if path == super::ethernet::DELAY_DROP_TIMEOUT {
+            self.set_delay_drop_timeout(value);
+            return Ok(());
+        }
         let name = path.strip_prefix(CONGESTION);
         let parameter = CONGESTION_PARAMETERS.iter().find(|parameter| Some(parameter.name) == name);
         let parameter = parameter.ok_or(Refusal::not_built("such a file"))?;

@@ -15,6 +15,7 @@ pub fn describe(model: &Model, node: &NodeFacts, call: &mut Call<'_>) -> ExQuery
     call.data.respond(&DeviceResponse {
         response_length,
         flags: crate::abi::DEVICE_SCATTERS_FOR_DCT,
+        rss_caps: call.ports.ethernet(1).map_or([0; 2], |_| super::ethernet::abi::RSS_CAPS),
         dci_streams_caps: [LOG_MAX_STREAMS; 2],
         ..DeviceResponse::default()
     });

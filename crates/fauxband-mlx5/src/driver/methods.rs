@@ -2,6 +2,7 @@
 
 use super::Mlx5Driver;
 use super::device_memory::{alloc_dm, free_dm, map_dm_operation, query_dm};
+use super::ethernet::abi::{create_flow, create_flow_matcher, destroy_flow, destroy_flow_matcher};
 use crate::abi::devx::*;
 use crate::abi::*;
 use fauxband_transport::adapter::*;
@@ -34,6 +35,11 @@ pub fn find(id: (u16, u16)) -> Option<(DriverMethod, Option<Handler>)> {
         free_dm: Destroys(Dm, HANDLE), [];
         query_dm: Plain, [] => Mlx5Driver::describe_dm;
         map_dm_operation: Plain, [] => Mlx5Driver::map_dm_operation;
+        create_flow_matcher: Creates(FlowMatcher, HANDLE), [MATCH_MASK, FLOW_TYPE, MATCH_CRITERIA]
+            => Mlx5Driver::make_matcher;
+        destroy_flow_matcher: Destroys(FlowMatcher, HANDLE), [];
+        create_flow: Creates(Flow, HANDLE), [MATCH_VALUE] => Mlx5Driver::make_matched_flow;
+        destroy_flow: Destroys(Flow, HANDLE), [];
         query_pd: Plain, [] => number_of_pd;
         general_command: Plain, [CMD_IN] => Mlx5Driver::general_command;
         query_uar: Plain, [] => Mlx5Driver::query_uar;

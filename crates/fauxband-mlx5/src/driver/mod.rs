@@ -7,6 +7,7 @@ mod debugfs;
 pub(crate) mod device;
 mod device_memory;
 mod devx;
+mod ethernet;
 mod mad;
 mod methods;
 mod qp;
@@ -35,6 +36,7 @@ use std::collections::HashMap;
 pub struct Mlx5Driver {
     model: &'static Model,
     firmware: Firmware,
+    ethernet: ethernet::Ethernet,
     allocations: device_memory::Allocations,
     last_uid: Uid,
     contexts: HashMap<Uid, context::Context>,
@@ -51,6 +53,7 @@ impl Mlx5Driver {
         Self {
             model,
             firmware: Firmware::default(),
+            ethernet: Default::default(),
             allocations: Default::default(),
             last_uid: 0,
             contexts: HashMap::new(),
@@ -73,7 +76,11 @@ impl Driver for Mlx5Driver {
     }
 
     fn query_device(&self, call: &mut Call<'_>) -> Outcome<ExQueryDeviceResp> {
-        Ok(device::describe(self.model, &self.query_node(call.ports)?, call))
+        let mut device = device::describe(self.model, &self.query_node(call.ports)?, call);
+        if call.ports.ethernet(1).is_some() {
+            ethernet::advertise(&mut device);
+        }
+        Ok(device)
     }
 
     fn query_node(&self, ports: &mut dyn Ports) -> Outcome<NodeFacts> {
@@ -133,6 +140,7 @@ impl Driver for Mlx5Driver {
     }
 
     fn destroy_context(&mut self, call: &mut Call<'_>) {
+        self.free_transport_domain(call);
         self.contexts.remove(&call.context);
     }
 
@@ -234,14 +242,27 @@ impl Driver for Mlx5Driver {
     }
 
     fn modify_qp(&mut self, call: &mut Call<'_>, qp: u32, request: &ModifyQp) -> Outcome<()> {
+        if self.is_raw(qp) {
+            return self.change_raw_qp(call, qp, request);
+        }
         self.change_qp(call, qp, request)
     }
 
     fn query_qp(&mut self, call: &mut Call<'_>, qp: u32) -> Outcome<QueryQpResp> {
+        if self.is_raw(qp) {
+            return self.describe_raw_qp(call, qp);
+        }
         self.describe_qp(call, qp)
     }
 
+    fn ethernet(&mut self) -> Option<&mut dyn EthernetDriver> {
+        Some(self)
+    }
+
     fn destroy(&mut self, call: &mut Call<'_>, kind: ObjectKind, number: u32) -> Outcome<()> {
+        if self.destroy_if_raw(call, (kind, number))? {
+            return Ok(());
+        }
         let command = match kind {
             // An address handle is only ever copied into work requests.
             ObjectKind::Ah => return Ok(()),

@@ -21,8 +21,8 @@ use fauxband_wire::uverbs::write::{ModifyQp, QpDest, QueryQpResp};
 use fauxband_wire::verbs::{Access, ObjectKind, QpMask, QpState, Service};
 
 /// `IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK`.
-const BLOCK_MULTICAST_LOOPBACK: u32 = 1 << 1;
-const MAX_USER_INDEX: u32 = 0xff_ffff;
+pub const BLOCK_MULTICAST_LOOPBACK: u32 = 1 << 1;
+pub const MAX_USER_INDEX: u32 = 0xff_ffff;
 
 /// `IB_RATE_2_5_GBPS` to `IB_RATE_800_GBPS`.
 const STATIC_RATES: std::ops::RangeInclusive<u8> = 2..=23;

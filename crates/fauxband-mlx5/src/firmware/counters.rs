@@ -55,11 +55,16 @@ impl Session<'_> {
     }
 
     pub(super) fn bind_counter_set(&mut self, qpn: u32, set: u32) -> Outcome<()> {
-        let qp = self.object((ObjectKind::Qp, qpn))?;
+        self.put_in_counter_set((ObjectKind::Qp, qpn), set)
+    }
+
+    /// For any object that has a QP's context.
+    pub(super) fn put_in_counter_set(&mut self, name: super::Name, set: u32) -> Outcome<()> {
+        let qp = self.object(name)?;
         let others = qp.uses.iter().copied().filter(|&(kind, _)| kind != ObjectKind::QCounter);
         let (slot, uses) = (qp.slot, others.chain([(ObjectKind::QCounter, set)]).collect());
         self.hardware.bind_counters(slot, set);
-        self.replace_uses((ObjectKind::Qp, qpn), uses)
+        self.replace_uses(name, uses)
     }
 }
 

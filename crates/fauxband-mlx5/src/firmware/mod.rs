@@ -5,6 +5,7 @@ mod counters;
 mod dct;
 mod device_memory;
 mod ece;
+mod ethernet;
 mod indirect;
 mod inspection;
 mod management;
@@ -25,6 +26,7 @@ pub use counters::*;
 pub use dct::*;
 pub use device_memory::*;
 pub use ece::*;
+pub use ethernet::*;
 pub use indirect::*;
 pub use inspection::*;
 pub use management::*;
@@ -119,6 +121,7 @@ pub struct Firmware {
     last_numbers: HashMap<ObjectKind, u32>,
     memory: DeviceMemory,
     congestion: Congestion,
+    steering: SteeringSpace,
     special_keys: [Option<fauxband_wire::ib::Key>; 2],
 }
 

@@ -15,7 +15,7 @@ pub struct RingBuffer {
 }
 
 impl RingBuffer {
-    fn ring(&self) -> Ring {
+    pub(super) fn ring(&self) -> Ring {
         Ring { start: self.pages.location, entries: self.entries, stride: self.stride }
     }
 }

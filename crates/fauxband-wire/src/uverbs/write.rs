@@ -43,8 +43,6 @@ pub mod command {
     pub const EX_CREATE_CQ: u32 = EXTENDED | CREATE_CQ;
     pub const EX_CREATE_QP: u32 = EXTENDED | CREATE_QP;
     pub const EX_MODIFY_QP: u32 = EXTENDED | MODIFY_QP;
-    pub const EX_CREATE_FLOW: u32 = EXTENDED | 50;
-    pub const EX_DESTROY_RWQ_IND_TBL: u32 = EXTENDED | 56;
     pub const EX_MODIFY_CQ: u32 = EXTENDED | 57;
 }
 

@@ -43,6 +43,13 @@ struct Admitted {
     origin: Vec<u8>,
 }
 
+impl Objects {
+    /// What the firmware knows one by.
+    pub fn name_of(&self, number: u32) -> Option<crate::firmware::Name> {
+        self.table.get(&number)?.made.name
+    }
+}
+
 impl Mlx5Driver {
     fn require_devx(&self, call: &Call<'_>) -> Outcome<()> {
         let cause = Cause::Malformed("the context was opened without DEVX");

@@ -1,0 +1,112 @@
+//! Raw Ethernet queues. Frames leave by an SQ, through its TIS. They arrive by a flow table entry
+//! at a TIR, which hands them to one RQ, or by their hash to one of an RQT.
+
+mod queues;
+mod steering;
+
+pub use queues::*;
+pub use steering::*;
+
+use super::{Command, Firmware, Name, Object, Session, opcode};
+use fauxband_transport::adapter::{Cause, Outcome, Refusal};
+use fauxband_transport::ethernet::Steering;
+use fauxband_wire::verbs::ObjectKind;
+
+/// Of transport domains, TISs, TIRs and RQTs, each.
+pub const MAX_ETHERNET_OBJECTS: u32 = 1 << 16;
+pub const DELAY_DROP_UNIT_MICROSECONDS: u32 = 100;
+
+impl Firmware {
+    /// Whether these objects can all be destroyed, in some order.
+    pub fn check_unused_apart_from_each_other(&self, names: &[Name]) -> Outcome<()> {
+        let objects = || names.iter().filter_map(|name| Some((name, self.objects.get(name)?)));
+        for (name, object) in objects() {
+            let among = objects().flat_map(|(_, it)| &it.uses).filter(|&used| used == name).count();
+            if let users @ 1.. = object.users - among as u32 {
+                return Err(Refusal::invalid(Cause::InUse { kind: name.0, users }).into());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Session<'_> {
+    fn steering(&self) -> Outcome<&dyn Steering> {
+        Ok(self.hardware.steering().ok_or(Refusal::not_built("flow steering"))?)
+    }
+
+    fn insert_numbered(&mut self, kind: ObjectKind, object: Object) -> Outcome<u32> {
+        for &name in &object.uses {
+            self.usable(name)?;
+        }
+        let number = self.free_number(kind, 1..MAX_ETHERNET_OBJECTS + 1)?;
+        self.insert((kind, number), object);
+        Ok(number)
+    }
+}
+
+pub struct AllocTransportDomain;
+
+impl Command for AllocTransportDomain {
+    type Output = u32;
+
+    fn opcode(&self) -> u16 {
+        opcode::ALLOC_TRANSPORT_DOMAIN
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<u32> {
+        session.insert_numbered(ObjectKind::TransportDomain, Object::default())
+    }
+}
+
+pub struct CreateTis {
+    pub domain: u32,
+}
+
+impl Command for CreateTis {
+    type Output = u32;
+
+    fn opcode(&self) -> u16 {
+        opcode::CREATE_TIS
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<u32> {
+        let uses = vec![(ObjectKind::TransportDomain, self.domain)];
+        session.insert_numbered(ObjectKind::Tis, Object { uses, ..Object::default() })
+    }
+}
+
+/// Gives its transport domain.
+pub struct QueryTis(pub u32);
+
+impl Command for QueryTis {
+    type Output = u32;
+
+    fn opcode(&self) -> u16 {
+        opcode::QUERY_TIS
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<u32> {
+        Ok(session.usable((ObjectKind::Tis, self.0))?.uses[0].1)
+    }
+}
+
+/// Lets frames wait for a receive, until one has waited in vain.
+pub struct SetDelayDropParams {
+    /// In [`DELAY_DROP_UNIT_MICROSECONDS`].
+    pub timeout: u16,
+}
+
+impl Command for SetDelayDropParams {
+    type Output = ();
+
+    fn opcode(&self) -> u16 {
+        opcode::SET_DELAY_DROP_PARAMS
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<()> {
+        let microseconds = u32::from(self.timeout) * DELAY_DROP_UNIT_MICROSECONDS;
+        session.steering()?.set_drop_delay(u64::from(microseconds) * 1000);
+        Ok(())
+    }
+}

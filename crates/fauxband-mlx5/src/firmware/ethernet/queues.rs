@@ -1,0 +1,261 @@
+//! SQs and RQs. To the data path each is half of a QP, so they share the QPs' numbers.
+
+use super::QueryTis;
+use crate::Mlx5Format;
+use crate::firmware::{Command, Name, Object, RingBuffer, Session, opcode};
+use crate::models::{MAX_QUEUE_ENTRIES, MAX_RECEIVE_WQE_BYTES};
+use crate::queues::{BLOCK, RECEIVE_SIGNATURE, SEGMENT, record};
+use fauxband_transport::adapter::*;
+use fauxband_transport::context::{QpAttributes, QpContext};
+use fauxband_transport::ethernet::QueueOptions;
+use fauxband_wire::ib::Qpn;
+use fauxband_wire::memory::ProcessId;
+use fauxband_wire::verbs::{ObjectKind, QpState, Service};
+
+/// `MLX5_SQC_STATE_*` and `MLX5_RQC_STATE_*`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QueueState {
+    Reset = 0,
+    Ready = 1,
+    Error = 3,
+}
+
+impl QueueState {
+    fn of(state: QpState) -> Self {
+        match state {
+            QpState::Reset => Self::Reset,
+            QpState::Error => Self::Error,
+            _ => Self::Ready,
+        }
+    }
+
+    fn of_half(self, kind: ObjectKind) -> QpState {
+        match self {
+            Self::Reset => QpState::Reset,
+            Self::Ready if kind == ObjectKind::Sq => QpState::Rts,
+            Self::Ready => QpState::Rtr,
+            Self::Error => QpState::Error,
+        }
+    }
+}
+
+/// What an SQ and an RQ have in common.
+pub struct WorkQueue {
+    pub owner: ProcessId,
+    pub pd: u32,
+    pub cq: u32,
+    pub user_index: u32,
+    pub buffer: RingBuffer,
+    pub doorbell: QueuePages,
+}
+
+impl Session<'_> {
+    /// `context` has what is special to its kind.
+    fn create_half(
+        &mut self,
+        kind: ObjectKind,
+        queue: WorkQueue,
+        context: QpContext,
+        also_uses: Option<Name>,
+    ) -> Outcome<Created> {
+        let WorkQueue { owner, pd, cq, user_index, buffer, doorbell } = queue;
+        at_most("the size of a queue", buffer.entries, MAX_QUEUE_ENTRIES)?;
+        if !buffer.entries.is_power_of_two() {
+            return Err(Refusal::bad_value("the size of a queue", buffer.entries).into());
+        }
+        self.usable((ObjectKind::Pd, pd))?;
+        let cq_slot = self.usable((ObjectKind::Cq, cq))?.slot;
+        let number = self.free_qp_number()?;
+        let context = QpContext {
+            format: Mlx5Format::TAG,
+            service: Service::RawPacket,
+            qpn: Qpn(number),
+            user_index,
+            pd,
+            send_cq: cq_slot,
+            receive_cq: cq_slot,
+            doorbell: doorbell.location,
+            ..context
+        };
+        // The other word of the record may be another queue's.
+        let counter = if kind == ObjectKind::Sq { record::SENDS } else { record::RECEIVES };
+        self.hardware.clear_doorbell(doorbell.location.plus(counter), size_of::<u32>())?;
+        let slot = self.hardware.create_qp(context, owner)?;
+        let object = Object {
+            slot,
+            uses: [(ObjectKind::Pd, pd), (ObjectKind::Cq, cq)]
+                .into_iter()
+                .chain(also_uses)
+                .collect(),
+            pages: [buffer.pages, doorbell].into(),
+            release: Some(|session, name| {
+                let slot = session.object(name)?.slot;
+                session.hardware.destroy_qp(slot);
+                Ok(())
+            }),
+            ..Object::default()
+        };
+        self.insert((kind, number), object);
+        Ok(Created { number, slot })
+    }
+
+    fn query_half(&mut self, name: Name) -> Outcome<(QueueState, QueueOptions)> {
+        let slot = self.object(name)?.slot;
+        let half = self.hardware.query_qp(slot);
+        Ok((QueueState::of(half.state), half.attributes.ethernet))
+    }
+
+    fn modify_half(
+        &mut self,
+        name @ (kind, _): Name,
+        (from, to): (Option<QueueState>, QueueState),
+        change: impl FnOnce(&mut QpAttributes),
+    ) -> Outcome<()> {
+        let slot = self.object(name)?.slot;
+        let mut half = self.hardware.query_qp(slot);
+        let actual = half.state;
+        half.state = to.of_half(kind);
+        if let Some(assumed) = from.map(|from| from.of_half(kind)).filter(|&it| it != actual) {
+            return Err(Refusal::invalid(Cause::WrongState { actual, assumed }).into());
+        } else if (actual, to) == (QpState::Error, QueueState::Ready) {
+            return Err(
+                Refusal::invalid(Cause::NoTransition { from: actual, to: half.state }).into()
+            );
+        }
+        change(&mut half.attributes);
+        // It may fail by itself meanwhile, which must not be undone.
+        self.hardware.modify_qp(slot, (to == QueueState::Ready).then_some(actual), &half)
+    }
+}
+
+pub struct CreateSq {
+    pub queue: WorkQueue,
+    pub tis: u32,
+    pub uar: Option<u32>,
+}
+
+impl Command for CreateSq {
+    type Output = Created;
+
+    fn opcode(&self) -> u16 {
+        opcode::CREATE_SQ
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<Created> {
+        let send_ring = self.queue.buffer.ring();
+        if send_ring.stride != BLOCK as u32 {
+            return Err(Refusal::bad_value("an SQ's stride", send_ring.stride).into());
+        }
+        self.uar.map(|uar| session.usable((ObjectKind::Uar, uar))).transpose()?;
+        let ethernet =
+            QueueOptions { domain: QueryTis(self.tis).run(session)?, ..Default::default() };
+        let attributes = QpAttributes { port: 1, ethernet, ..QpAttributes::default() };
+        let context = QpContext { send_ring, attributes, ..QpContext::default() };
+        session.create_half(ObjectKind::Sq, self.queue, context, Some((ObjectKind::Tis, self.tis)))
+    }
+}
+
+pub struct ModifySq {
+    pub sqn: u32,
+    /// `None` for whichever it is in.
+    pub from: Option<QueueState>,
+    pub to: QueueState,
+    pub port: Option<u8>,
+}
+
+impl Command for ModifySq {
+    type Output = ();
+
+    fn opcode(&self) -> u16 {
+        opcode::MODIFY_SQ
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<()> {
+        session.modify_half((ObjectKind::Sq, self.sqn), (self.from, self.to), |attributes| {
+            attributes.port = self.port.unwrap_or(attributes.port);
+        })
+    }
+}
+
+pub struct QuerySq(pub u32);
+
+impl Command for QuerySq {
+    type Output = QueueState;
+
+    fn opcode(&self) -> u16 {
+        opcode::QUERY_SQ
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<QueueState> {
+        Ok(session.query_half((ObjectKind::Sq, self.0))?.0)
+    }
+}
+
+pub struct CreateRq {
+    pub queue: WorkQueue,
+    pub signature: bool,
+    pub options: QueueOptions,
+}
+
+impl Command for CreateRq {
+    type Output = Created;
+
+    fn opcode(&self) -> u16 {
+        opcode::CREATE_RQ
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<Created> {
+        let receive_ring = self.queue.buffer.ring();
+        if !(SEGMENT as u32..=MAX_RECEIVE_WQE_BYTES).contains(&receive_ring.stride) {
+            return Err(Refusal::bad_value("a receive's size", receive_ring.stride).into());
+        }
+        let context = QpContext {
+            format_flags: u8::from(self.signature) * RECEIVE_SIGNATURE,
+            receive_ring,
+            attributes: QpAttributes { port: 1, ethernet: self.options, ..QpAttributes::default() },
+            ..QpContext::default()
+        };
+        session.create_half(ObjectKind::Wq, self.queue, context, None)
+    }
+}
+
+pub struct ModifyRq {
+    pub rqn: u32,
+    /// `None` for whichever it is in.
+    pub from: Option<QueueState>,
+    pub to: QueueState,
+    pub strips_vlan: Option<bool>,
+    pub counter_set: Option<u32>,
+}
+
+impl Command for ModifyRq {
+    type Output = ();
+
+    fn opcode(&self) -> u16 {
+        opcode::MODIFY_RQ
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<()> {
+        let name = (ObjectKind::Wq, self.rqn);
+        session.check_counter_set(self.counter_set)?;
+        session.modify_half(name, (self.from, self.to), |attributes| {
+            let own = &mut attributes.ethernet.strips_vlan;
+            *own = self.strips_vlan.unwrap_or(*own);
+        })?;
+        self.counter_set.map_or(Ok(()), |set| session.put_in_counter_set(name, set))
+    }
+}
+
+pub struct QueryRq(pub u32);
+
+impl Command for QueryRq {
+    type Output = (QueueState, QueueOptions);
+
+    fn opcode(&self) -> u16 {
+        opcode::QUERY_RQ
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<Self::Output> {
+        session.query_half((ObjectKind::Wq, self.0))
+    }
+}
