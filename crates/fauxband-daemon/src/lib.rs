@@ -57,6 +57,8 @@ pub struct Settings {
     pub directory: PathBuf,
     /// Of every adapter. With `None`, each gets the one that is most like it.
     pub model: Option<&'static Model>,
+    /// Of the adapters with these GUIDs, in place of that.
+    pub models: HashMap<fauxband_wire::ib::Guid, &'static Model>,
     pub has_manager: bool,
     /// Of every port, if they are Ethernet.
     pub ethernet_mtu: Option<u32>,
@@ -143,8 +145,7 @@ fn build_hardware(
     let adapters = topology.nodes.len() as u32 - switches;
     let (tables, region_file) = Tables::create(Dimensions { adapters, ports, switches })?;
     let mut subnet = Subnet::new(topology, tables.links, |node, speed| {
-        settings
-            .model
+        (settings.models.get(&node.guid).copied().or(settings.model))
             .unwrap_or_else(|| adapters::nearest_model(node.vendor_id, node.device_id, speed))
     });
     if let Some(mtu) = settings.ethernet_mtu {

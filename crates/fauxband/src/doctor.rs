@@ -135,13 +135,17 @@ pub fn examine() -> ExitCode {
     let mut findings = vec![("libibverbs", libibverbs().map(shown))];
     findings.extend(provider_names().into_iter().map(|name| (name, provider(name).map(shown))));
     findings.extend([("fabric", try_fabric()), ("memory", try_memory())]);
+    // The other providers matter only to those who ask for their adapters.
+    let usual = adapters::model(adapters::DEFAULT_MODEL).map(|model| model.provider);
+    let is_needed = |subject| usual == Some(subject) || !provider_names().contains(subject);
     for (subject, finding) in &findings {
+        let failed = if is_needed(subject) { "FAIL" } else { "note" };
         let (verdict, text) = finding
             .as_ref()
-            .map_or_else(|problem| ("FAIL", problem.to_string()), |text| ("ok", text.clone()));
+            .map_or_else(|problem| (failed, problem.to_string()), |text| ("ok", text.clone()));
         crate::print(&format!("{verdict:<4}  {subject:<10}  {}\n", printable(&text)));
     }
-    if findings.iter().all(|(_, finding)| finding.is_ok()) {
+    if findings.iter().all(|(subject, finding)| finding.is_ok() || !is_needed(subject)) {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE

@@ -1,5 +1,6 @@
 //! Finds, starts and ends fabrics.
 
+use crate::choices;
 use crate::problem::{Problem, Result};
 use crate::runtime_directory::{self, LONGEST_NAME};
 use crate::shape::{self, Layout, LinkLayer, Shape, SubnetManager};
@@ -176,7 +177,7 @@ impl Fabric {
         let mut daemon =
             Command::new(std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into()));
         daemon.arg("daemon").arg(&directory);
-        daemon.args(shape.layout.adapter.iter().flat_map(|model| ["--adapter", model]));
+        daemon.args(shape.layout.adapter.iter().map(|choice| format!("--adapter={choice}")));
         daemon.args(shape.ethernet_mtu()?.map(|mtu| format!("--ethernet-mtu={mtu}")));
         let dropped = Capability::ALL.into_iter().filter(|it| shape.cap_drop.contains(it));
         daemon.args(dropped.map(|capability| format!("--cap-drop={capability}")));
@@ -302,15 +303,16 @@ impl Fabric {
 
     /// Refuses to pass off a running fabric as one of another shape.
     pub fn check_shape(&mut self, Shape { layout, sm, link, mtu, cap_drop }: &Shape) -> Result<()> {
-        let has_layout = !matches!(layout, Layout { nodes: None, topology: None, adapter: None });
+        let Layout { nodes, topology, adapter } = layout;
+        let has_layout = nodes.is_some() || topology.is_some() || !adapter.is_empty();
         if !has_layout && sm.is_none() && link.is_none() && mtu.is_none() && cap_drop.is_empty() {
             return Ok(());
         }
         let status = self.status()?;
-        let mut models =
-            status.nodes.iter().flat_map(|node| &node.adapters).map(|adapter| &adapter.model);
+        let has_models =
+            adapter.is_empty() || choices::are_met(adapter, &self.topology()?, &status)?;
         let fits = layout.nodes.is_none_or(|nodes| nodes as usize == status.nodes.len())
-            && layout.adapter.as_ref().is_none_or(|wanted| models.all(|model| model == wanted))
+            && has_models
             && link.is_none_or(|link| (link == LinkLayer::Roce) == (status.link == "roce"))
             && mtu.is_none_or(|mtu| Some(mtu) == status.mtu)
             && cap_drop.iter().all(|it| status.dropped_capabilities.contains(&it.to_string()))

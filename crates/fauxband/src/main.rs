@@ -1,5 +1,6 @@
 //! The `fauxband` command.
 
+mod choices;
 mod doctor;
 mod environment;
 mod explain;

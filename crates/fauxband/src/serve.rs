@@ -2,8 +2,8 @@
 //! not start, or closes that when it has.
 #![allow(unsafe_code)]
 
+use crate::choices::{self, Choice};
 use fauxband_daemon::{Daemon, Settings};
-use fauxband_engine::adapters;
 use rustix::fd::AsFd;
 use rustix::process::{Resource, Rlimit, getppid, getrlimit, setrlimit, setsid};
 use std::fs::File;
@@ -13,8 +13,8 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(long)]
-    adapter: Option<String>,
+    #[arg(long, value_parser = choices::Parser)]
+    adapter: Vec<Choice>,
     #[arg(long)]
     no_manager: bool,
     #[arg(long)]
@@ -51,9 +51,13 @@ fn start(options: Options) -> io::Result<Daemon> {
 
     let name = options.directory.file_name().unwrap_or_default().to_string_lossy().into();
     let topology = crate::shape::load(&options.directory)?;
+    let models = choices::assign(&options.adapter, &topology)
+        .map_err(|problem| io::Error::other(problem.to_string()))?;
+    let guid = |node: u32| topology.nodes[node as usize].guid;
     let settings = Settings {
         name,
-        model: options.adapter.as_deref().and_then(adapters::model),
+        model: choices::usual(&options.adapter),
+        models: models.into_iter().map(|(node, model)| (guid(node), model)).collect(),
         has_manager: !options.no_manager,
         ethernet_mtu: options.ethernet_mtu,
         dropped_capabilities: options.cap_drop,

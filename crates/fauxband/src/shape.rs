@@ -1,7 +1,7 @@
 //! The options that say what a fabric is made of.
 
+use crate::choices::{self, Choice};
 use crate::problem::{Problem, Result};
-use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
 use fauxband_engine::adapters;
 use fauxband_protocol::TOPOLOGY_FILE;
@@ -23,9 +23,10 @@ pub struct Layout {
     /// The output of ibnetdiscover or iblinkinfo, an ibsim net file, or fat-tree:HOSTS.
     #[arg(long, value_name = "FILE")]
     pub topology: Option<PathBuf>,
-    /// The adapter of each node [default: connectx6, or the nearest to the file's].
-    #[arg(long, value_name = "MODEL", value_parser = model_names())]
-    pub adapter: Option<String>,
+    /// The adapter of every node, or with NODE=MODEL of one [default: connectx6, or the nearest to
+    /// the file's].
+    #[arg(long, value_name = "MODEL", value_delimiter = ',', value_parser = choices::Parser)]
+    pub adapter: Vec<Choice>,
 }
 
 #[derive(Args, Default)]
@@ -35,7 +36,7 @@ pub struct Shape {
     /// The subnet manager [default: embedded].
     #[arg(long, value_name = "WHICH")]
     pub sm: Option<SubnetManager>,
-    /// The link layer [default: ib].
+    /// The link layer [default: ib, or roce if an adapter has nothing else].
     #[arg(long, value_name = "LAYER")]
     pub link: Option<LinkLayer>,
     /// With --link roce, the Ethernet MTU, which bounds the ports' own [default: 1500].
@@ -62,7 +63,13 @@ impl Shape {
     /// `None` on InfiniBand.
     pub fn ethernet_mtu(&self) -> Result<Option<u32>> {
         let (least, most) = net::ETHERNET_MTUS.into_inner();
-        match (self.link == Some(LinkLayer::Roce), self.mtu) {
+        let mut models = self.layout.adapter.iter().map(|choice| choice.model);
+        let ethernet_only = models.find(|model| model.is_ethernet_only);
+        if let (Some(model), Some(LinkLayer::Ib)) = (ethernet_only, self.link) {
+            let reason = format!("a {} has no InfiniBand ports", model.name);
+            return Err(Problem::new(reason, "leave out --link, or choose another adapter"));
+        }
+        match (self.link == Some(LinkLayer::Roce) || ethernet_only.is_some(), self.mtu) {
             (false, None) => Ok(None),
             (false, Some(_)) => Err(Problem::new("--mtu is that of Ethernet", "add --link roce")),
             (true, _) if self.sm == Some(SubnetManager::Embedded) => {
@@ -85,10 +92,6 @@ pub enum SubnetManager {
     None,
 }
 
-fn model_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(adapters::models().map(|model| model.name))
-}
-
 /// At most a byte past the limit, which is enough for a refusal.
 fn read_file(path: &Path) -> io::Result<Vec<u8>> {
     let (file, mut bytes) = (File::open(path)?, Vec::new());
@@ -101,27 +104,31 @@ fn read_file(path: &Path) -> io::Result<Vec<u8>> {
 
 impl Layout {
     pub fn build(&self) -> Result<Topology> {
-        let model = adapters::model(self.adapter.as_deref().unwrap_or(adapters::DEFAULT_MODEL));
+        let model = choices::usual(&self.adapter).or(adapters::model(adapters::DEFAULT_MODEL));
         let speed = model.map_or(LinkSpeed::Hdr, |model| model.speed);
+        let fitted = |mut topology: Topology| {
+            let models = choices::assign(&self.adapter, &topology)?;
+            choices::fit(&mut topology, &models);
+            Ok(topology)
+        };
         let Some(path) = &self.topology else {
             let fix = "give --nodes a number in that range, or use --topology fat-tree:HOSTS";
             let star = Topology::star(self.nodes.unwrap_or(DEFAULT_NODES), speed);
-            return star.map_err(|error| Problem::new(error, fix));
+            return fitted(star.map_err(|error| Problem::new(error, fix))?);
         };
         if let Some(generated) = path.to_str().and_then(|spec| Topology::generate(spec, speed)) {
             let fix = "write fat-tree:HOSTS, or fat-tree:hosts=N,radix=R,levels=L";
-            return generated.map_err(|error| Problem::new(error, fix));
+            return fitted(generated.map_err(|error| Problem::new(error, fix))?);
         }
         let bytes = read_file(path).map_err(|error| {
             let fix = "give --topology a file of ibnetdiscover's output, or fat-tree:HOSTS";
             Problem::new(format!("cannot read {}: {error}", path.display()), fix)
         })?;
-        Topology::parse(&bytes, speed).map_err(|error| {
-            Problem::new(
-                format!("{}: {error}", path.display()),
-                "correct the file, or save it again",
-            )
-        })
+        let topology = Topology::parse(&bytes, speed).map_err(|error| {
+            let fix = "correct the file, or save it again";
+            Problem::new(format!("{}: {error}", path.display()), fix)
+        })?;
+        choices::assign(&self.adapter, &topology).map(|_| topology)
     }
 }
 
