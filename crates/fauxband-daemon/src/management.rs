@@ -1,6 +1,7 @@
 //! Carries MADs between umad files' sockets and the kernel, and shows what they changed.
 
 use crate::Daemon;
+use crate::explain::{Reason, Record};
 use fauxband_kernel::Failure;
 use fauxband_protocol::{FileId, LONG_MESSAGE_TOKEN, Severity};
 use fauxband_wire::mad::Mad;
@@ -92,7 +93,9 @@ impl Daemon {
         }
         for (file, text) in settled.losses {
             if let Some(opener) = self.files.opener(file) {
-                self.record(format!("{}: {text}", self.name_of(opener)), Severity::Failure);
+                let who = self.party(opener);
+                let reason = Reason::plain("lost_mad", format!("{who}: {text}"));
+                self.add_record(Record { who, ..Record::general(Severity::Failure, reason) });
             }
         }
         for file in settled.umad_files {

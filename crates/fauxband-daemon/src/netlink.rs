@@ -1,11 +1,12 @@
 //! Carries requests and answers between programs' netlink sockets and the kernel.
 
 use crate::connection::ConnectionId;
+use crate::explain::Party;
 use crate::processes::Process;
 use crate::{Daemon, Watched};
 use fauxband_engine::control::Control;
 use fauxband_kernel::netlink::{Answers, Asker, Bystanders};
-use fauxband_protocol::{FileId, Reply, Severity, netlink};
+use fauxband_protocol::{FileId, Reply, netlink};
 use fauxband_transport::adapter::{Cause, Hardware};
 use fauxband_transport::context::AdapterId;
 use fauxband_wire::memory::ProcessId;
@@ -102,11 +103,8 @@ impl Daemon {
         let Answers { datagrams, refusals } =
             self.kernel.answer_rdma_netlink(asker, &mut others, request);
         for refusal in refusals {
-            let (node, pid) = (&self.topology().hosts[socket.host].name, socket.pid);
-            let (errno, cause) = (refusal.errno, refusal.cause);
-            let text =
-                format!("{node} pid {pid}: a netlink request was refused with {errno}: {cause}");
-            self.record(text, if refusal.routine { Severity::Routine } else { Severity::Failure });
+            let who = Party::process(&self.topology().hosts[socket.host].name, socket.pid);
+            self.explain_refusal(who, "a netlink request", &refusal);
         }
         datagrams
     }

@@ -4,6 +4,7 @@ use crate::Daemon;
 use crate::caller::Inquiry;
 use crate::calls::PendingCall;
 use crate::connection::ConnectionId;
+use crate::explain::{Reason, Record};
 use fauxband_protocol::{FileKind, Reply, Request, Severity};
 use fauxband_transport::adapter::Cause;
 use fauxband_wire::Errno;
@@ -65,7 +66,9 @@ impl Daemon {
         let (reply, descriptors) = answer.unwrap_or_else(|(errno, reason)| {
             // An open that blocks is tried again and again, and says why only once.
             if self.connections[id].last_refusal.replace(reason.clone()).as_ref() != Some(&reason) {
-                self.record(reason, Severity::Failure);
+                let who = self.connections[id].process.map(|it| self.party(it)).unwrap_or_default();
+                let record = Record::general(Severity::Failure, Reason::plain("no_access", reason));
+                self.add_record(Record { who, result: Some(errno.to_string()), ..record });
             }
             (Reply::Refused(errno), Vec::new())
         });

@@ -18,7 +18,7 @@ pub enum Report {
         fault: u32,
         qpn: Option<Qpn>,
     },
-    /// The first time that memory under a region goes away.
+    /// Memory under a region has gone away.
     Unmapped {
         key: Key,
         region: Extent,
@@ -55,6 +55,7 @@ pub enum Action {
     Atomic,
     Bind,
     Invalidate,
+    Configure,
     Other,
 }
 
@@ -67,6 +68,7 @@ impl Action {
             Verb::Atomic(..) => Self::Atomic,
             Verb::Bind(..) => Self::Bind,
             Verb::Invalidate(..) => Self::Invalidate,
+            Verb::Configure(..) => Self::Configure,
             _ => Self::Other,
         }
     }

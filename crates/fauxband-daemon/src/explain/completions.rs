@@ -50,6 +50,7 @@ fn names(action: Action) -> (&'static str, &'static str) {
         Action::Atomic => ("atomic", "atomic"),
         Action::Bind => ("window bind", "window"),
         Action::Invalidate => ("local invalidate", "request"),
+        Action::Configure => ("bind or change of a key", "new range"),
         Action::Other => ("a send queue request", "request"),
     }
 }
@@ -201,7 +202,7 @@ impl Daemon {
                 let words = format!("{peer} had no receive posted in {}", count(tries));
                 Reason { words, ..self.reason_for(fault, local) }
             }
-            _ if matches!(action, Action::Bind | Action::Invalidate) => {
+            _ if matches!(action, Action::Bind | Action::Invalidate | Action::Configure) => {
                 self.reason_for(fault, Scene { key: "key", noun, node: None })
             }
             _ => self.reason_for(fault, local),

@@ -36,10 +36,8 @@ pub struct Explainer {
 
 impl Daemon {
     pub(crate) fn party(&self, process: ProcessId) -> Party {
-        self.processes.get(&process).map_or_else(Party::default, |process| Party {
-            node: Some(self.topology().hosts[process.host].name.clone()),
-            pid: Some(process.pid),
-            qpn: None,
+        self.processes.get(&process).map_or_else(Party::default, |process| {
+            Party::process(&self.topology().hosts[process.host].name, process.pid)
         })
     }
 

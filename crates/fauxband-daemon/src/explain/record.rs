@@ -15,6 +15,10 @@ pub struct Party {
 }
 
 impl Party {
+    pub fn process(node: &str, pid: u32) -> Self {
+        Self { node: Some(node.into()), pid: Some(pid), qpn: None }
+    }
+
     pub fn with_qp(self, qpn: Qpn) -> Self {
         Self { qpn: Some(qpn), ..self }
     }

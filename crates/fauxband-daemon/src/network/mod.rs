@@ -5,6 +5,7 @@ mod sockets;
 mod stand_ins;
 
 use crate::Daemon;
+use crate::explain::{Party, Reason, Record};
 use bindings::{Bindings, Protocol};
 use fauxband_fabric::Subnet;
 use fauxband_kernel::route_netlink::{self, Change};
@@ -101,7 +102,7 @@ impl Daemon {
         let Some(host) = self.topology().find_host(node) else {
             return Reply::Network(NetworkAnswer::NotOurs);
         };
-        let who = format!("{} pid {pid}", self.topology().hosts[host].name);
+        let who = Party::process(&self.topology().hosts[host].name, pid);
         let answer = match query {
             NetworkQuery::Interfaces => Ok(NetworkAnswer::Interfaces(self.interfaces_of(host))),
             NetworkQuery::SetMtu { index, mtu } => {
@@ -139,14 +140,14 @@ impl Daemon {
         answer.map_or_else(Reply::Refused, Reply::Network)
     }
 
-    fn refuse(&mut self, who: &str, what: &str, errno: Errno, why: &str) -> Errno {
-        self.record(format!("{who}: {what} was refused with {errno}: {why}"), Severity::Failure);
+    fn refuse(&mut self, who: &Party, what: &str, errno: Errno, why: &str) -> Errno {
+        self.add_record(Record::refusal(who.clone(), what, errno, Reason::plain("network", why)));
         errno
     }
 
     fn change_interface(
         &mut self,
-        who: &str,
+        who: &Party,
         interface: &Interface,
         change: Change,
     ) -> Result<(), Errno> {
@@ -167,7 +168,7 @@ impl Daemon {
 
     fn call_on_socket(
         &mut self,
-        who: &str,
+        who: &Party,
         host: usize,
         socket: Socket<'_>,
         call: SocketCall,

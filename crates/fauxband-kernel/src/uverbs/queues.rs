@@ -156,6 +156,7 @@ impl Command<'_> {
         let mut srq = SrqRequest { pd: numbers[0], max_wr, max_sge, xrc };
         let created = self.drive(|driver, call| driver.create_srq(call, &mut srq))?;
         let srq_handle = self.add_queue(ObjectKind::Srq, created, uses, listener);
+        self.note_new_srq(srq_handle, &srq);
         let srqn = xrc.map_or(0, |_| created.number);
         Ok(CreateSrqResp { srq_handle, max_wr: srq.max_wr, max_sge: srq.max_sge, srqn })
     }
@@ -220,6 +221,9 @@ impl Command<'_> {
         }
         let created = self.drive(|driver, call| driver.create_qp(call, &mut qp))?;
         let qp_handle = self.add_qp(qp.service, created, uses, listener)?;
+        if created.has_slot() {
+            self.note_new_qp(created, &request, qp.cap);
+        }
         let qpn = if qp.service == Service::Dct { 0 } else { created.number };
         Ok(CreateQpResp { qp_handle, qpn, _cap: qp.cap, reserved: 0 })
     }
