@@ -54,6 +54,7 @@ pub const LOG_MAX_STREAMS: u8 =
     fauxband_transport::context::DcContext::MOST_FAILED_STREAMS.ilog2() as u8;
 pub const MAX_PDS: u32 = 1 << 23;
 pub const MAX_UARS: u32 = 1 << 16;
+pub const MAX_XRCDS: u32 = 1 << 24;
 pub const MAX_UMEMS: u32 = 1 << 20;
 pub const BLUEFLAME_REGISTER_SIZE: u32 = 512;
 /// The event queue of each completion vector. Those before them are the kernel's.

@@ -37,18 +37,26 @@ impl Command for QueryMkey {
     }
 }
 
+pub struct SrqMakeup {
+    pub context: SrqContext,
+    /// Of an XRC SRQ.
+    pub cq: Option<u32>,
+}
+
 pub struct InspectSrq(pub u32);
 
 impl Command for InspectSrq {
-    type Output = SrqContext;
+    type Output = SrqMakeup;
 
     fn opcode(&self) -> u16 {
         opcode::QUERY_RMP
     }
 
-    fn run(self, session: &mut Session<'_>) -> Outcome<SrqContext> {
-        let slot = session.object((ObjectKind::Srq, self.0))?.slot;
-        Ok(session.hardware.srq_context(slot))
+    fn run(self, session: &mut Session<'_>) -> Outcome<SrqMakeup> {
+        let object = session.object((ObjectKind::Srq, self.0))?;
+        let cq = object.uses.iter().find(|name| name.0 == ObjectKind::Cq).map(|name| name.1);
+        let slot = object.slot;
+        Ok(SrqMakeup { context: session.hardware.srq_context(slot), cq })
     }
 }
 

@@ -87,7 +87,7 @@ impl Transition {
     }
 
     /// Those that are optional elsewhere, and that it always takes.
-    fn mandatory(self) -> u32 {
+    pub fn mandatory(self) -> u32 {
         use optional::*;
         match self {
             Self::ResetToInit => ACCESS | QKEY | PKEY_INDEX | PORT,

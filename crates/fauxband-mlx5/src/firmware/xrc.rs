@@ -2,13 +2,12 @@
 
 use super::{Command, Ece, Object, QpExtras, Session, opcode};
 use crate::Mlx5Format;
+use crate::models::MAX_XRCDS;
 use fauxband_transport::adapter::{Created, Outcome};
 use fauxband_transport::context::QpContext;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{ObjectKind, Service};
-
-const MAX_XRCDS: u32 = 1 << 24;
 
 pub struct AllocateXrcd;
 

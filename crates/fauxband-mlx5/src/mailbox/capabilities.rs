@@ -19,7 +19,7 @@ prm! {
         relaxed_ordering_read: bool = 0xe9/1, log_max_mkey: u8 = 0xea/6,
         dump_fill_mkey: bool = 0xf8/1, max_indirection: u8 = 0x100/8,
         fixed_buffer_size: bool = 0x108/1, log_max_mrw_sz: u8 = 0x109/7, null_mkey: bool = 0x119/1,
-        log_max_klm_list_size: u8 = 0x11a/6, log_max_ra_req_dc: u8 = 0x12a/6,
+        log_max_klm_list_size: u8 = 0x11a/6, qpc_extension: bool = 0x122/1, log_max_ra_req_dc: u8 = 0x12a/6,
         log_max_ra_res_dc: u8 = 0x13a/6, log_max_ra_req_qp: u8 = 0x14a/6,
         log_max_ra_res_qp: u8 = 0x15a/6, cc_query_allowed: bool = 0x161/1,
         gid_table_size: u16 = 0x170/16, out_of_seq_cnt: bool = 0x180/1,
@@ -46,6 +46,17 @@ prm! {
         num_of_uars_per_page: u32 = 0x520/32, log_max_dci_stream_channels: u8 = 0x58b/5,
         log_max_dci_errored_streams: u8 = 0x593/5, uctx_cap: u32 = 0x6a0/32,
     }
+    struct OnDemand[256] {
+        rc: u8 = 0x80/8, uc: u8 = 0xa0/8, ud: u8 = 0xc0/8, xrc: u8 = 0xe0/8, dc: u8 = 0x100/8,
+    }
+    struct DeviceMemory[256] {
+        memic: bool = 0x0/1, log_min_memic_alloc_size: u8 = 0x2b/5,
+        log_max_memic_addr_alignment: u8 = 0x38/8, memic_bar_start_addr: u64 = 0x40/64,
+        memic_bar_size: u32 = 0x80/32, max_memic_size: u32 = 0xa0/32,
+        steering_sw_icm_start_address: u64 = 0xc0/64, log_header_modify_sw_icm_size: u8 = 0x108/8,
+        log_sw_icm_alloc_granularity: u8 = 0x112/6, log_steering_sw_icm_size: u8 = 0x118/8,
+        header_modify_sw_icm_start_address: u64 = 0x140/64,
+    }
     struct Atomics[256] {
         host_endianness: u8 = 0x40/2, supports_host_endianness: bool = 0x46/1,
         atomic_operations: u16 = 0x90/16, atomic_size_qp: u16 = 0xb0/16,
@@ -66,8 +77,10 @@ prm! {
 /// `enum mlx5_cap_type`.
 mod group {
     pub const GENERAL: u16 = 0;
+    pub const ON_DEMAND: u16 = 2;
     pub const ATOMIC: u16 = 3;
     pub const ROCE: u16 = 4;
+    pub const DEVICE_MEMORY: u16 = 0xf;
     pub const LAST: u16 = 0x26;
 }
 
@@ -80,6 +93,8 @@ pub fn query_capabilities(x: &mut Exchange, header: Header) -> Outcome<Capabilit
     let start = Header::BITS / 8;
     match asked {
         group::GENERAL => general(x, &device).encode(&mut x.output[start..]),
+        group::ON_DEMAND => ON_DEMAND.encode(&mut x.output[start..]),
+        group::DEVICE_MEMORY => DEVICE_MEMORY.encode(&mut x.output[start..]),
         group::ATOMIC => ATOMICS.encode(&mut x.output[start..]),
         group::ROCE if x.is_ethernet() => ROCE.encode(&mut x.output[start..]),
         _ => {}
@@ -107,6 +122,26 @@ fn general(x: &Exchange, device: &ExQueryDeviceResp) -> General {
         max_indirection: MAX_INDIRECTION as u8,
         log_max_klm_list_size: log(MAX_KEY_ENTRIES),
         fixed_buffer_size: true,
+        dump_fill_mkey: true,
+        null_mkey: true,
+        pg: true,
+        device_memory: true,
+        dct: true,
+        log_max_ra_req_dc: log(base.max_qp_init_rd_atom),
+        log_max_ra_res_dc: log(base.max_qp_rd_atom),
+        max_wqe_sz_sq_dc: MAX_SEND_WQE_BYTES as u16,
+        log_max_dci_stream_channels: LOG_MAX_STREAMS,
+        log_max_dci_errored_streams: LOG_MAX_STREAMS,
+        qpc_extension: true,
+        xrc: true,
+        log_max_xrcd: log(MAX_XRCDS),
+        ece_support: true,
+        apm: !is_ethernet,
+        max_qp_cnt: u8::MAX.into(),
+        out_of_seq_cnt: true,
+        retransmission_q_counters: true,
+        enhanced_error_q_counters: true,
+        cc_query_allowed: true,
         relaxed_ordering_write: true,
         relaxed_ordering_read: true,
         log_max_ra_req_qp: log(base.max_qp_init_rd_atom),
@@ -151,6 +186,30 @@ fn general(x: &Exchange, device: &ExQueryDeviceResp) -> General {
         ..General::ZERO
     }
 }
+
+/// The firmware has the bits of the verbs in the opposite order.
+const ON_DEMAND: OnDemand = {
+    let reliable = (ON_DEMAND_RELIABLE as u8).reverse_bits();
+    let (uc, ud) = ((ON_DEMAND_UC as u8).reverse_bits(), (ON_DEMAND_UD as u8).reverse_bits());
+    OnDemand { rc: reliable, uc, ud, xrc: reliable, dc: reliable }
+};
+
+const DEVICE_MEMORY: DeviceMemory = {
+    use device_memory::*;
+    DeviceMemory {
+        memic: true,
+        log_min_memic_alloc_size: MEMIC_UNIT.ilog2() as u8,
+        log_max_memic_addr_alignment: LOG_MAX_MEMIC_ALIGNMENT as u8,
+        memic_bar_start_addr: MEMIC_WINDOW.address,
+        memic_bar_size: MEMIC_WINDOW.length as u32,
+        max_memic_size: MEMIC_BYTES as u32,
+        steering_sw_icm_start_address: STEERING_ICM.address,
+        log_steering_sw_icm_size: STEERING_ICM.length.ilog2() as u8,
+        header_modify_sw_icm_start_address: HEADER_MODIFY_ICM.address,
+        log_header_modify_sw_icm_size: HEADER_MODIFY_ICM.length.ilog2() as u8,
+        log_sw_icm_alloc_granularity: ICM_BLOCK.ilog2() as u8,
+    }
+};
 
 /// Compare-and-swap and fetch-and-add, of 8 bytes.
 const ATOMICS: Atomics = Atomics {

@@ -39,11 +39,8 @@ const ANY_QP: u32 = 0xff_ffff;
 
 impl Mkc {
     fn access(&self) -> Access {
-        let grant = |granted: bool, access| if granted { access } else { Access::empty() };
-        grant(self.lw, Access::LOCAL_WRITE)
-            | grant(self.rw, Access::REMOTE_WRITE)
-            | grant(self.rr, Access::REMOTE_READ)
-            | grant(self.a, Access::REMOTE_ATOMIC)
+        let local = if self.lw { Access::LOCAL_WRITE } else { Access::empty() };
+        local | super::remote_access(self.rr, self.rw, self.a)
     }
 }
 

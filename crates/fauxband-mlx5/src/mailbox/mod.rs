@@ -2,12 +2,14 @@
 //! once, into the typed commands that the verbs use too.
 
 mod capabilities;
+mod counters;
 mod keys;
 mod layout;
 mod ports;
 mod qp;
 mod queues;
 mod table;
+mod targets;
 
 pub use layout::Header;
 pub(crate) use layout::prm;
@@ -18,6 +20,7 @@ use fauxband_transport::adapter::*;
 use fauxband_wire::bits::Field;
 use fauxband_wire::ib::Gid;
 use fauxband_wire::memory::Extent;
+use fauxband_wire::verbs::Access;
 use layout::{Done, Numbered, Verdict};
 use std::rc::Rc;
 
@@ -121,7 +124,20 @@ impl<'a> Exchange<'a, '_> {
 
 /// The number of the object that a change or a query is about.
 pub fn subject(input: &[u8]) -> u32 {
-    Header::decode(input).number
+    match Header::decode(input) {
+        Header { opcode: firmware::opcode::QUERY_Q_COUNTER, .. } => {
+            let request = input.get(..counters::CountersIn::BITS / 8);
+            request.map_or(0, |it| counters::CountersIn::decode(it).counter_set_id.into())
+        }
+        header => header.number,
+    }
+}
+
+fn remote_access(read: bool, write: bool, atomic: bool) -> Access {
+    let grant = |granted: bool, access| if granted { access } else { Access::empty() };
+    grant(read, Access::REMOTE_READ)
+        | grant(write, Access::REMOTE_WRITE)
+        | grant(atomic, Access::REMOTE_ATOMIC)
 }
 
 /// Refuses a command in which one of these is asked for.

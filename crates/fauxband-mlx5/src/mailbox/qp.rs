@@ -7,7 +7,7 @@ use crate::models::*;
 use crate::queues::{BLOCK, SEGMENT};
 use fauxband_transport::adapter::*;
 use fauxband_transport::context::Path;
-use fauxband_transport::migration::AlternatePath;
+use fauxband_transport::migration::{AlternatePath, Migration};
 use fauxband_transport::work::MAX_MESSAGE;
 use fauxband_wire::bits::Field;
 use fauxband_wire::ib::{Gid, Lid, Mtu, Psn, Qpn};
@@ -41,45 +41,37 @@ prm! {
         dbr_umem_id: u32 = 0x720/32,
     }
     struct QpIn[272] {
-        opcode: u16 = 0x0/16, qpn: u32 = 0x48/24, opt_param_mask: u32 = 0x80/32, ece: u32 = 0xa0/32,
-        context: Qpc = 0xc0/1856, wq_umem_offset: u64 = 0x800/64, wq_umem_id: u32 = 0x840/32,
+        opcode: u16 = 0x0/16, qpc_ext: bool = 0x40/1, qpn: u32 = 0x48/24,
+        opt_param_mask: u32 = 0x80/32, ece: u32 = 0xa0/32, context: Qpc = 0xc0/1856,
+        wq_umem_offset: u64 = 0x800/64, wq_umem_id: u32 = 0x840/32,
     }
+    /// The rest of a transition's input, if it has `qpc_ext`.
+    struct Extension[464] { mask: u64 = 0x840/64, dci_stream_channel_id: u16 = 0x890/16 }
     struct QpOut[272] { ece: u32 = 0xa0/32, context: Qpc = 0xc0/1856 }
     struct MembershipIn[32] { qpn: u32 = 0x48/24, multicast_gid: Gid = 0x80/128 }
 }
 
 /// `MLX5_QP_ST_*`.
-const SERVICES: [(u8, Service); 3] = [(0, Service::Rc), (1, Service::Uc), (2, Service::Ud)];
+const SERVICES: [(u8, Service); 6] = {
+    use Service::*;
+    [(0, Rc), (1, Uc), (2, Ud), (3, XrcSend), (3, XrcReceive), (5, Dci)]
+};
 /// `enum mlx5_qp_state`, which differs from that of the verbs.
 const STATES: [QpState; 7] = {
     use QpState::*;
     [Reset, Init, Rtr, Rts, Sqe, Sqd, Error]
 };
-const MIGRATED: u8 = 3;
+/// `MLX5_QP_PM_*`.
+const MIGRATIONS: [(u8, Migration); 3] =
+    [(0, Migration::Armed), (1, Migration::Rearm), (3, Migration::Migrated)];
+/// In the mask of the extension.
+const RESETS_STREAM: u64 = 1;
 
 /// `MLX5_*_RQ`.
 mod rq_type {
     pub const OWN: u8 = 0;
     pub const SHARED: u8 = 1;
     pub const NONE: u8 = 3;
-}
-
-/// `enum mlx5_qp_optpar`.
-mod optional {
-    pub const ALTERNATE_PATH: u32 = 1 << 0;
-    pub const READ: u32 = 1 << 1;
-    pub const ATOMIC: u32 = 1 << 2;
-    pub const WRITE: u32 = 1 << 3;
-    pub const PKEY_INDEX: u32 = 1 << 4;
-    pub const QKEY: u32 = 1 << 5;
-    pub const RNR_TIMEOUT: u32 = 1 << 6;
-    pub const PATH: u32 = 1 << 7;
-    pub const SEND_DEPTH: u32 = 1 << 8;
-    pub const RECEIVE_DEPTH: u32 = 1 << 9;
-    pub const RETRY_COUNT: u32 = 1 << 12;
-    pub const RNR_RETRY: u32 = 1 << 13;
-    pub const ACK_TIMEOUT: u32 = 1 << 14;
-    pub const PORT: u32 = 1 << 16;
 }
 
 /// By the firmware's code, the `enum ib_rate` of those that are not 5 below it.
@@ -151,9 +143,19 @@ pub fn create_qp(x: &mut Exchange, request: QpIn) -> Outcome<Numbered> {
     ])?;
     let service = SERVICES.into_iter().find(|service| service.0 == qp.st);
     let (_, service) = service.ok_or(Refusal::bad_value("a QP's service type", qp.st))?;
+    let (owner, ece) = (x.call.caller.process(), Ece(request.ece));
+    if service == Service::XrcSend && qp.no_sq {
+        let created = x.execute(CreateXrcTarget { owner, xrcd: qp.xrcd, ece })?;
+        return has_made_qp(x, created);
+    }
+    let log_streams = qp.log_num_dci_stream_channels;
+    at_most("log2 of the number of streams", log_streams, LOG_MAX_STREAMS)?;
+    // An initiator receives nothing, whatever queue it names.
+    let receives = !matches!(service, Service::XrcSend | Service::Dci);
+    let rq_type = if receives { qp.rq_type } else { rq_type::NONE };
     let receive_stride = (SEGMENT as u32) << qp.log_rq_stride;
     at_most("a receive's size", receive_stride, MAX_RECEIVE_WQE_BYTES)?;
-    let receive_entries = match qp.rq_type {
+    let receive_entries = match rq_type {
         rq_type::OWN => size("the receive queue's size", qp.log_rq_size, MAX_QUEUE_ENTRIES)?,
         rq_type::SHARED | rq_type::NONE => 0,
         other => return Err(Refusal::bad_value("rq_type", other).into()),
@@ -163,12 +165,12 @@ pub fn create_qp(x: &mut Exchange, request: QpIn) -> Outcome<Numbered> {
     let bytes = receive_entries * receive_stride + send_blocks * BLOCK as u32;
     let buffer = Extent::new(request.wq_umem_offset, bytes.into());
     let command = CreateQp {
-        owner: x.call.caller.process(),
+        owner,
         service,
         pd: qp.pd,
         send_cq: qp.cqn_snd,
-        receive_cq: qp.cqn_rcv,
-        srq: (qp.rq_type == rq_type::SHARED).then_some(qp.srqn_rmpn_xrqn),
+        receive_cq: if receives { qp.cqn_rcv } else { qp.cqn_snd },
+        srq: (rq_type == rq_type::SHARED).then_some(qp.srqn_rmpn_xrqn),
         uar: x.uar(qp.uar_page),
         user_index: Some(qp.user_index),
         buffer: (bytes > 0).then(|| x.pages(request.wq_umem_id, buffer, false)).transpose()?,
@@ -176,7 +178,7 @@ pub fn create_qp(x: &mut Exchange, request: QpIn) -> Outcome<Numbered> {
         receive_entries,
         receive_stride,
         send_blocks,
-        ece: Ece(request.ece),
+        ece,
         log_failed_streams: qp.log_num_dci_errored_streams,
         signature: qp.wq_signature,
         scatter_to_cqe: qp.cs_res != 0 && service != Service::Ud,
@@ -188,8 +190,13 @@ pub fn create_qp(x: &mut Exchange, request: QpIn) -> Outcome<Numbered> {
         is_ethernet: x.is_ethernet(),
         blocks_own_multicast: qp.block_lb_mc,
     };
-    let Created { number, slot } = x.execute(command)?;
-    x.has_made((ObjectKind::Qp, number), Some(Tracked::Queue(ObjectKind::Qp, slot)))
+    let created = x.execute(command)?;
+    has_made_qp(x, created)
+}
+
+fn has_made_qp(x: &mut Exchange, Created { number, slot }: Created) -> Outcome<Numbered> {
+    x.has_made((ObjectKind::Qp, number), Some(Tracked::Queue(ObjectKind::Qp, slot)))?;
+    Ok(Numbered { number, ece: x.execute(QueryQp(number))?.1.ece.0 })
 }
 
 pub fn query_qp(x: &mut Exchange, header: Header) -> Outcome<QpOut> {
@@ -206,7 +213,9 @@ pub fn query_qp(x: &mut Exchange, header: Header) -> Outcome<QpOut> {
     let context = Qpc {
         state: STATES.iter().position(|&state| state == now.state).unwrap_or(0) as u8,
         st: SERVICES.iter().find(|it| it.1 == made.service).map_or(0, |it| it.0),
-        pm_state: MIGRATED,
+        pm_state: MIGRATIONS.iter().find(|it| it.1 == set.migration).map_or(0, |it| it.0),
+        counter_set_id: extras.counter_set as u8,
+        xrcd: made.xrc_domain,
         block_lb_mc: made.blocks_own_multicast,
         pd: made.pd,
         mtu: set.mtu.code(),
@@ -240,48 +249,46 @@ pub fn query_qp(x: &mut Exchange, header: Header) -> Outcome<QpOut> {
         srqn_rmpn_xrqn: srq.unwrap_or(0),
         ..x.origin::<QpIn>().context
     };
-    Ok(QpOut { ece: 0, context })
+    Ok(QpOut { ece: extras.ece.0, context })
+}
+
+fn transition(opcode: u16) -> Outcome<Transition> {
+    let found = Transition::ALL.into_iter().find(|&transition| transition as u16 == opcode);
+    Ok(found.ok_or(Refusal::invalid(Cause::NoSuchCommand(opcode.into())))?)
 }
 
 /// The two transitions that take no context.
 pub fn leave_service(x: &mut Exchange, header: Header) -> Outcome<Done> {
-    let transition = match header.opcode {
-        opcode::TO_ERR_QP => Transition::ToError,
-        _ => Transition::ToReset,
-    };
-    x.execute(ModifyQp { qpn: header.number, transition, changes: QpChanges::default() })?;
-    Ok(Done {})
+    let (qpn, transition) = (header.number, transition(header.opcode)?);
+    x.execute(ModifyQp { qpn, transition, changes: QpChanges::default() }).map(|_| Done {})
 }
 
 pub fn modify_qp(x: &mut Exchange, request: QpIn) -> Outcome<Numbered> {
-    use optional::*;
-    let (transition, required) = match request.opcode {
-        opcode::RST2INIT_QP => {
-            (Transition::ResetToInit, PORT | PKEY_INDEX | QKEY | READ | WRITE | ATOMIC)
+    let (qpn, transition) = (request.qpn, transition(request.opcode)?);
+    let changes = changes(x, transition, &request)?;
+    let extension = if request.qpc_ext { x.decode()? } else { Extension::ZERO };
+    let ece = match extension.mask {
+        0 => x.execute(ModifyQp { qpn, transition, changes })?,
+        RESETS_STREAM if transition == Transition::RtsToRts && changes.optional == 0 => {
+            x.execute(ResetStream { qpn, stream: extension.dci_stream_channel_id })?;
+            x.execute(QueryQp(qpn))?.1.ece
         }
-        opcode::INIT2INIT_QP => (Transition::InitToInit, 0),
-        opcode::INIT2RTR_QP => (Transition::InitToRtr, PATH | RNR_TIMEOUT | RECEIVE_DEPTH),
-        opcode::RTR2RTS_QP => {
-            (Transition::RtrToRts, RETRY_COUNT | RNR_RETRY | ACK_TIMEOUT | SEND_DEPTH)
-        }
-        opcode::RTS2RTS_QP => (Transition::RtsToRts, 0),
-        _ => (Transition::SqeToRts, 0),
+        other => return Err(Refusal::bad_value("the mask of a QP's extension", other).into()),
     };
+    Ok(Numbered { number: 0, ece: ece.0 })
+}
+
+/// A field is checked only if the transition takes it: the others may hold anything.
+fn changes(x: &Exchange, transition: Transition, request: &QpIn) -> Outcome<QpChanges> {
+    use Transition::*;
     let (qp, primary, is_ethernet) = (request.context, request.context.primary, x.is_ethernet());
-    let has = |bit| (required | request.opt_param_mask) & bit != 0;
-    let mut access = x.execute(QueryQp(request.qpn))?.0.attributes.access;
-    for (bit, right, granted) in [
-        (READ, Access::REMOTE_READ, qp.rre),
-        (WRITE, Access::REMOTE_WRITE, qp.rwe),
-        (ATOMIC, Access::REMOTE_ATOMIC, qp.rae),
-    ] {
-        if has(bit) {
-            access.set(right, granted);
-        }
-    }
+    let has = |bit: u32| (request.opt_param_mask | transition.mandatory()) & bit != 0;
     let pkey_index = |index| at_most("pkey_index", index, capacity::PKEYS - 1).map(|()| index);
-    let depth = |what, log| size(what, log, MAX_READ_DEPTH.into()).map(|_| log);
+    let depth = |log| size("a depth of reads", log, MAX_READ_DEPTH.into()).map(|_| log);
     let alternate = |ads: Ads| -> Outcome<_> {
+        if is_ethernet {
+            return Err(Refusal::invalid(Cause::AlternatePathOnRoce).into());
+        }
         Ok(AlternatePath {
             path: ads.path(is_ethernet)?,
             port: x.check_port(ads.vhca_port_num)?,
@@ -289,34 +296,34 @@ pub fn modify_qp(x: &mut Exchange, request: QpIn) -> Outcome<Numbered> {
             timeout: ads.ack_timeout,
         })
     };
-    let to_rtr = transition == Transition::InitToRtr;
+    let migration = MIGRATIONS.iter().find(|it| it.0 == qp.pm_state).map(|it| it.1);
+    let migration = || migration.ok_or(Refusal::bad_value("pm_state", qp.pm_state));
     let mtu = || Mtu::from_code(qp.mtu).ok_or(Refusal::bad_value("mtu", qp.mtu));
-    let changes = QpChanges {
-        optional: request.opt_param_mask & transition.optional(),
-        port: has(PORT).then(|| x.check_port(primary.vhca_port_num)).transpose()?,
-        pkey_index: has(PKEY_INDEX).then(|| pkey_index(primary.pkey_index)).transpose()?,
-        qkey: has(QKEY).then_some(qp.q_key),
-        access: has(READ | WRITE | ATOMIC).then_some(access),
-        path: has(PATH).then(|| primary.path(is_ethernet)).transpose()?,
-        alternate: has(ALTERNATE_PATH).then(|| alternate(qp.secondary)).transpose()?,
+    let (to_rtr, to_rts) = (transition == InitToRtr, transition == RtrToRts);
+    Ok(QpChanges {
+        optional: request.opt_param_mask,
+        ece: Ece(request.ece),
+        counter_set: super::counters::named_set(qp.counter_set_id),
+        port: has(optional::PORT).then(|| x.check_port(primary.vhca_port_num)).transpose()?,
+        pkey_index: has(optional::PKEY_INDEX)
+            .then(|| pkey_index(primary.pkey_index))
+            .transpose()?,
+        qkey: Some(qp.q_key),
+        access: Some(super::remote_access(qp.rre, qp.rwe, qp.rae)),
+        path: to_rtr.then(|| primary.path(is_ethernet)).transpose()?,
+        alternate: has(optional::ALTERNATE_PATH).then(|| alternate(qp.secondary)).transpose()?,
+        migration: has(optional::MIGRATION).then(migration).transpose()?,
         mtu: to_rtr.then(mtu).transpose()?,
-        destination: to_rtr.then_some(Qpn(qp.remote_qpn)),
-        receive_psn: to_rtr.then_some(Psn::new(qp.next_rcv_psn)),
-        send_psn: (transition == Transition::RtrToRts).then_some(Psn::new(qp.next_send_psn)),
-        timeout: has(ACK_TIMEOUT).then_some(primary.ack_timeout),
-        retry_count: has(RETRY_COUNT).then_some(qp.retry_count),
-        rnr_retry: has(RNR_RETRY).then_some(qp.rnr_retry),
-        min_rnr_timer: has(RNR_TIMEOUT).then_some(qp.min_rnr_nak),
-        log_send_read_depth: has(SEND_DEPTH)
-            .then(|| depth("the depth of sent reads", qp.log_sra_max))
-            .transpose()?,
-        log_receive_read_depth: has(RECEIVE_DEPTH)
-            .then(|| depth("the depth of served reads", qp.log_rra_max))
-            .transpose()?,
-        ..QpChanges::default()
-    };
-    x.execute(ModifyQp { qpn: request.qpn, transition, changes })?;
-    Ok(Numbered::ZERO)
+        destination: Some(Qpn(qp.remote_qpn)),
+        receive_psn: Some(Psn::new(qp.next_rcv_psn)),
+        send_psn: Some(Psn::new(qp.next_send_psn)),
+        timeout: Some(primary.ack_timeout),
+        retry_count: Some(qp.retry_count),
+        rnr_retry: Some(qp.rnr_retry),
+        min_rnr_timer: Some(qp.min_rnr_nak),
+        log_send_read_depth: to_rts.then(|| depth(qp.log_sra_max)).transpose()?,
+        log_receive_read_depth: to_rtr.then(|| depth(qp.log_rra_max)).transpose()?,
+    })
 }
 
 pub fn attach(x: &mut Exchange, request: MembershipIn) -> Outcome<Done> {

@@ -71,6 +71,19 @@ impl Exchange<'_, '_> {
         crate::driver::Mlx5Driver::named_uar(self.call, Some(page))
     }
 
+    pub(super) fn create_srq(&mut self, command: CreateSrq, limit: u16) -> Outcome<Numbered> {
+        let Created { number: srqn, slot } = self.execute(command)?;
+        self.execute(ArmRq { srqn, limit: limit.into() })?;
+        self.has_made((ObjectKind::Srq, srqn), Some(Tracked::Queue(ObjectKind::Srq, slot)))
+    }
+
+    /// RMPs and XRC SRQs share their numbers here, but not their commands.
+    pub(super) fn srq(&mut self, handle: u32, is_xrc: bool) -> Outcome<SrqMakeup> {
+        let srq = self.execute(InspectSrq(handle))?;
+        let other = Refusal::invalid(Cause::NoSuchObject { kind: ObjectKind::Srq, handle });
+        Ok((srq.cq.is_some() == is_xrc).then_some(srq).ok_or(other)?)
+    }
+
     fn cq_ring(&mut self, request: &CqIn) -> Outcome<RingBuffer> {
         let entries = size("a CQ's size", request.context.log_cq_size, MAX_CQ_ENTRIES)?;
         let stride = match request.context.cqe_sz {
@@ -148,13 +161,12 @@ pub fn create_rmp(x: &mut Exchange, RmpIn { context, .. }: RmpIn) -> Outcome<Num
         cyclic: wq.wq_type == CYCLIC,
         xrc: None,
     };
-    let Created { number: srqn, slot } = x.execute(command)?;
-    x.execute(ArmRq { srqn, limit: wq.lwm.into() })?;
-    x.has_made((ObjectKind::Srq, srqn), Some(Tracked::Queue(ObjectKind::Srq, slot)))
+    x.create_srq(command, wq.lwm)
 }
 
 pub fn modify_rmp(x: &mut Exchange, request: RmpIn) -> Outcome<Done> {
     none_of([(request.context.state != READY, "other states of an RMP than ready")])?;
+    x.srq(request.rmpn, false)?;
     if request.sets_lwm {
         x.execute(ArmRq { srqn: request.rmpn, limit: request.context.wq.lwm.into() })?;
     }
@@ -162,7 +174,7 @@ pub fn modify_rmp(x: &mut Exchange, request: RmpIn) -> Outcome<Done> {
 }
 
 pub fn query_rmp(x: &mut Exchange, header: Header) -> Outcome<RmpOut> {
-    let (limit, srq) = (x.execute(QuerySrq(header.number))?, x.execute(InspectSrq(header.number))?);
+    let (limit, srq) = (x.execute(QuerySrq(header.number))?, x.srq(header.number, false)?.context);
     let wq = Wq {
         wq_type: if srq.cyclic { CYCLIC } else { LINKED_LIST },
         lwm: limit as u16,

@@ -101,7 +101,8 @@ impl Mlx5Driver {
 
     /// Whether an object of the verbs is, or has as a part, this one of the firmware.
     fn consists_of(&self, whole: Name, part: Name) -> bool {
-        whole == part
+        let dct = self.dcts.number(whole.1).filter(|_| whole.0 == ObjectKind::Qp);
+        whole == part || dct.is_some_and(|number| part == (ObjectKind::Dct, number))
     }
 
     fn exchange(
@@ -211,7 +212,9 @@ impl Mlx5Driver {
     pub(super) fn destroy_object(&mut self, call: &mut Call<'_>, number: u32) -> Outcome<()> {
         let Some(object) = self.devx.table.get(&number) else { return Ok(()) };
         let Made { name, membership, .. } = object.made;
-        if let Some((kind, number)) = name {
+        if let Some((ObjectKind::Dct, number)) = name {
+            self.firmware.drain_and_destroy_dct(call.hardware, call.context, number)?;
+        } else if let Some((kind, number)) = name {
             self.execute(call, Destroy { kind, number })?;
         } else if let Some((qpn, group)) = membership {
             // It has ended already if the QP has, or if it was made twice.
