@@ -194,6 +194,14 @@ impl Receiver<'_> {
 
     fn abort(&mut self, status: Status) -> Result<(), Busy> {
         if self.queue.holding {
+            if self.queue.failure == Status::Success {
+                self.pass.log(
+                    self.slot,
+                    self.qp,
+                    Consequence::ReceiveFailed(status),
+                    Fault::Abandoned,
+                );
+            }
             self.finish_in_error(status)?;
         }
         self.queue.forget_receive();

@@ -70,6 +70,8 @@ pub enum Fault {
     MtuMismatch { theirs: u32, ours: u32 },
     #[error("the receive has room for {room} bytes, and the message needs {needed}")]
     ReceiveTooShort { room: u64, needed: u64 },
+    #[error("its sender stopped in the middle of the message")]
+    Abandoned,
     #[error("no receive is posted")]
     NoReceive,
     #[error("PSN {got} arrived, and {expected} was expected")]

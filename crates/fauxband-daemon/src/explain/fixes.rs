@@ -24,6 +24,14 @@ pub fn of_fault(fault: &Fault) -> Option<String> {
         }
         WindowStillBound(_) => "post IBV_WR_LOCAL_INV before binding it again",
         BuffersOfTwoProcesses => "take all of a request's buffers from one process's regions",
+        PastEntries { .. } => "make the key's length that of its entries together",
+        NullKey(_) => "use the null key only as an lkey, for bytes that are not wanted",
+        TooIndirect(_) => "nest fewer indirect keys, and none within itself",
+        KeyFixed(_) => "use a key that was created for that, such as one from mlx5dv_create_mkey",
+        KeyNotFree(_) => "post IBV_WR_LOCAL_INV before configuring it again",
+        TooManyEntries { asked, .. } => {
+            return Some(format!("create the key with max_entries of at least {asked}"));
+        }
         QueueBroken => "look for a stray write or an munmap that hit the provider's memory",
         QpInError(_) => {
             "see the QP's first failure; if it has none, ibv_modify_qp or rdma_disconnect put it \
@@ -48,6 +56,7 @@ pub fn of_fault(fault: &Fault) -> Option<String> {
         OpcodeSequence => "reset both QPs together, and connect each to only one other",
         MtuMismatch { .. } => "give both QPs the same path_mtu",
         ReceiveTooShort { .. } => "post larger receives; on UD the first 40 bytes are for the GRH",
+        Abandoned => "see the sender's failure, and post the receive again",
         NoReceive => "post receives before the peer sends",
         Sequence { .. } => {
             "unless packets are being lost, set each side's rq_psn to the other's sq_psn"
@@ -83,7 +92,18 @@ pub fn of_fault(fault: &Fault) -> Option<String> {
             Discard::ServiceLevel(_) => "take the service level from the SA's path record",
             Discard::Mtu(_) => "set path_mtu no higher than the smallest MTU on the path",
         },
-        Impaired { .. } => "none if that is the test; `fauxband fault clear` ends the fault",
+        Impaired { .. } | Injected { .. } => INJECTED,
+
+        FrameLength { .. } => "send a whole Ethernet frame, with its header, that fits the MTU",
+        FrameMtu { .. } => "send shorter frames, or start the fabric with a larger --mtu",
+        NoFlowRule => "have the receiver call ibv_create_flow with a rule that matches the frame",
+        QueueNotReady => "move the QP to RTR, or the WQ to RDY, before creating the flow",
+
+        NoSuchSrq(_) => "send to the number that ibv_get_srq_num gives the receiver",
+        SrqOfOtherDomain { .. } => "create the SRQ and the receiving QP in one XRC domain",
+        DcKey { .. } => "give mlx5dv_wr_set_dc_addr the target's dct_access_key",
+        StreamFailed(_) => "see the stream's first failure, then call mlx5dv_dci_stream_id_reset",
+        NotAlternatePath { .. } => "load matching alternate paths on both sides, and arm both",
         BadMulticast => "set is_global in the address handle, and send to QP 0xffffff",
         RoceVersion { .. } => "use GID indices of the same RoCE version on both sides",
         OtherGid { .. } => "set each side's dgid to the GID at the other's sgid_index",
@@ -93,6 +113,7 @@ pub fn of_fault(fault: &Fault) -> Option<String> {
     Some(fix.into())
 }
 
+const INJECTED: &str = "none if that is the test; `fauxband fault clear` ends the fault";
 const WRONG_LID: &str = "set dlid to the LID that ibv_query_port gives the peer";
 
 pub fn of_cause(cause: &Cause) -> Option<String> {
@@ -147,6 +168,35 @@ pub fn of_cause(cause: &Cause) -> Option<String> {
         NoSuchAgent(_) => "use the number that umad_register returned for this file",
         SameTransaction(_) => "give each MAD a transaction ID of its own",
         SecondManager => "end the other subnet manager, or use another port",
+        AdapterLacks { .. } | ServiceLacking { .. } => "do without it, or choose another --adapter",
+        TableFull { .. } => "look for a leak, and release those that are no longer used",
+        FlushWithoutRecord => "use a newer rdma-core, whose provider keeps that record",
+        ShortInput { needed, .. } | ShortOutput { needed, .. } => {
+            return Some(format!("pass a mailbox of at least {needed} bytes"));
+        }
+        Forbidden { .. } => "send it by the DEVX call for its kind of command, or use the verb",
+        NotCapable(_) => "start the fabric without that in --cap-drop",
+        NoMemic { .. } | NoIcm { .. } => "free some with ibv_free_dm, or ask for less",
+        NoPrefetch { .. } => "prefetch only within a region that has IBV_ACCESS_ON_DEMAND",
+        NoAlternatePath => "set IBV_QP_ALT_PATH in the same call, or in an earlier one",
+        AlternatePathOnRoce => "leave IBV_QP_ALT_PATH out of the mask",
+        StreamNotFailed(_) => "reset a stream only after one of its requests has failed",
+        NotDrained => "drain the DCT before destroying it",
+        NoXrcDomain(_) => "set O_CREAT, or wait until another process has made the domain",
+        XrcDomainExists(_) => "leave out O_EXCL, or use another file",
+        NoXrcTarget(_) => {
+            "open the domain by the same file as the QP's creator, while the QP exists"
+        }
+        NeedsOther { .. } => "check the attributes against the type of the QP",
+        NotEthernet => "start the fabric with --link roce",
+        BadRule(_) => "check the rule's type, its size, and the order of its specifications",
+        Injected { .. } => INJECTED,
+        DeviceFailed { .. } | DeviceRemoved { .. } => {
+            "close the device, and open it again once the fault has ended"
+        }
+        LockedMemory { .. } => {
+            "register less at a time; on a real host, raise `ulimit -l` or LimitMEMLOCK"
+        }
         Firmware { cause, .. } => return of_cause(cause),
         #[allow(unreachable_patterns)]
         _ => return None,

@@ -217,7 +217,13 @@ impl Command<'_> {
             flags: request.create_flags,
         };
         if service == Service::RawPacket {
-            return self.create_raw_qp(&qp, uses, listener);
+            let made = self.create_raw_qp(&qp, uses, listener)?;
+            self.note_new_qp(
+                Created { number: made.qpn, slot: made.qp_handle },
+                &request,
+                made._cap,
+            );
+            return Ok(made);
         }
         let created = self.drive(|driver, call| driver.create_qp(call, &mut qp))?;
         let qp_handle = self.add_qp(qp.service, created, uses, listener)?;
