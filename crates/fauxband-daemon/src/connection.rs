@@ -23,6 +23,7 @@ pub struct Connection {
     pub follows: Option<Severity>,
     pub missed_lines: u64,
     pub last_refusal: Option<String>,
+    pub tap: Option<usize>,
 }
 
 impl Connection {
@@ -70,6 +71,7 @@ impl Daemon {
             follows: None,
             missed_lines: 0,
             last_refusal: None,
+            tap: None,
         });
         let data = Watched::Connection(id).data();
         match epoll::add(&self.epoll, &self.connections[id].socket, data, EventFlags::IN) {
@@ -123,6 +125,7 @@ impl Daemon {
     }
 
     pub(crate) fn disconnect(&mut self, id: ConnectionId) {
+        self.end_capture(id);
         let process = self.connections.remove(id).and_then(|connection| connection.process);
         if let Some(process) = process.and_then(|process| self.processes.get_mut(&process)) {
             process.connection = None;

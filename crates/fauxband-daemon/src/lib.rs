@@ -4,6 +4,7 @@
 mod arena;
 mod caller;
 mod calls;
+mod captures;
 mod connection;
 mod explain;
 mod faults;

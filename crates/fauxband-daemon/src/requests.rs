@@ -28,6 +28,9 @@ impl Daemon {
             (Request::Faults(request), _) => {
                 plain(Reply::Faults(self.answer_about_faults(id, request)))
             }
+            (Request::Capture { place, snap_length }, _) => {
+                self.start_capture(id, place.as_deref(), snap_length).or_else(plain)
+            }
             (Request::Sysfs(node), _) => plain(self.sysfs_of(&node)),
             (Request::Network { node, query }, _) => {
                 let asker = (self.connections[id].pid, node.as_str());

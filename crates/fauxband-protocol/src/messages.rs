@@ -103,6 +103,11 @@ pub enum Request {
     Synchronize,
     /// Its reply comes after them too.
     Log(LogRequest),
+    /// Taps the cables at `NODE[:PORT]`, or the whole fabric, until the connection ends.
+    Capture {
+        place: Option<String>,
+        snap_length: u32,
+    },
     /// Makes the connection that of a process. Comes with its `/proc/self/mem`, if it has one.
     Attach {
         pid: u32,
@@ -256,6 +261,11 @@ pub enum Reply {
     Attached {
         process: ProcessId,
         ancestor: Option<u32>,
+    },
+    /// Comes with the region's file.
+    Tap {
+        tap: usize,
+        is_ethernet: bool,
     },
     /// Comes with what was asked for.
     Descriptor,

@@ -1,5 +1,6 @@
 //! The `fauxband` command.
 
+mod capture;
 mod choices;
 mod doctor;
 mod environment;
@@ -98,6 +99,8 @@ enum Command {
     Fault(fault::Command),
     /// Keep a node's sysfs in a directory, for Go and static programs, until interrupted.
     Sysfs(sysfs::Options),
+    /// Write a fabric's packets to a pcap file, until interrupted.
+    Capture(capture::Options),
     /// Look at a topology.
     #[command(subcommand)]
     Topology(topology::Command),
@@ -142,6 +145,7 @@ fn carry_out(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(options) => return run::run(&options),
         Command::Ssh(options) => return ssh::run(options),
+        Command::Capture(options) => return capture::capture(&options),
         Command::Doctor => return Ok(doctor::examine()),
         Command::Probe { role } => return Ok(doctor::probe(&role)),
         Command::Daemon(options) => return Ok(serve::serve(options)),

@@ -24,6 +24,8 @@ pub struct Options {
     faults: scenario::Options,
     #[command(flatten)]
     explain: explain::Options,
+    #[command(flatten)]
+    capture: crate::capture::RunOptions,
     /// The program and its arguments.
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -50,15 +52,21 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     // SIGSTOP then reach it.
     let may_have_to_speak =
         options.explain.prints() || program.doubt.is_some() || !doctor::has_providers();
-    if !fabric.is_private() && !may_have_to_speak && scenario.is_empty() {
+    if !fabric.is_private()
+        && !may_have_to_speak
+        && scenario.is_empty()
+        && !options.capture.is_wanted()
+    {
         explain::leave_hint_to(&mut command, &mut fabric, &options.which)?;
         return Err(cannot_run(command.exec()));
     }
     let relay = Relay::new().map_err(cannot_run)?;
     let follower = Follower::start(&mut fabric, options.explain)?;
+    let capture = options.capture.start(&fabric)?;
     scenario.start(&mut fabric, true)?;
     let ending =
         relay.spawn(&mut command).and_then(|child| relay.wait(child)).map_err(cannot_run)?;
+    capture.into_iter().for_each(crate::capture::Capture::finish);
     let verdict = follower.finish(&fabric, &options.which, !ending.success());
     if let Some(doubt) = program.doubt.filter(|_| !ending.success()) {
         say(&doubt.to_string());
