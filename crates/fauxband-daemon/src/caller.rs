@@ -25,6 +25,7 @@ pub struct Inquiry {
     answers: Vec<Answer>,
     /// The descriptors that came with the answers.
     pub lent: Vec<OwnedFd>,
+    pub gate: crate::faults::Gate,
 }
 
 impl Inquiry {
@@ -94,6 +95,11 @@ impl Caller<'_> {
         self.inquiry.answers.get(index).copied().ok_or(Stop::Again)
     }
 
+    fn check_limit(&mut self, new: &[Extent]) -> Outcome<()> {
+        let queues = self.process.mappings.values().filter_map(Weak::upgrade);
+        self.inquiry.gate.check_pin(new, queues.map(|mapping| mapping.pages))
+    }
+
     fn mapping_of(&mut self, queue: Extent) -> Outcome<Rc<Mapping>> {
         let pages = queue.pages(fauxband_shm::page_size());
         if queue.length == 0 || pages.end() == u64::MAX {
@@ -144,6 +150,7 @@ impl adapter::Caller for Caller<'_> {
     }
 
     fn pin(&mut self, memory: Extent, writable: bool) -> Outcome<()> {
+        self.check_limit(&[memory])?;
         match self.ask(Question::Pin { memory, writable })? {
             Answer::Unpinnable(why) => Err(unpinnable(memory, why)),
             _ => Ok(()),
@@ -151,6 +158,8 @@ impl adapter::Caller for Caller<'_> {
     }
 
     fn pin_queues(&mut self, queues: &[Extent]) -> Outcome<Vec<QueuePages>> {
+        let is_new = |queue: &Extent| overlapping(self.process, *queue).is_none();
+        self.check_limit(&Vec::from_iter(queues.iter().copied().filter(is_new)))?;
         // All are looked at before any failure counts, so that their questions go out together.
         let mappings: Vec<Outcome<Rc<Mapping>>> =
             queues.iter().map(|&queue| self.mapping_of(queue)).collect();
@@ -194,6 +203,10 @@ impl fauxband_kernel::Process for Caller<'_> {
 
     fn observe(&mut self, observed: fauxband_kernel::Observed) {
         self.observed.push(observed);
+    }
+
+    fn admit(&mut self, verb: &'static str, undoes: bool) -> Outcome<()> {
+        self.inquiry.gate.admit(verb, undoes)
     }
 
     fn effect(&mut self, effect: Effect) {

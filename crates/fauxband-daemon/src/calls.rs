@@ -118,6 +118,7 @@ impl Daemon {
                 closed = Returned::Later;
             }
         }
+        pending.inquiry.gate = self.gate_for(id, file);
         let (outcome, descriptors) =
             self.on_behalf_of(id, file, &mut pending.inquiry, |kernel, on| {
                 let count = |count| move |()| Ok(Returned::Count(count));
@@ -150,7 +151,7 @@ impl Daemon {
                     Call::Closed => Ok(Ok(closed)),
                 }
             });
-        let returned = match outcome {
+        let returned = match self.leave_gate(&pending.inquiry.gate, call, outcome) {
             Ok(returned) => returned,
             Err(Failure { stop: Stop::Again, .. }) => match pending.inquiry.open_questions() {
                 none if none.is_empty() => Ok(Returned::Later),

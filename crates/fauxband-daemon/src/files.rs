@@ -74,6 +74,13 @@ impl Files {
         }
     }
 
+    /// Has the program's end read as ended, once it has been emptied.
+    pub fn hang_up(&self, id: FileId) {
+        if let Some(file) = self.open.get(&id) {
+            _ = shutdown(&file.socket, Shutdown::Write);
+        }
+    }
+
     pub fn is_open(&self, id: FileId) -> bool {
         self.open.contains_key(&id)
     }

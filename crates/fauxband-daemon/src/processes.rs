@@ -107,6 +107,7 @@ impl Daemon {
                 format!("a fabric has room for {} processes", ProcessId::SLOTS - 1),
             )
         })?;
+        self.control.set_host(process, host as u32);
         self.connections[id].process = Some(process);
         self.memory_files.all().extend(memory_file.map(|file| (process, file)));
         self.processes

@@ -3,7 +3,7 @@
 
 use crate::Daemon;
 use fauxband_kernel::sysfs::{Entry, Tree};
-use fauxband_protocol::{NODES_DIRECTORY, Reply, Severity};
+use fauxband_protocol::{NODES_DIRECTORY, PCI_ROOT, Reply, Severity};
 use fauxband_transport::adapter::Outcome;
 use fauxband_transport::context::AdapterId;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -52,11 +52,18 @@ fn write_tree(root: &Path, tree: &Tree) -> io::Result<()> {
 /// A reader sees each file as it was or as it is, never in between.
 fn update_tree(root: &Path, unfinished: &Path, old: &Tree, new: &Tree) -> io::Result<()> {
     for (path, entry) in new.0.iter().filter(|(path, entry)| old.0.get(*path) != Some(entry)) {
+        if !old.0.contains_key(path) {
+            place(root, path).parent().map_or(Ok(()), fs::create_dir_all)?;
+        }
         write_entry(unfinished, entry)?;
         fs::rename(unfinished, place(root, path))?;
     }
     for path in old.0.keys().filter(|path| !new.0.contains_key(*path)) {
-        _ = fs::remove_file(place(root, path));
+        let (file, devices) = (place(root, path), place(root, PCI_ROOT));
+        _ = fs::remove_file(&file);
+        // A device's directories go with their last file.
+        let parents = file.ancestors().skip(1);
+        _ = parents.take_while(|it| it.starts_with(&devices)).try_for_each(fs::remove_dir);
     }
     Ok(())
 }
@@ -68,6 +75,7 @@ impl Daemon {
             let hardware = &mut self.control.hardware(adapter);
             self.kernel.add_hardware_counters(&mut tree, hardware, device)?;
         }
+        self.kernel.hide_removed(&mut tree, devices);
         Ok(tree)
     }
 

@@ -71,6 +71,11 @@ impl DriverFiles {
             .insert(id, File { kind, adapter, unread, unread_bytes, pending, has_overflowed });
     }
 
+    /// Each file, with the adapter that it is of.
+    pub fn adapters(&mut self) -> impl Iterator<Item = (FileId, &mut AdapterId)> {
+        self.files.iter_mut().map(|(&id, file)| (id, &mut file.adapter))
+    }
+
     pub fn close(&mut self, id: FileId) {
         if self.files.remove(&id).is_some() {
             self.subscriptions.retain(|_, all| {

@@ -61,6 +61,17 @@ impl Events {
         self.driver_files.close(file);
     }
 
+    /// Returns an adapter's files, and makes them no adapter's.
+    pub fn disown(&mut self, adapter: AdapterId) -> Vec<FileId> {
+        let own = self.files.iter_mut().map(|(&id, file)| (id, &mut file.adapter));
+        let disown = |(id, of): (FileId, &mut AdapterId)| {
+            *of = AdapterId::MAX;
+            id
+        };
+        let all = own.chain(self.driver_files.adapters());
+        all.filter(|(_, of)| **of == adapter).map(disown).collect()
+    }
+
     pub fn kind(&self, file: FileId) -> Option<FileKind> {
         self.files.get(&file).map(|file| file.kind)
     }

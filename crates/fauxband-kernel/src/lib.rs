@@ -13,6 +13,7 @@ pub mod netlink;
 mod objects;
 mod observed;
 mod pci;
+mod removal;
 mod roce;
 pub mod route_netlink;
 pub mod sysfs;
@@ -52,6 +53,11 @@ pub trait Process: Caller {
     /// the file is released again.
     fn new_file(&mut self, kind: FileKind) -> Outcome<FileId>;
     fn effect(&mut self, effect: Effect);
+    /// Lets an injected fault refuse a command that is about to run. One that `undoes` only stops
+    /// or destroys something.
+    fn admit(&mut self, _verb: &'static str, _undoes: bool) -> Outcome<()> {
+        Ok(())
+    }
 
     /// Any file at all.
     fn hold_file(&mut self, fd: i32) -> Outcome<HeldFile> {
@@ -111,6 +117,8 @@ pub struct Kernel {
     drivers: Vec<Box<dyn Driver>>,
     files: HashMap<FileId, UverbsFile>,
     events: Events,
+    /// The adapters that have been taken out of their hosts.
+    removed: std::collections::HashSet<AdapterId>,
     shared: uverbs::Shared,
 }
 
@@ -120,6 +128,7 @@ impl Kernel {
         Self {
             subnet,
             motherboard: Motherboard::default(),
+            removed: Default::default(),
             shared: Default::default(),
             management,
             drivers,

@@ -50,6 +50,11 @@ impl Management {
         self.files.len() + self.issm_files.len() + self.connections.manager.channel_count()
     }
 
+    pub fn umad_files_at(&self, ports: std::ops::Range<PortId>) -> Vec<FileId> {
+        let files = self.files.iter().filter(|(_, file)| ports.contains(&file.port));
+        files.map(|(&id, _)| id).collect()
+    }
+
     fn file(files: &mut HashMap<FileId, UmadFile>, file: FileId) -> Outcome<&mut UmadFile> {
         let missing = || Refusal::new(Errno::EBADF, Cause::Malformed("the file is not a umad one"));
         Ok(files.get_mut(&file).ok_or_else(missing)?)

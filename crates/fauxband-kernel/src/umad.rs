@@ -23,7 +23,7 @@ const MAX_UNREAD_BYTES: usize = 2 * mad::MAX_MESSAGE_BYTES;
 pub const MAX_WRITE_BYTES: usize = Header::LONG + mad::MAX_MESSAGE_BYTES;
 
 pub struct UmadFile {
-    port: PortId,
+    pub(crate) port: PortId,
     /// The port's on its adapter.
     number: u8,
     has_qp_0: bool,

@@ -135,6 +135,17 @@ impl Host for ProgramHost {
         fork::thread_id()
     }
 
+    fn running_time(&self, thread: u32) -> Option<u64> {
+        /// Linux's `MAKE_THREAD_CPUCLOCK` has these bits for the scheduler's own count.
+        const OF_THREAD_BY_SCHEDULER: libc::clockid_t = 6;
+        let clock = !(thread as libc::clockid_t) << 3 | OF_THREAD_BY_SCHEDULER;
+        let (_errno, mut time) =
+            (crate::KeptErrno::new(), libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        // SAFETY: there is room for the time.
+        let result = unsafe { libc::clock_gettime(clock, &mut time) };
+        (result == 0).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    }
+
     fn tries_process_vm(&self) -> bool {
         self.settings.tries_process_vm
     }

@@ -12,6 +12,7 @@ mod device_paths;
 mod ending;
 mod engine_thread;
 mod exchange;
+mod failed_calls;
 mod fork;
 mod glob;
 mod hooks;
@@ -61,6 +62,7 @@ extern "C" fn at_exit() {
     if let Some(attachment) = attachment::current().filter(|_| fork::is_own_process()) {
         _ = inside(|| {
             attachment.queues.serve_doorbells();
+            attachment.queues.nudge(fauxband_engine::injection::Nudge::Hurry);
             engine_thread::stop_for_memory_checkers(attachment);
             Ok(())
         });

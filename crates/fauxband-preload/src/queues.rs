@@ -3,6 +3,7 @@
 use crate::attachment::lock;
 use crate::settings::Settings;
 use fauxband_engine::Engine;
+use fauxband_engine::injection::Nudge;
 use fauxband_transport::context::Slot;
 use fauxband_wire::verbs::{ObjectKind, QpState};
 use std::collections::{BTreeMap, BTreeSet};
@@ -161,6 +162,16 @@ impl Queues {
         }
     }
 
+    /// Tells a late device what the program has done.
+    #[inline]
+    pub fn nudge(&self, nudge: Nudge) {
+        if self.engine.has_late_qps() {
+            for slot in self.engine.nudge(nudge) {
+                self.serve((ObjectKind::Qp, slot));
+            }
+        }
+    }
+
     pub fn serve_all(&self) {
         self.scan(true);
     }
@@ -174,6 +185,7 @@ impl Queues {
         {
             self.serve_doorbells();
         }
+        self.nudge(Nudge::Hurry);
     }
 
     pub fn flush_and_forget(&self) {

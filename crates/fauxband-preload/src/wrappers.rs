@@ -1,9 +1,11 @@
 //! Runs the device in the thread that rings a doorbell, by wrapping the provider's entries in the
 //! function tables of libibverbs. The device still learns everything from the real rings.
 
+use crate::failed_calls::Failable;
 use crate::queues::Queue;
 use crate::{attachment, inside, refused_posts};
 use fauxband_engine::Engine;
+use fauxband_engine::injection::{Nudge, QueueVerb};
 use fauxband_transport::report::Post;
 use fauxband_wire::libibverbs::{
     Context, CqEx, DataBuffer, Operations, QUERY_RT_VALUES_BEFORE_CONTEXT, Qp, QpEx, ReceiveWr, Srq,
@@ -41,12 +43,19 @@ macro_rules! kind {
     };
     // `$after` gets the arguments and the result of the provider's function.
     ($name:ident, $around:expr, $after:expr) => {
+        kind!($name, $around, $after, Failable::Never);
+    };
+    ($name:ident, $around:expr, $after:expr, $failable:expr) => {
         static $name: Kind = {
             unsafe extern "C" fn wrapper<const N: usize>(
                 object: u64,
                 second: usize,
                 third: usize,
             ) -> c_int {
+                // SAFETY: these are the arguments of a call of this kind.
+                if let Some(result) = unsafe { $failable.intercept(object, second, third) } {
+                    return result;
+                }
                 // SAFETY: this wrapper was put in the place of that function, with its arguments.
                 let stock = || unsafe {
                     let entry = std::mem::transmute::<usize, Entry>($name.stock[N].load(Relaxed));
@@ -74,18 +83,23 @@ macro_rules! kind {
     };
 }
 
-kind!(POST_SEND, post_send, explain(Post::Send));
+kind!(POST_SEND, post_send, explain(Post::Send), Failable::List(QueueVerb::PostSend));
 kind!(BIND, post_send, explain(Post::Bind));
-kind!(FINISH_POSTING, post_send, explain(Post::Batch));
-kind!(POST_RECEIVE, post_receive, explain(Post::Receive));
-kind!(POST_SHARED_RECEIVE, unchanged, after_shared_receives);
+kind!(FINISH_POSTING, post_send, explain(Post::Batch), Failable::Batch);
+kind!(POST_RECEIVE, post_receive, explain(Post::Receive), Failable::List(QueueVerb::PostReceive));
+kind!(
+    POST_SHARED_RECEIVE,
+    unchanged,
+    after_shared_receives,
+    Failable::List(QueueVerb::PostSharedReceive)
+);
 kind!(SET_SGES, unchanged, |_, count, _, _| refused_posts::note_in_batch(count, 0));
 kind!(SET_INLINE, unchanged, |_, _, length, _| refused_posts::note_in_batch(0, length));
 kind!(SET_INLINE_LIST, unchanged, note_inline_list);
 kind!(START_POSTING, start_posting);
-kind!(POLL, poll::<0>);
-kind!(START_POLLING, poll::<{ libc::ENOENT }>);
-kind!(ARM, arm);
+kind!(POLL, poll::<0>, |_, _, _, _| (), Failable::Poll);
+kind!(START_POLLING, poll::<{ libc::ENOENT }>, |_, _, _, _| (), Failable::Plain(QueueVerb::Poll));
+kind!(ARM, arm, |_, _, _, _| (), Failable::Plain(QueueVerb::Arm));
 kind!(READ_CLOCK, read_clock);
 
 impl Kind {
@@ -256,7 +270,13 @@ unsafe fn start_posting(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
 /// A thread that polls may be keeping the engine thread from its core.
 #[inline(never)]
 fn serve_timers() {
-    _ = inside(|| Ok(attachment::current().map(|attachment| attachment.queues.serve_timers())));
+    let Some(attachment) = attachment::current() else { return };
+    _ = inside(|| {
+        // Whatever a late device has made wait has a timer.
+        attachment.queues.nudge(Nudge::Poll);
+        attachment.queues.serve_timers();
+        Ok(())
+    });
 }
 
 #[inline]

@@ -81,18 +81,9 @@ pub enum Impairment {
     Bandwidth { bits_per_second: u64 },
 }
 
-/// The verbs that a provider carries out with no system call. Their order is [`QueueVerb`]'s.
+/// The verbs that a provider carries out with no system call.
 pub const QUEUE_VERBS: [&str; 5] =
     ["ibv_post_send", "ibv_post_recv", "ibv_post_srq_recv", "ibv_poll_cq", "ibv_req_notify_cq"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QueueVerb {
-    PostSend,
-    PostReceive,
-    PostSharedReceive,
-    Poll,
-    Arm,
-}
 
 /// The verbs that are commands to the kernel.
 pub const COMMAND_VERBS: &[&str] = &[

@@ -38,7 +38,7 @@ crate::c_structs! {
     struct QpEx = ibv_qp_ex {
         qp_base: Qp, comp_mask: u64, _builders: [u64; 15], wr_set_inline_data: u64,
         wr_set_inline_data_list: u64, wr_set_sge: u64, wr_set_sge_list: u64, wr_start: u64,
-        wr_complete: u64,
+        wr_complete: u64, wr_abort: u64,
     }
     struct CqEx = ibv_cq_ex {
         context: u64, _objects: [u64; 2], handle: u32, cqe: i32, _locks: [u64; LOCKS],

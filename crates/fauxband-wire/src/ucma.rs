@@ -53,6 +53,7 @@ pub enum EventKind {
     Rejected = 8,
     Established = 9,
     Disconnected = 10,
+    DeviceRemoval = 11,
     MulticastJoin = 12,
     MulticastError = 13,
     TimewaitExit = 15,

@@ -1,20 +1,38 @@
 //! What each kind of fault does when it starts and ends.
 
+use super::gate::Breakage;
 use super::{Entry, Mistake};
 use crate::Daemon;
 use fauxband_fabric::Damage;
 use fauxband_protocol::faults::{FaultId, FaultKind, FaultPhase};
+use fauxband_transport::fault::Fault;
 use fauxband_wire::ib::{LinkSpeed, LinkWidth};
 use std::time::Instant;
 
 impl Daemon {
-    pub(super) fn apply_fault(&mut self, id: FaultId) -> Result<(), Mistake> {
+    /// Does the part that can fail.
+    pub(super) fn prepare_fault(&mut self, id: FaultId) -> Result<(), Mistake> {
+        let entry = self.faults.entry(id);
+        let (spec, ports) = (entry.spec.clone(), entry.target.ports.clone());
+        match spec.kind {
+            FaultKind::Impair(what) => self
+                .impair(id, &ports, spec.qp, what, spec.seed)
+                .map_err(|reason| Mistake::new(reason, "see `fauxband fault list`")),
+            FaultKind::QpError if self.control.working_qps(&ports, spec.qp).is_empty() => {
+                let number = spec.qp.map_or(String::new(), |qpn| format!(" {qpn}"));
+                Err(Mistake::new(
+                    format!("{} has no working QP{number}", spec.place.unwrap_or_default()),
+                    "see `rdma resource show qp`, or have the fault wait with --after-messages",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn apply_fault(&mut self, id: FaultId) {
         let entry = self.faults.entry(id);
         let (spec, target) = (entry.spec.clone(), entry.target.clone());
         match spec.kind {
-            FaultKind::Impair(what) => self
-                .impair(id, &target.ports, spec.qp, what, spec.seed)
-                .map_err(|reason| Mistake::new(reason, "see `fauxband fault list`"))?,
             FaultKind::LinkDown | FaultKind::DeadSwitch => self.damage(id, Some(Damage::Cut)),
             FaultKind::Flap { .. } => self.flap(id),
             FaultKind::Speed { speed, width } => {
@@ -22,15 +40,42 @@ impl Daemon {
                     (width.unwrap_or(LinkWidth::X12), speed.unwrap_or(LinkSpeed::Ndr));
                 self.damage(id, Some(Damage::Slow(width, speed)));
             }
-            _ => return Err(Mistake::new("fauxband does not have that fault", "choose another")),
+            FaultKind::Fatal | FaultKind::Removal => {
+                let is_fatal = spec.kind == FaultKind::Fatal;
+                let breakage = if is_fatal { Breakage::Failed(id) } else { Breakage::Removed(id) };
+                self.faults.entry(id).hits = target.adapters.len() as u64;
+                target.adapters.iter().for_each(|&adapter| self.break_adapter(adapter, breakage));
+            }
+            FaultKind::QpError => {
+                for slot in self.control.working_qps(&target.ports, spec.qp) {
+                    self.control.break_qp(slot, Some(Fault::Injected { fault: id.0 }));
+                    self.faults.entry(id).hits += 1;
+                    // The daemon's own outbox has room for the events of only so many.
+                    self.take_notices();
+                }
+            }
+            // These act where packets, requests or commands pass.
+            FaultKind::Impair(_)
+            | FaultKind::Status { .. }
+            | FaultKind::Call { .. }
+            | FaultKind::Memlock { .. }
+            | FaultKind::Late { .. } => {}
         }
-        Ok(())
     }
 
     pub(super) fn undo_fault(&mut self, id: FaultId) {
         match self.faults.entry(id).spec.kind {
             FaultKind::Impair(_) => self.unimpair(id),
-            _ => self.damage(id, None),
+            FaultKind::LinkDown
+            | FaultKind::DeadSwitch
+            | FaultKind::Flap { .. }
+            | FaultKind::Speed { .. } => self.damage(id, None),
+            FaultKind::Fatal | FaultKind::Removal => {
+                for adapter in self.faults.entry(id).target.adapters.clone() {
+                    self.mend_adapter(adapter, id);
+                }
+            }
+            _ => {}
         }
     }
 

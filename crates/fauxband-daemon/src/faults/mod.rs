@@ -1,14 +1,20 @@
 //! The list of a fabric's faults, and when each starts and ends.
 
+mod adapters;
+mod cells;
 mod effects;
+mod gate;
 mod impair;
 mod target;
 
+pub use gate::Gate;
+
 use crate::Daemon;
 use crate::connection::ConnectionId;
-use crate::explain::Party;
-use fauxband_protocol::Severity;
+use crate::explain::{Party, Reason, Record};
+use fauxband_engine::control::CellId;
 use fauxband_protocol::faults::*;
+use fauxband_protocol::{FileId, Severity};
 use fauxband_transport::adapter::{Cause, Refusal};
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
@@ -20,6 +26,8 @@ use target::Target;
 pub struct Faults {
     list: BTreeMap<FaultId, Entry>,
     last_id: u32,
+    /// The files that were open on an adapter when it failed.
+    broken: BTreeMap<FileId, gate::Breakage>,
 }
 
 struct Entry {
@@ -33,7 +41,21 @@ struct Entry {
     end: Option<Instant>,
     /// Of a link that flaps.
     is_down: bool,
+    /// Of the verb that is to fail.
+    calls: u64,
+    cell: Option<CellId>,
     hits: u64,
+}
+
+impl Entry {
+    fn is_spent(&self) -> bool {
+        self.phase == FaultPhase::Active
+            && match self.spec.kind {
+                FaultKind::Status { .. } => self.hits > 0,
+                FaultKind::Call { times, .. } => self.hits >= times,
+                _ => false,
+            }
+    }
 }
 
 struct Mistake {
@@ -121,12 +143,14 @@ impl Daemon {
         }
         let next_step = match spec.start {
             Start::After(time) => Some(Instant::now() + time),
-            _ => return Err(Mistake::new("fauxband does not count packets", "use --after")),
+            Start::Packets(_) | Start::Messages(_) => None,
         };
-        self.faults.last_id += 1;
-        let (id, phase) = (FaultId(self.faults.last_id), FaultPhase::Waiting);
+        let (id, phase) = (FaultId(self.faults.last_id + 1), FaultPhase::Waiting);
+        let cell = self.take_cell_for(id, &spec, &target)?;
+        let (end, is_down, calls, hits) = (None, false, 0, 0);
         let entry =
-            Entry { spec, target, owner, phase, next_step, end: None, is_down: false, hits: 0 };
+            Entry { spec, target, owner, phase, next_step, end, is_down, calls, cell, hits };
+        self.faults.last_id = id.0;
         self.faults.list.insert(id, entry);
         Ok(id)
     }
@@ -145,6 +169,8 @@ impl Daemon {
             let reason = format!("there is no {}", ids[index]);
             return Mistake::new(reason, "see `fauxband fault list`").at(index);
         }
+        // Their last strikes can be put into words only while they are listed.
+        self.take_notices();
         let cleared = self.describe_faults(ids);
         for id in self.faults.ids_where(|_| true).into_iter().filter(|id| ids.contains(id)) {
             self.end_fault(id);
@@ -156,11 +182,23 @@ impl Daemon {
     fn start_fault(&mut self, id: FaultId) -> Result<(), Mistake> {
         let entry = self.faults.entry(id);
         (entry.next_step, entry.end) = (None, entry.spec.duration.map(|it| Instant::now() + it));
-        let text = format!("{id} was injected: {}", entry.spec);
-        self.apply_fault(id)?;
+        let (text, is_brief) = (entry.spec.to_string(), entry.spec.kind == FaultKind::QpError);
+        self.prepare_fault(id)?;
         self.faults.entry(id).phase = FaultPhase::Active;
-        self.record(text, Severity::Failure);
+        self.note_fault(id, "fault_started", format!("{id} was injected: {text}"));
+        self.apply_fault(id);
+        // Those whom a count has held go on in the subnet as it now is.
+        self.settle_subnet();
+        self.arm_cell(id);
+        if is_brief {
+            self.faults.entry(id).phase = FaultPhase::Ended;
+        }
         Ok(())
+    }
+
+    fn note_fault(&mut self, id: FaultId, kind: &str, text: String) {
+        let reason = Reason::plain(kind, text).with("fault", id.0);
+        self.add_record(Record::general(Severity::Note, reason));
     }
 
     fn end_fault(&mut self, id: FaultId) {
@@ -168,8 +206,10 @@ impl Daemon {
         let (was_active, hits) = (entry.phase == FaultPhase::Active, self.hits_of(id, entry));
         if was_active {
             self.undo_fault(id);
-            self.record(format!("{id} has ended"), Severity::Failure);
+            self.take_notices();
+            self.note_fault(id, "fault_ended", format!("{id} has ended"));
         }
+        self.free_cell_of(id);
         let entry = self.faults.entry(id);
         (entry.phase, entry.hits) = (FaultPhase::Ended, hits);
         (entry.next_step, entry.end) = (None, None);
@@ -182,10 +222,13 @@ impl Daemon {
         }
         let has_gone = |owner: ConnectionId| !self.connections.contains_key(owner);
         let orphans = self.faults.ids_where(|entry| entry.owner.is_some_and(has_gone));
-        self.clear_faults(&orphans);
+        if !orphans.is_empty() {
+            self.clear_faults(&orphans);
+        }
         let now = Instant::now();
+        self.read_cells(now);
         let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
-        for id in self.faults.ids_where(|entry| is_due(entry.end)) {
+        for id in self.faults.ids_where(|entry| is_due(entry.end) || entry.is_spent()) {
             self.end_fault(id);
         }
         for id in self.faults.ids_where(|entry| is_due(entry.next_step)) {

@@ -81,6 +81,7 @@ impl ConnectionManager {
         let name = NAMES.get(header.cmd as usize);
         let name =
             name.ok_or(unnamed(Refusal::invalid(Cause::NoSuchCommand(header.cmd)).into()))?;
+        process.admit(name, false).map_err(|stop| Failure::of(name, stop))?;
         let mut command =
             Command { manager: self, subnet, process, file, request, room: header.out.into() };
         let outcome = match header.cmd {

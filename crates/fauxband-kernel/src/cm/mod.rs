@@ -18,6 +18,7 @@ mod multicast;
 mod options;
 mod private_data;
 mod queries;
+mod removal;
 mod route;
 
 #[cfg(test)]

@@ -143,6 +143,7 @@ impl<'a> Query<'a> {
 
     fn device_at(&self, index: u32) -> Outcome<Device<'a>> {
         let found = self.devices.get(index as usize);
+        let found = found.filter(|(adapter, _)| !self.kernel.removed.contains(adapter));
         let (adapter, name) = found.ok_or(Refusal::bad_value("a device's index", index))?;
         Ok(Device { index, adapter: *adapter, name })
     }
@@ -173,7 +174,8 @@ impl<'a> Query<'a> {
         &mut self,
         describe: fn(&mut Self, Device<'a>) -> Outcome<Payload>,
     ) -> Outcome<Vec<Payload>> {
-        (0..self.devices.len() as u32).map(|index| describe(self, self.device_at(index)?)).collect()
+        let present = (0..self.devices.len() as u32).filter_map(|index| self.device_at(index).ok());
+        present.collect::<Vec<_>>().into_iter().map(|device| describe(self, device)).collect()
     }
 
     fn describe_device(&mut self, device: Device<'_>) -> Outcome<Payload> {

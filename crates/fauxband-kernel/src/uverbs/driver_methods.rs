@@ -73,6 +73,7 @@ impl Command<'_> {
         self.name = method.name;
         bundle.check_against(method.attributes)?;
         self.require_context()?;
+        self.process.admit(method.name, matches!(method.role, MethodRole::Destroys(..)))?;
         let file = match method.role {
             MethodRole::Destroys(kind, id) => {
                 return self.destroy((kind, bundle.handle(id)?)).map(drop);

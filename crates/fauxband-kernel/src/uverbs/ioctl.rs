@@ -94,6 +94,7 @@ impl Command<'_> {
             get_context::ID => {}
             _ => self.require_context()?,
         }
+        self.admit(&[])?;
         self.data.input = bundle.bytes(self.process, UHW_IN)?;
         self.data.output_room = bundle.place(UHW_OUT).length as usize;
         handler(self, bundle)?;

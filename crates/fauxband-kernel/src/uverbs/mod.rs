@@ -1,5 +1,6 @@
 //! `/dev/infiniband/uverbsN`. Commands come by `ioctl` or by `write`, and meet in one set of verbs.
 
+mod admission;
 mod attributes;
 mod device;
 mod driver_methods;

@@ -258,6 +258,7 @@ impl Command<'_> {
         if parts.number != id::GET_CONTEXT {
             self.require_context()?;
         }
+        self.admit(parts.request)?;
         self.data.input = parts.driver_request.to_vec();
         self.data.output_room = parts.driver_response.length as usize;
         let mut response = (method.handler)(self, parts.request, room)?;
