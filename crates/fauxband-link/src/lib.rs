@@ -14,6 +14,8 @@ mod tap;
 mod trail;
 
 #[cfg(test)]
+mod tap_tests;
+#[cfg(test)]
 mod tests;
 
 pub use course::{Course, Fate, Lot};

@@ -117,20 +117,33 @@ pub struct Fabric {
 
 impl Fabric {
     pub fn new() -> Self {
-        let (tables, _) =
-            Tables::create(Dimensions { adapters: 1, ports: 1, switches: 0 }).unwrap();
+        Self::with_ports(1)
+    }
+
+    /// The adapter has a cable from its port 1 to its port 2, which has the next LID.
+    pub fn cabled() -> Self {
+        let fabric = Self::with_ports(2);
+        fabric.tables.links.connect(0, 1);
+        fabric
+    }
+
+    fn with_ports(ports: u8) -> Self {
+        let dimensions = Dimensions { adapters: 1, ports: ports.into(), switches: 0 };
+        let (tables, _) = Tables::create(dimensions).unwrap();
         let control = Control::new(tables.clone(), Box::new(Arc::<TestHost>::default()));
-        tables.links.port(0).install(Owner::Adapter(0), Guid(1), 1, Guid(1));
-        tables.links.port(0).configure(PortSettings {
-            state: PortState::Active,
-            lid: LID,
-            lmc: 0,
-            prefix: 0,
-            mtu: Mtu::Bytes4096,
-            enforces_inbound: false,
-            enforces_outbound: false,
-        });
-        control.install_adapter(0, 0, 1);
+        for (index, port) in (0..).zip(tables.links.ports) {
+            port.install(Owner::Adapter(0), Guid(1), 1 + index, Guid(1 + u64::from(index)));
+            port.configure(PortSettings {
+                state: PortState::Active,
+                lid: Lid(LID.0 + u16::from(index)),
+                lmc: 0,
+                prefix: 0,
+                mtu: Mtu::Bytes4096,
+                enforces_inbound: false,
+                enforces_outbound: false,
+            });
+        }
+        control.install_adapter(0, 0, ports);
         Self { control, tables, shares_rings: true, arena_used: 0, last_qpn: 0 }
     }
 

@@ -3,6 +3,7 @@
 mod bursts;
 mod entries;
 mod fabric;
+mod faulty_links;
 mod garbage;
 mod host;
 mod interruptions;

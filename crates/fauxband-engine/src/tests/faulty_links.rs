@@ -1,0 +1,338 @@
+//! The whole data path over a cable with faults, on virtual time.
+
+use super::entries::{Cqe, Entry, READ, SEND, WRITE, remote, words};
+use super::fabric::{Fabric, Qp};
+use super::host::Program;
+use super::repeatable;
+use fauxband_link::{Counter, Rule, RuleKind};
+use fauxband_transport::adapter::{Hardware, QpSnapshot};
+use fauxband_transport::context::{Path, QpAttributes};
+use fauxband_transport::counters::{QCounter, QCounts};
+use fauxband_wire::ib::{Lid, Psn, Qpn, ack_timeout};
+use fauxband_wire::verbs::{Access, QpState, Service};
+use proptest::prelude::*;
+use std::cell::RefCell;
+use std::sync::atomic::Ordering::Relaxed;
+
+const FETCH_ADD: u8 = 0x12;
+const RETRIES_EXCEEDED: u8 = 0x15;
+const FLUSHED: u8 = 0x05;
+/// About 4 ms.
+const TIMEOUT: u8 = 10;
+const RETRIES: u8 = 7;
+const COUNTER_SET: u32 = 1;
+
+fn rule(kind: RuleKind, rate: f64, seed: u64) -> Rule {
+    Rule { kind, rate, seed, ..Rule::default() }
+}
+
+/// Two QPs at the ends of the cable, with an MTU of 256.
+struct Rig<'a> {
+    fabric: &'a mut Fabric,
+    program: Program,
+    from: Qp,
+    to: Qp,
+    rules: u32,
+}
+
+impl<'a> Rig<'a> {
+    fn new(fabric: &'a mut Fabric, service: Service, psn: Psn, rules: &[Rule]) -> Self {
+        let program = fabric.admit();
+        let (from, to) = fabric.pair([&program; 2], service, None);
+        let mut hardware = fabric.control.hardware(0);
+        hardware.free_counters(COUNTER_SET);
+        for (port, qp, peer) in [(1, &from, &to), (2, &to, &from)] {
+            let attributes = QpAttributes {
+                port,
+                timeout: TIMEOUT,
+                retry_count: RETRIES,
+                read_depth: 4,
+                destination: peer.context.qpn,
+                access: Access::REMOTE,
+                path: Path { dlid: Lid(3 - u16::from(port)), ..Path::default() },
+                ..QpAttributes::default()
+            };
+            for state in [QpState::Reset, QpState::Init, QpState::Rtr, QpState::Rts] {
+                let to = QpSnapshot { state, attributes, send_psn: psn, receive_psn: psn };
+                hardware.modify_qp(qp.slot, None, &to).unwrap();
+            }
+            hardware.bind_counters(qp.slot, COUNTER_SET);
+        }
+        let mut rig = Self { fabric, program, from, to, rules: 0 };
+        rules.iter().for_each(|&rule| rig.impair(rule));
+        rig
+    }
+
+    fn impair(&mut self, rule: Rule) {
+        assert!(self.fabric.tables.links.impair(&[0], Rule { id: self.rules, ..rule }));
+        self.rules += 1;
+    }
+
+    fn post(&mut self, opcode: u8, (source, target): (u64, u64), length: u32) {
+        let (here, there) = (self.from.buffer(source, length), self.to.address + target);
+        let body = match opcode {
+            SEND => {
+                self.to.post_receive(self.to.buffer(target, length));
+                vec![here]
+            }
+            FETCH_ADD => {
+                vec![
+                    remote(self.to.key, there & !7),
+                    words([0, 1, 0, 0]),
+                    self.from.buffer(source, 8),
+                ]
+            }
+            _ => vec![remote(self.to.key, there), here],
+        };
+        self.from.post(&Entry::signalled(opcode, &body));
+    }
+
+    /// Returns the time at which the last send completed.
+    fn settle(&mut self) -> u64 {
+        let (clock, mut last) = (&self.program.host.clock, (0, 0));
+        for _ in 0..100_000 {
+            let again = self.program.engine.serve_qp(self.from.slot);
+            self.fabric.control.take_notices();
+            let completed = self.from.completions().len();
+            last = if completed > last.0 { (completed, clock.load(Relaxed)) } else { last };
+            let Some(time) = again else { return last.1 };
+            clock.fetch_max(time, Relaxed);
+        }
+        panic!("the QP never came to rest");
+    }
+
+    fn counts(&mut self) -> QCounts {
+        self.fabric.control.hardware(0).read_counters(COUNTER_SET, false)
+    }
+}
+
+impl Drop for Rig<'_> {
+    fn drop(&mut self) {
+        (0..self.rules).for_each(|id| self.fabric.tables.links.unimpair(id));
+        self.fabric.control.bury(self.program.engine.id());
+    }
+}
+
+fn any_rule() -> impl Strategy<Value = Rule> {
+    use RuleKind::*;
+    let kind = prop::sample::select(vec![Loss, Loss, Corruption, Delay, Reordering, Cap]);
+    let rate = prop_oneof![4 => 0.0..0.2, 1 => 0.0..1.0];
+    // Some are longer than the timeout, so that packets meet their own retransmissions.
+    let time = || prop_oneof![4 => 0..100_000_u64, 1 => 0..6_000_000_u64];
+    (kind, rate, any::<u64>(), time(), time(), 2_000_000..100_000_000_u64).prop_map(
+        |(kind, rate, seed, delay, jitter, bits_per_second)| Rule {
+            delay,
+            jitter,
+            bits_per_second,
+            ..rule(kind, rate, seed)
+        },
+    )
+}
+
+type Step = (u8, (u64, u64), u32, bool);
+
+/// The last part is whether the sender is served before the next is posted.
+fn any_step() -> impl Strategy<Value = Step> {
+    let opcode = prop::sample::select(vec![SEND, WRITE, READ, READ, FETCH_ADD]);
+    (opcode, (0..200_u64, 0..200_u64), 1..800_u32, any::<bool>())
+}
+
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    completions: [Vec<Cqe>; 2],
+    regions: [Vec<u8>; 2],
+    requests: [u32; 3],
+}
+
+fn carry_out(fabric: &mut Fabric, steps: &[Step], rules: &[Rule]) -> Outcome {
+    let mut rig = Rig::new(fabric, Service::Rc, Psn(0xff_fff0), rules);
+    for &(opcode, places, length, is_served) in steps {
+        rig.post(opcode, places, length);
+        if is_served {
+            rig.program.engine.serve_qp(rig.from.slot);
+        }
+    }
+    rig.settle();
+    let counts = rig.counts();
+    Outcome {
+        completions: [rig.from.completions(), rig.to.completions()],
+        regions: [rig.from.region(), rig.to.region()],
+        requests: [QCounter::Writes, QCounter::Reads, QCounter::Atomics].map(|it| counts[it]),
+    }
+}
+
+#[test]
+fn rc_carries_out_each_request_once_and_in_order_or_reports_the_failure() {
+    let (fabric, failures) = (RefCell::new(Fabric::cabled()), RefCell::new([0; 2]));
+    let steps = prop::collection::vec(any_step(), 1..24);
+    proptest!(repeatable(600), |(steps in steps, rules in prop::collection::vec(any_rule(), 1..4))| {
+        let outcome = |steps, rules| carry_out(&mut fabric.borrow_mut(), steps, rules);
+        let (got, healthy) = (outcome(&steps, &rules), outcome(&steps, &[]));
+        let syndromes: Vec<u8> = got.completions[0].iter().map(|cqe| cqe.syndrome).collect();
+        let failure = syndromes.iter().position(|&syndrome| syndrome != 0);
+        failures.borrow_mut()[usize::from(failure.is_some())] += 1;
+        let Some(good) = failure else {
+            assert_eq!(got, healthy);
+            return Ok(());
+        };
+        assert_eq!(syndromes[good..], [vec![RETRIES_EXCEEDED], vec![FLUSHED; steps.len() - good - 1]].concat());
+        // What failed may have been carried out all the same, with only its answer lost.
+        let least = outcome(&steps[..good], &[]);
+        assert!(got.completions[1].starts_with(&least.completions[1]));
+        assert!(healthy.completions[1].starts_with(&got.completions[1]));
+        assert!((least.requests[2]..=least.requests[2] + 1).contains(&got.requests[2]));
+    });
+    assert!(matches!(*failures.borrow(), [(400..), (20..)]), "{failures:?}");
+}
+
+/// For each of 60 sends of three packets, whether it arrived.
+fn uc_arrivals(psn: Psn, rules: &[Rule]) -> Vec<bool> {
+    let mut fabric = Fabric::cabled();
+    let mut rig = Rig::new(&mut fabric, Service::Uc, psn, rules);
+    let arrivals = (0..60).map(|number| {
+        let before = rig.to.completions().len();
+        rig.from.fill(|_| 1 + number);
+        rig.post(SEND, (0, 0), 700);
+        rig.settle();
+        let arrived = rig.to.completions().len() > before;
+        assert!(!arrived || rig.to.region()[..700] == [1 + number; 700], "send {number} is mixed");
+        arrived
+    });
+    let arrivals = arrivals.collect();
+    assert_eq!(rig.from.completions(), Cqe::successes(60));
+    assert!(rig.to.completions().iter().all(|cqe| cqe.syndrome == 0));
+    arrivals
+}
+
+#[test]
+fn uc_loses_whole_messages_and_a_seed_always_the_same() {
+    for kind in [RuleKind::Loss, RuleKind::Corruption, RuleKind::Reordering] {
+        let arrivals =
+            |psn, seed| uc_arrivals(Psn(psn), &[Rule { delay: 1000, ..rule(kind, 0.2, seed) }]);
+        let first = arrivals(0, 1);
+        assert!((15..50).contains(&first.iter().filter(|&&arrived| arrived).count()), "{first:?}");
+        assert_eq!(first, arrivals(0xff_ffc0, 1));
+        assert_ne!(first, arrivals(0, 2));
+    }
+}
+
+#[test]
+fn an_unreliable_send_completes_only_when_it_has_arrived() {
+    let (mut fabric, delay) = (Fabric::cabled(), 1_000_000);
+    let rules = [Rule { delay, ..rule(RuleKind::Delay, 0.0, 0) }];
+    let mut rig = Rig::new(&mut fabric, Service::Uc, Psn(0), &rules);
+    (0..10).for_each(|_| rig.post(SEND, (0, 0), 700));
+    assert_eq!((rig.settle(), rig.to.completions()), (delay, Cqe::successes(10)));
+}
+
+#[test]
+fn total_loss_fails_a_sender_after_all_its_timeouts() {
+    let mut fabric = Fabric::cabled();
+    let mut rig = Rig::new(&mut fabric, Service::Rc, Psn(0), &[]);
+    rig.post(WRITE, (0, 0), 700);
+    assert_eq!(rig.settle(), 0);
+    rig.impair(rule(RuleKind::Loss, 1.0, 0));
+    (0..2).for_each(|_| rig.post(WRITE, (0, 0), 700));
+    let tries = u64::from(RETRIES) + 1;
+    assert_eq!(rig.settle(), tries * ack_timeout(TIMEOUT).unwrap());
+    let syndromes: Vec<u8> = rig.from.completions().iter().map(|cqe| cqe.syndrome).collect();
+    assert_eq!(syndromes, [0, RETRIES_EXCEEDED, FLUSHED]);
+
+    use QCounter::*;
+    let counts = rig.counts();
+    assert_eq!(
+        [AckTimeouts, RetriesExceeded, SendsFlushed, SendErrors].map(|it| counts[it]),
+        [8, 1, 1, 2]
+    );
+    let links = rig.fabric.tables.links;
+    let discards = links.port(0).counters()[Counter::TransmitDiscards as usize];
+    assert_eq!([discards, links.packets_hit(0)], [tries * 2 * 3; 2]);
+}
+
+#[test]
+fn a_delay_is_paid_once_each_way_however_many_requests_are_under_way() {
+    let (mut fabric, delay) = (Fabric::cabled(), 1_000_000);
+    let rules = [Rule { delay, ..rule(RuleKind::Delay, 0.0, 0) }];
+    for (opcode, round_trips) in [(SEND, 1), (WRITE, 1), (READ, 3), (FETCH_ADD, 12)] {
+        let mut rig = Rig::new(&mut fabric, Service::Rc, Psn(0), &rules);
+        (0..12).for_each(|_| rig.post(opcode, (0, 0), 700));
+        assert_eq!(rig.settle(), round_trips * 2 * delay, "{opcode:#x}");
+        assert_eq!(rig.counts()[QCounter::Duplicates], 0);
+    }
+}
+
+#[test]
+fn a_cap_sets_the_rate_and_causes_no_timeout() {
+    let mut fabric = Fabric::cabled();
+    // A byte takes a microsecond, so all of them take far longer than all retries.
+    let rules = [Rule { bits_per_second: 8_000_000, ..rule(RuleKind::Cap, 0.0, 0) }];
+    for opcode in [WRITE, READ] {
+        let mut rig = Rig::new(&mut fabric, Service::Rc, Psn(0), &rules);
+        let mut hardware = rig.fabric.control.hardware(0);
+        let mut qp = hardware.query_qp(rig.from.slot);
+        qp.attributes.timeout = TIMEOUT + 1;
+        hardware.modify_qp(rig.from.slot, None, &qp).unwrap();
+        (0..60).for_each(|_| rig.post(opcode, (0, 0), 1024));
+        let (microseconds, with_headers) = (rig.settle() / 1000, 60 * 4 * (256 + 24));
+        assert!((with_headers..with_headers * 103 / 100).contains(&microseconds), "{microseconds}");
+        assert_eq!(rig.from.completions(), Cqe::successes(60));
+        assert_eq!(rig.counts()[QCounter::AckTimeouts], 0);
+    }
+}
+
+#[test]
+fn most_losses_are_mended_by_naks_and_not_by_the_timer() {
+    use QCounter::*;
+    for (opcode, naks) in [(WRITE, SequenceNaks), (READ, ImpliedNaks)] {
+        let mut fabric = Fabric::cabled();
+        let mut rig = Rig::new(&mut fabric, Service::Rc, Psn(0), &[rule(RuleKind::Loss, 0.05, 1)]);
+        (0..60).for_each(|_| rig.post(opcode, (0, 0), 1024));
+        rig.settle();
+        let counts = rig.counts();
+        assert_eq!(rig.from.completions(), Cqe::successes(60));
+        assert_eq!(counts[Writes] + counts[Reads], 60);
+        assert!(counts[naks] > 2 * counts[AckTimeouts].max(2), "{counts:?}");
+    }
+}
+
+#[test]
+fn packets_that_come_to_no_harm_move_in_one_copy() {
+    let mut fabric = Fabric::cabled();
+    let mut rig = Rig::new(&mut fabric, Service::Rc, Psn(0), &[rule(RuleKind::Loss, 1e-9, 0)]);
+    rig.post(WRITE, (0, 0), 1024);
+    rig.settle();
+    assert_eq!((rig.to.region(), rig.program.host.copies.load(Relaxed)), (rig.from.region(), 1));
+}
+
+#[test]
+fn a_fault_on_a_qp_spares_the_others() {
+    let mut fabric = Fabric::cabled();
+    for (is_ours, syndrome) in [(false, 0), (true, RETRIES_EXCEEDED)] {
+        let mut rig = Rig::new(&mut fabric, Service::Rc, Psn(0), &[]);
+        // The peer has that number at the other end of the cable, which is not the one named.
+        let qp: Qpn = if is_ours { &rig.from } else { &rig.to }.context.qpn;
+        rig.impair(Rule { is_aimed: true, qp, ..rule(RuleKind::Loss, 1.0, 0) });
+        rig.post(WRITE, (0, 0), 8);
+        rig.settle();
+        assert_eq!(rig.from.completions(), [Cqe { index: 0, syndrome }]);
+    }
+}
+
+#[test]
+fn a_set_of_counters_keeps_what_a_qp_counted_while_it_was_in_it() {
+    let mut fabric = Fabric::cabled();
+    let mut rig = Rig::new(&mut fabric, Service::Rc, Psn(0), &[]);
+    let write = |rig: &mut Rig<'_>, times| {
+        (0..times).for_each(|_| rig.post(WRITE, (0, 0), 700));
+        rig.settle();
+    };
+    write(&mut rig, 2);
+    rig.fabric.control.hardware(0).bind_counters(rig.to.slot, 2);
+    write(&mut rig, 3);
+    rig.fabric.modify(&rig.to, QpState::Reset, Qpn(0));
+    let mut hardware = rig.fabric.control.hardware(0);
+    hardware.destroy_qp(rig.to.slot);
+    let writes = [(1, false), (2, true), (2, false)]
+        .map(|(set, clear)| hardware.read_counters(set, clear)[QCounter::Writes]);
+    assert_eq!(writes, [2, 3, 0]);
+}
