@@ -6,6 +6,7 @@ mod caller;
 mod calls;
 mod captures;
 mod connection;
+mod debugfs;
 mod explain;
 mod faults;
 mod files;
@@ -77,6 +78,7 @@ enum Watched {
     Listener,
     Doorbell,
     End,
+    DebugFiles,
     Connection(ConnectionId),
     File(FileId),
 }
@@ -89,6 +91,7 @@ impl Watched {
             Self::Listener => 0,
             Self::Doorbell => 1,
             Self::End => 2,
+            Self::DebugFiles => 0xdeb,
             // A key's version, in the upper half, is odd.
             Self::Connection(id) => id.data().as_ffi(),
             Self::File(file) => file.0 | Self::FILE,
@@ -100,6 +103,7 @@ impl Watched {
             0 => Self::Listener,
             1 => Self::Doorbell,
             2 => Self::End,
+            0xdeb => Self::DebugFiles,
             file @ Self::FILE.. => Self::File(FileId(file & !Self::FILE)),
             key => Self::Connection(KeyData::from_ffi(key).into()),
         }
@@ -131,6 +135,7 @@ pub struct Daemon {
     explainer: explain::Explainer,
     faults: faults::Faults,
     trees: trees::Trees,
+    debug_files: debugfs::DebugFiles,
     network: network::Network,
     /// The subnet's time counts from here.
     started: Instant,
@@ -201,6 +206,7 @@ impl Daemon {
             spare_descriptor: Some(doorbell.try_clone()?),
             faults: faults::Faults::default(),
             trees: trees::Trees::default(),
+            debug_files: Default::default(),
             network: network::Network::new(&settings.directory, &kernel.subnet)?,
             started: Instant::now(),
             last_mad: Instant::now() - management::EAGERNESS,
@@ -250,6 +256,7 @@ impl Daemon {
                 match Watched::of(event.data) {
                     Watched::End => return Ok(()),
                     Watched::Listener => self.accept(),
+                    Watched::DebugFiles => self.take_debug_writes(),
                     Watched::Doorbell => _ = rustix::io::read(&self.doorbell, &mut [0; 8]),
                     Watched::Connection(id) => self.serve_connection(id),
                     Watched::File(file) if self.netlink.contains_key(&file) => {

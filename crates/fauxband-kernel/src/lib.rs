@@ -3,6 +3,7 @@
 
 mod cm;
 mod connections;
+mod debugfs;
 mod driver_files;
 mod events;
 mod hardware_counters;

@@ -83,6 +83,9 @@ fn in_tree<T>(settings: &Settings, path: &[u8], call: impl FnOnce(Path) -> T + C
     if is_list_of_interfaces(path) {
         ask_for_tree(settings);
     }
+    if path.starts_with(fauxband_protocol::DEBUG_DIRECTORY.as_bytes()) {
+        ask(settings, || Request::PrepareDebugFiles(settings.node()));
+    }
     // A path that is too long is cut to one that the kernel still finds too long.
     let mut buffer = [0_u8; PATH_MAX + 1];
     let part = if is_pci_bus(path) { MERGED.as_bytes() } else { &[] };
@@ -107,10 +110,15 @@ fn prepare_tree(settings: &Settings) {
 
 #[cold]
 fn ask_for_tree(settings: &Settings) {
+    ask(settings, || Request::PrepareNode(Some(settings.node())));
+}
+
+#[cold]
+fn ask(settings: &Settings, request: impl Fn() -> Request) {
     let _errno = KeptErrno::new();
     _ = inside(|| {
         let mut channel = Channel::connect(settings.directory()).map_err(|_| Errno::ENODEV)?;
-        channel.ask(&Request::PrepareNode(Some(settings.node()))).map_err(crate::errno_of)
+        channel.ask(&request()).map_err(crate::errno_of)
     });
 }
 

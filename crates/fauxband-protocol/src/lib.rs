@@ -44,9 +44,12 @@ pub const REDIRECTED: &[&str] = &[
     "/sys/bus/pci/drivers/hns3",
     "/sys/class/net/ib",
     "/sys/class/net/roce",
+    DEBUG_DIRECTORY,
     HOST_NAME_FILE,
     BOOT_ID_FILE,
 ];
+/// The daemon is told of every use of a path in it.
+pub const DEBUG_DIRECTORY: &str = "/sys/kernel/debug/mlx5";
 pub const PCI_BUS: &str = "/sys/bus/pci/devices";
 /// In a node's tree: holds a [`PCI_BUS`] that lists the machine's functions too.
 pub const MERGED: &str = "/merged";

@@ -83,6 +83,8 @@ pub enum Request {
     Status,
     /// Makes sure that a node's tree exists and is current. `None` is the first node.
     PrepareNode(Option<String>),
+    /// The same for its files in debugfs, which take what is written to them from then on.
+    PrepareDebugFiles(String),
     /// Plugs in or pulls the cables at `NODE[:PORT]`.
     SetLink {
         place: String,
