@@ -36,6 +36,14 @@ in_every_variant!(events_are_delivered, |sandbox| group_passes(sandbox, "events"
 in_every_variant!(processes_come_and_go, |sandbox| group_passes(sandbox, "process"));
 
 #[test]
+fn injected_faults_are_seen_as_on_hardware() {
+    let sandbox = Sandbox::new();
+    group_passes(&sandbox, "injected");
+    let case = "injected/a_removed_device_fails_every_command_and_ends_every_wait";
+    passes(sandbox.run(sandbox.build(&CHECKER)).arg(case).env("RDMAV_ALLOW_DISASSOC_DESTROY", "1"));
+}
+
+#[test]
 fn huge_messages_arrive_intact() {
     group_passes(&Sandbox::new(), "huge");
 }

@@ -87,6 +87,10 @@ impl Running {
         contents(&self.stdout)
     }
 
+    pub fn stderr(&self) -> String {
+        contents(&self.stderr)
+    }
+
     /// Fails at once if the child ends first.
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, mut condition: impl FnMut(&Self) -> bool) {

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod connected;
+mod faults;
 mod job;
 mod opensm;
 mod pair;

@@ -1,0 +1,225 @@
+//! Each kind of fault under a stock client: its result, the counters and the explanation.
+
+use crate::harness::report::{assert_fields, assert_has};
+use crate::harness::{Cluster, Running, SERVER, installed, wait_until};
+
+/// It sleeps while it waits. The client sends the odd messages.
+const PINGPONG: &str = "ibv_rc_pingpong -e -n 50 -s 64";
+
+fn watch_events(cluster: &Cluster, node: &str) -> Running {
+    let mut watcher = cluster.job(node, installed("ibv_asyncwatch", "ibverbs-utils")).spawn();
+    watcher.wait_until("it watches", |it| it.stdout().contains("async event FD"));
+    watcher
+}
+
+#[track_caller]
+fn wait_for_events(watcher: &mut Running, event: &str, times: usize) {
+    watcher.wait_until(event, |it| it.stdout().matches(event).count() == times);
+}
+
+#[test]
+fn a_link_that_goes_down_after_some_messages_fails_the_next() {
+    let cluster = Cluster::up("");
+    let mut watcher = watch_events(&cluster, "node2");
+    cluster.inject("link-down --on switch1:2 --after-messages 10");
+    assert_has(&cluster.failing_client(PINGPONG).stderr, "transport retry counter exceeded");
+    wait_for_events(&mut watcher, "IBV_EVENT_PORT_ERR", 1);
+    assert_eq!(cluster.port_counter("node2", "link_downed"), 1);
+    assert_eq!(cluster.port_counter("node1", "local_ack_timeout_err"), 8);
+    // Five messages, and the ACKs of five.
+    assert_eq!(cluster.port_counter("node2", "port_rcv_packets"), 10);
+    cluster.assert_log_has(&[
+        "fault 1 was injected: link-down --on switch1:2 --after-messages 10",
+        "send failed, retries exceeded",
+    ]);
+
+    let refused = cluster.sandbox.fauxband("link up node2").finish();
+    assert_has(&refused.stderr, "stays down because of fault 1");
+    cluster.clear_faults();
+    wait_for_events(&mut watcher, "IBV_EVENT_PORT_ACTIVE", 1);
+    cluster.assert_can_talk(["node1", "node2"]);
+}
+
+#[test]
+fn a_connection_outlives_a_link_that_flaps() {
+    let cluster = Cluster::up("");
+    let mut watcher = watch_events(&cluster, "node1");
+    cluster.inject("flap --on node1 --period 20ms --times 3 --after-packets 7");
+    assert_has(&cluster.exchange(["node1", "node2"], PINGPONG).stdout, "50 iters in");
+    assert_eq!(cluster.hits_once("ended"), 3);
+    wait_for_events(&mut watcher, "IBV_EVENT_PORT_ERR", 3);
+    wait_for_events(&mut watcher, "IBV_EVENT_PORT_ACTIVE", 3);
+    assert_eq!(cluster.port_counter("node1", "link_downed"), 3);
+    cluster.assert_log_has(&["fault 1 was injected: flap --on node1", "fault 1 has ended"]);
+}
+
+#[test]
+fn a_link_retrains_to_the_lowest_rate_that_any_fault_allows() {
+    let cluster = Cluster::up("");
+    cluster.inject("speed --on node1 --speed QDR");
+    cluster.inject("speed --on switch1:1 --speed EDR --width 1x");
+    assert_fields(&cluster.ask("ibstat mlx5_0 1"), "State=Active, Rate=10");
+    assert_fields(&cluster.ask("ibportstate 1 1"), "LinkWidthActive=1X, LinkSpeedActive=10.0 Gbps");
+    assert_eq!(cluster.port_counter("node1", "link_downed"), 2);
+    cluster.assert_can_talk(["node1", "node2"]);
+    cluster.assert_log_has(&["fault 1 was injected: speed --on node1 --speed QDR"]);
+
+    cluster.sandbox.fauxband("fault clear 1").succeed();
+    assert_eq!(cluster.sysfs("node1", "rate"), "25 Gb/sec (1X EDR)");
+    cluster.clear_faults();
+    assert_eq!(cluster.sysfs("node1", "rate"), "200 Gb/sec (4X HDR)");
+}
+
+#[test]
+fn opensm_hears_of_a_dead_switch_and_routes_around_it() {
+    let cluster = Cluster::up("--topology fat-tree:hosts=4,radix=4 --sm none");
+    let mut opensm = cluster.opensm("node1", "");
+    let [from, to] = ["node1", "node4"].map(|node| cluster.lid(node));
+    let [(leaf, port), (spine, _)] = cluster.route(from, to)[1];
+    let description = cluster.ask(&format!("smpquery nodedesc {spine}"));
+    let name = description.trim().rsplit('.').next().unwrap();
+
+    cluster.inject(&format!("dead-switch --on {name}"));
+    opensm.wait_for("num:128", 1);
+    opensm.wait_for("SUBNET UP", 2);
+    assert!(!cluster.ask("ibswitches").contains(name));
+    assert_fields(&cluster.ask(&format!("perfquery {leaf} {port}")), "LinkDownedCounter=1");
+    cluster.assert_can_talk(["node1", "node4"]);
+    cluster.assert_log_has(&[&format!("fault 1 was injected: dead-switch --on {name}")]);
+}
+
+fn fatal_error(options: &str) {
+    let cluster = Cluster::up(options);
+    let mut watcher = watch_events(&cluster, "node1");
+    cluster.inject("fatal --on node1 --after-messages 10");
+    assert_has(&cluster.failing_client(&format!("{PINGPONG} -g 0")).stderr, "Flushed");
+    wait_for_events(&mut watcher, "IBV_EVENT_DEVICE_FATAL", 1);
+    assert_eq!(cluster.sandbox.status("")["nodes"][0]["adapters"][0]["ports"][0]["state"], "down");
+    assert_has(&cluster.attempt("ibv_devinfo").stderr, "Failed to open device");
+    cluster.assert_log_has(&[
+        "fault 1 was injected: fatal --on node1",
+        "refused with EIO: the device has had a fatal error, which was injected by fault 1",
+    ]);
+
+    cluster.clear_faults();
+    cluster.exchange(["node1", "node2"], &format!("{PINGPONG} -g 0"));
+    if options.is_empty() {
+        assert_eq!(cluster.port_counter("node1", "link_downed"), 1);
+        assert!(cluster.port_counter("node1", "resp_cqe_flush_error") > 0);
+    }
+}
+
+#[test]
+fn a_fatal_error_ends_the_programs_of_a_connectx() {
+    fatal_error("");
+}
+
+#[test]
+fn a_fatal_error_ends_the_programs_of_a_hisilicon_adapter() {
+    fatal_error("--adapter hip08");
+}
+
+on_both_link_layers!(a_removed_adapter_is_gone_until_it_is_put_back, |cluster| {
+    installed("rping", "rdmacm-utils");
+    cluster.inject("remove --on node2 --after-messages 20");
+    let server = cluster.listening(cluster.job("node1", "rping -s"));
+    let mut client = cluster.job("node2", &format!("rping -c -a {SERVER}")).spawn();
+    client.wait_until("it is told", |it| it.stderr().contains("cma detected device removal"));
+    drop((server, client));
+    assert_has(&cluster.job("node2", "ibv_devinfo").finish().stderr, "No IB devices found");
+    assert_eq!(cluster.on("node2", "rdma dev"), "");
+    assert_eq!(cluster.on("node2", "ls /dev/infiniband"), "rdma_cm\n");
+    cluster.assert_log_has(&["fault 1 was injected: remove --on node2"]);
+
+    cluster.clear_faults();
+    assert_eq!(cluster.port_counter("node2", "link_downed"), 1);
+    cluster.sandbox.wait_until_fabric_is_empty();
+    cluster.connect("rping -s -C 3 -V", &format!("rping -c -C 3 -V -a {SERVER}"));
+});
+
+#[test]
+fn removing_one_of_two_adapters_leaves_the_other_as_it_was() {
+    let cluster = Cluster::of(crate::harness::MIXED, "");
+    let guid = cluster.on("alpha", "cat /sys/class/infiniband/mlx5_0/node_guid").replace(':', "");
+    let mut pinger = cluster.job("alpha", "ibping -S -C mlx5_0").spawn();
+    wait_until("it serves", || cluster.sandbox.status("")["objects"]["descriptors"] == 1);
+    cluster.inject(&format!("remove --on 0x{}", guid.trim()));
+    pinger.wait_until("its file ends", |it| it.stderr().contains("Input/output error"));
+    assert_eq!(cluster.on("alpha", "ibstat -l"), "mlx5_1\n");
+    assert_eq!(cluster.on("alpha", "ls /dev/infiniband"), "issm1\nrdma_cm\numad1\nuverbs1\n");
+    assert_fields(&cluster.on("alpha", "ibv_devinfo"), "hca_id=mlx5_1, port_lid=12");
+    cluster.clear_faults();
+    assert_eq!(cluster.on("alpha", "ibstat -l"), "mlx5_0\nmlx5_1\n");
+}
+
+#[test]
+fn a_qp_that_is_forced_into_error_is_flushed() {
+    let cluster = Cluster::up("");
+    cluster.inject("qp-error --on node1 --after-messages 10");
+    assert_has(&cluster.failing_client(&format!("{PINGPONG} -r 20")).stderr, "Flushed");
+    assert_eq!(cluster.hits_once("ended"), 1);
+    assert_eq!(cluster.port_counter("node1", "resp_cqe_flush_error"), 15);
+    cluster.assert_log_has(&["it went into error: that was injected by fault 1"]);
+}
+
+#[test]
+fn a_send_gets_the_chosen_status() {
+    let cluster = Cluster::up("");
+    cluster.inject("status --on node1 --status REM_ACCESS_ERR --after-messages 10");
+    assert_has(&cluster.failing_client(PINGPONG).stderr, "remote access error (10)");
+    assert_eq!(cluster.hits_once("ended"), 1);
+    assert_eq!(cluster.port_counter("node1", "req_remote_access_errors"), 1);
+    assert_eq!(cluster.port_counter("node2", "resp_remote_access_errors"), 1);
+    cluster.assert_log_has(&["send failed, remote access error: that was injected by fault 1"]);
+}
+
+#[test]
+fn a_receive_gets_the_chosen_status() {
+    let cluster = Cluster::up("");
+    cluster.inject("status --on node2 --status LOC_LEN_ERR --receive --after-messages 4");
+    let (server, client) = cluster.serve(["node1", "node2"], "ibv_srq_pingpong -e -q 1 -n 50");
+    assert_has(&client.finish().stderr, "remote invalid request error (9)");
+    assert_has(&server.finish().stderr, "local length error (1)");
+    assert_eq!(cluster.port_counter("node2", "resp_local_length_error"), 1);
+    assert_eq!(cluster.port_counter("node1", "req_remote_invalid_request"), 1);
+    cluster.assert_log_has(&["receive failed, local length error: that was injected by fault 1"]);
+}
+
+#[test]
+fn the_nth_call_fails() {
+    let cluster = Cluster::up("");
+    let calls = [
+        ("reg_mr", 1, "ENOMEM", "Couldn't register MR"),
+        ("modify_qp", 2, "EINVAL", "Failed to modify QP to RTR"),
+        ("ibv_post_recv", 4, "EPERM", "Couldn't post receive (3)"),
+        ("ibv_post_send", 3, "EAGAIN", "Couldn't post send"),
+    ];
+    for (id, (verb, nth, errno, complaint)) in (1..).zip(calls) {
+        cluster.inject(&format!("call --on node1 --verb {verb} --nth {nth} --errno {errno}"));
+        assert_has(&cluster.failing_client(PINGPONG).stderr, complaint);
+        let record = format!("{verb} was refused with {errno}: that was injected by fault {id}");
+        cluster.assert_log_has(&[&record]);
+        assert_eq!(cluster.hits_once("ended"), 1);
+        cluster.clear_faults();
+    }
+    // The two sends before the one that failed, and the ACKs of their answers.
+    assert_eq!(cluster.port_counter("node1", "port_xmit_packets"), 4);
+
+    cluster.inject("call --verb rdma_resolve_route --errno ENETUNREACH");
+    let client = cluster.job("node2", &format!("rping -c -a {SERVER}")).finish();
+    assert_has(&client.stderr, "rdma_resolve_route: Network is unreachable");
+}
+
+#[test]
+fn registering_more_than_the_limit_on_locked_memory_fails() {
+    let cluster = Cluster::up("");
+    cluster.inject("memlock --on node1 --limit 1MiB");
+    cluster.assert_can_talk(["node1", "node2"]);
+    let client = cluster.failing_client("ibv_rc_pingpong -s 2097152");
+    assert_has(&client.stderr, "Couldn't register MR");
+    assert_eq!(cluster.hits_once("active"), 1);
+    cluster.assert_log_has(&[
+        "refused with ENOMEM: it would pin 2097152 bytes",
+        "the limit on locked memory is 1048576, which was injected by fault 1",
+    ]);
+}
