@@ -182,6 +182,7 @@ pub enum ObjectKind {
     Xrcd,
     TransportDomain,
     QCounter,
+    FlowCounter,
     /// Memory that a program has pinned for its own firmware commands to name.
     Umem,
     /// A page of doorbell registers.
@@ -193,6 +194,7 @@ impl fmt::Display for ObjectKind {
         f.write_str(match self {
             Self::Ah => "AH",
             Self::Flow => "flow",
+            Self::FlowCounter => "flow counter",
             Self::FlowMatcher => "flow matcher",
             Self::Vendor => "DEVX object",
             Self::Mw => "MW",

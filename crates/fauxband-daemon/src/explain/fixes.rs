@@ -106,6 +106,13 @@ pub fn of_fault(fault: &Fault) -> Option<String> {
         NotAlternatePath { .. } => "load matching alternate paths on both sides, and arm both",
         BadMulticast => "set is_global in the address handle, and send to QP 0xffffff",
         RoceVersion { .. } => "use GID indices of the same RoCE version on both sides",
+        FrameLength { .. } | FrameMtu { .. } => {
+            "send frames of at most the MTU and 18 bytes, or start the fabric with a larger --mtu"
+        }
+        NoFlowRule => {
+            "check the destination MAC, and attach a rule to the receiver with ibv_create_flow"
+        }
+        QueueNotReady => "move the work queue to RDY, or the QP to RTR, before frames come",
         OtherGid { .. } => "set each side's dgid to the GID at the other's sgid_index",
         #[allow(unreachable_patterns)]
         _ => return None,
@@ -156,6 +163,10 @@ pub fn of_cause(cause: &Cause) -> Option<String> {
         StillAttached(_) => "call ibv_detach_mcast first",
         RoceWithoutGrh => "set is_global, grh.dgid and grh.sgid_index",
         MixedFamilies { .. } => "choose a sgid_index whose GID is of the peer's IP version",
+        NotEthernet => "start the fabric with --link roce",
+        QueueTransition { .. } => {
+            "after ERR go through RESET, and leave out a current state that you do not know"
+        }
         NoNeighbour(_) => "set grh.dgid to a GID of the peer's, and check that its link is up",
         NoSuchId(_) => "do not use an ID after rdma_destroy_id",
         IdState(_) => "wait for the event of each step before taking the next",

@@ -1,19 +1,19 @@
-//! Carries a frame to the ports that the switches would, and there to the queues that rules name.
+//! Hands a frame to the queues that the rules name, at each port that it reaches.
 
+use super::SteeringTables;
+use super::way::Way;
 use crate::Pass;
 use crate::receive::{ReceiveHalf, Receiver};
 use crate::tables::AdapterSlot;
-use fauxband_link::{Counter, Heading, Loss, Owner, PortId};
+use fauxband_link::{Counter, Lot, Owner, PortId};
 use fauxband_transport::Busy;
 use fauxband_transport::context::{AdapterId, QpContext};
 use fauxband_transport::counters::QCounter;
-use fauxband_transport::ethernet::{self, Action, FCS_BYTES, Frame, Marks, Reception, Rule, Stage};
-use fauxband_transport::fault::{Discard, Fault};
+use fauxband_transport::ethernet::{self, Action, Frame, Marks, Reception, Rule, Stage};
+use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::Denial;
 use fauxband_transport::responder::Environment;
-use fauxband_transport::traffic::Traffic;
-use fauxband_wire::ib::{Pkey, PortState, Qpn};
-use fauxband_wire::net::Mac;
+use fauxband_wire::ib::Qpn;
 use fauxband_wire::verbs::Service;
 use zerocopy::FromZeros;
 
@@ -34,15 +34,13 @@ struct Copy {
     marks: Marks,
 }
 
-/// What the switches do with a frame.
-#[derive(Clone, Copy)]
-enum Way {
-    /// It is for the sender's own port.
-    Nowhere,
-    To(PortId),
-    /// It is for a group, or for an address that no port has.
-    Everywhere,
-    Lost(Loss),
+/// What a frame meets in the adapters that it reaches.
+#[derive(Default)]
+struct Findings {
+    copies: Vec<Copy>,
+    counters: Vec<(&'static SteeringTables, u32)>,
+    /// Whether a rule that is no sniffer has decided about it.
+    is_taken: bool,
 }
 
 /// What becomes of a frame whose queue has no receive.
@@ -52,94 +50,70 @@ pub(super) enum IfEmpty {
     Keep,
 }
 
-fn heading(to: Mac) -> Heading {
-    Heading { dlid: to.lid(), service_level: 0, pkey: Some(Pkey::DEFAULT), payload: 0 }
+impl Findings {
+    fn count(&self, frame: &Frame<'_>) {
+        let bytes = frame.bytes.len() as u64;
+        self.counters.iter().for_each(|(tables, counter)| tables.count(*counter, bytes));
+    }
 }
 
 impl Pass<'_> {
-    /// A fault is why no rule took it.
+    /// `number` is its place among its queue's frames. A fault is why no rule took it.
     pub(super) fn transmit_frame(
         &self,
         qp: &QpContext,
-        frame: &Frame<'_>,
+        (frame, number): (&Frame<'_>, u32),
         reached: &mut Place,
     ) -> Result<(), Denial> {
         let (links, to) = (&self.tables.links, frame.destination());
         let from =
             self.tables.port(qp.adapter, qp.attributes.port).ok_or(Fault::NoRoute(to.lid()))?;
-        if self.rules_at(from, Stage::Outbound, frame)?.iter().any(|it| it.action == Action::Drop) {
+        let mut found = Findings::default();
+        let outbound = self.rules_at(from, Stage::Outbound, frame)?;
+        self.note_rules(from, &outbound, frame, &mut found);
+        if outbound.iter().any(|rule| rule.action == Action::Drop) {
+            found.count(frame);
             return Ok(());
-        }
-        if let Err(fault) = self.check_length(from, frame) {
+        } else if let Err(fault) = self.check_length(from, frame) {
             links.port(from).count(Counter::TransmitDiscards, 1);
             return Err(fault.into());
         }
-        let way = self.way(from, to);
-        let mut ports = match way {
-            Way::Nowhere | Way::Lost(_) => vec![from],
-            Way::To(port) => vec![from, port],
-            Way::Everywhere => links.flood(from, &heading(Mac::MULTICAST), Traffic::default()),
-        };
-        let too_small: Vec<_> =
+
+        let way = Way::find(links, from, to, Lot::new((from, qp.qpn), Qpn(0), 0, number));
+        let mut ports = way.ports();
+        let too_small: Vec<PortId> =
             ports.extract_if(.., |port| self.check_length(*port, frame).is_err()).collect();
-        let (mut copies, mut is_taken) = (Vec::new(), false);
         for port in ports {
-            let comes_in =
-                port != from || matches!(way, Way::Nowhere) || frame.fields.is_multicast();
-            let own_domain = (port == from).then_some(qp.attributes.ethernet.domain);
             let mut rules = self.rules_at(port, Stage::Sniffer, frame)?;
-            if comes_in {
+            if port != from || links.port(from).has_mac(to) || frame.fields.is_multicast() {
+                let own_domain = (port == from).then_some(qp.attributes.ethernet.domain);
                 let mut inbound = self.rules_at(port, Stage::Inbound, frame)?;
                 inbound.retain(|Rule { receiver, action, .. }| {
                     *action != Action::Deliver
                         || own_domain != Some(receiver.domain)
                         || receiver.takes_from_own_domain(&frame.fields)
                 });
-                is_taken |= inbound.iter().any(|rule| rule.action != Action::Pass);
+                found.is_taken |= inbound.iter().any(|rule| rule.action != Action::Pass);
                 rules.extend(inbound);
             }
-            copies.extend(rules.iter().filter_map(|rule| self.copy_for(port, rule, frame)));
+            self.note_rules(port, &rules, frame, &mut found);
         }
 
-        copies.sort_unstable_by_key(|copy| copy.place);
-        for Copy { place, adapter, queue, marks } in copies {
+        found.copies.sort_unstable_by_key(|copy| copy.place);
+        for &Copy { place, adapter, queue, marks } in &found.copies {
             if place > *reached {
                 self.offer_frame(adapter, queue, frame, marks)?;
                 *reached = place;
             }
         }
-        self.count_frame(from, way, frame);
+        found.count(frame);
+        way.leave_traces(self.engine.me, frame.bytes);
         too_small.iter().for_each(|&port| links.port(port).count(Counter::ReceiveErrors, 1));
-        match (way, too_small.first()) {
-            _ if is_taken => Ok(()),
-            (Way::Lost(loss), _) => Err(links.explain(loss, to.lid()).into()),
-            (_, Some(&port)) => Ok(self.check_length(port, frame)?),
-            _ => Err(Fault::NoFlowRule.into()),
-        }
-    }
-
-    fn way(&self, from: PortId, to: Mac) -> Way {
-        let links = &self.tables.links;
-        if links.port(from).has_mac(to) {
-            return Way::Nowhere;
-        } else if links.port(from).state() != PortState::Active {
-            return Way::Lost(Loss { port: from, why: Discard::Down });
-        }
-        match links.trace(from, &heading(to)).end {
-            Ok(port) if links.port(port).has_mac(to) => Way::To(port),
-            _ => Way::Everywhere,
-        }
-    }
-
-    fn count_frame(&self, from: PortId, way: Way, frame: &Frame<'_>) {
-        let links = &self.tables.links;
-        let words = (frame.bytes.len() + FCS_BYTES).div_ceil(4) as u64;
-        let traffic = Traffic { packets: 1, words };
-        match way {
-            Way::Nowhere => {}
-            Way::To(_) => _ = links.send(from, &heading(frame.destination()), traffic),
-            Way::Everywhere => _ = links.flood(from, &heading(Mac::MULTICAST), traffic),
-            Way::Lost(loss) => links.port(loss.port).count(Counter::TransmitDiscards, 1),
+        match (way.loss(), too_small.first()) {
+            _ if found.is_taken => Ok(()),
+            (Some(fault), _) => Err(fault.into()),
+            (None, Some(&port)) => Ok(self.check_length(port, frame)?),
+            (None, None) => Err(Fault::NoFlowRule.into()),
         }
     }
 
@@ -164,11 +138,16 @@ impl Pass<'_> {
         adapter.steering.search(self, (stage, number), &frame.fields)
     }
 
-    fn copy_for(&self, port: PortId, rule: &Rule, frame: &Frame<'_>) -> Option<Copy> {
-        let (adapter, slot) = self.adapter_at(port).filter(|_| rule.action == Action::Deliver)?;
-        let (queue, marks) = slot.steering.choose_queue(rule, &frame.fields);
-        let place = Place { port, stage: rule.stage as u8, receiver: rule.receiver.number };
-        Some(Copy { place, adapter, queue, marks })
+    fn note_rules(&self, port: PortId, rules: &[Rule], frame: &Frame<'_>, found: &mut Findings) {
+        let Some((adapter, AdapterSlot { steering, .. })) = self.adapter_at(port) else { return };
+        for rule in rules {
+            found.counters.extend((rule.counter != 0).then_some((steering, rule.counter)));
+            if rule.action == Action::Deliver {
+                let (queue, marks) = steering.choose_queue(rule, &frame.fields);
+                let place = Place { port, stage: rule.stage as u8, receiver: rule.receiver.number };
+                found.copies.push(Copy { place, adapter, queue, marks });
+            }
+        }
     }
 
     /// A frame for a queue that is gone, or not ready, is over too.

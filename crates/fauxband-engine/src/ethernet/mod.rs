@@ -7,6 +7,7 @@
 mod backlog;
 mod delivery;
 mod rules;
+mod way;
 
 pub(crate) use rules::SteeringTables;
 
@@ -35,6 +36,8 @@ use zerocopy::FromZeros;
 pub struct FrameQueue {
     /// The first request that has not completed.
     oldest: u16,
+    /// How many have, by which link faults hit the same frames in every run.
+    completed: u32,
     /// Whether it has been tried, and how that went, until its completion is written.
     is_over: bool,
     status: Status,
@@ -123,7 +126,11 @@ impl FrameSender<'_> {
             QCounter::of_failed_send(status).for_each(|counter| pass.count(slot, counter, 1));
         }
         let oldest = index.wrapping_add(request.entries.clamp(1, entries_posted));
-        *self.queue = FrameQueue { oldest, ..FrameQueue::default() };
+        *self.queue = FrameQueue {
+            oldest,
+            completed: self.queue.completed.wrapping_add(1),
+            ..FrameQueue::default()
+        };
         Ok(())
     }
 
@@ -137,7 +144,8 @@ impl FrameSender<'_> {
         }
         let mut bytes = self.gather(request).map_err(|denial| (Status::LocalProtection, denial))?;
         ethernet::finish(&mut bytes, request.checksums);
-        match self.pass.transmit_frame(self.qp, &Frame::parse(&bytes), &mut self.queue.reached) {
+        let frame = (&Frame::parse(&bytes), self.queue.completed);
+        match self.pass.transmit_frame(self.qp, frame, &mut self.queue.reached) {
             Ok(()) => {}
             Err(Denial::Busy) => return Err((Status::Success, Denial::Busy)),
             Err(Denial::Fault(fault)) if self.logged.is_news(&fault) => {

@@ -7,8 +7,8 @@ use fauxband_transport::Busy;
 use fauxband_transport::ethernet::*;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use zerocopy::FromZeros;
 
 #[derive(FromZeros)]
@@ -18,6 +18,8 @@ pub struct SteeringTables {
     used: AtomicU32,
     rules: [Published<Rule>; MAX_RULES as usize],
     queues: [AtomicU32; MAX_TABLE_ENTRIES as usize],
+    /// Frames, and bytes.
+    counters: [[AtomicU64; 2]; MAX_FLOW_COUNTERS as usize],
     pub(crate) backlog: Backlog,
 }
 
@@ -34,6 +36,12 @@ impl Steering for SteeringTables {
         for (entry, queue) in self.queues[start as usize..].iter().zip(queues) {
             entry.store(queue.0, Release);
         }
+    }
+
+    fn read_counter(&self, counter: u32, clear: bool) -> [u64; 2] {
+        let read =
+            |cell: &AtomicU64| if clear { cell.swap(0, Relaxed) } else { cell.load(Relaxed) };
+        self.counters[counter as usize].each_ref().map(read)
     }
 
     fn set_drop_delay(&self, nanoseconds: u64) {
@@ -59,6 +67,14 @@ impl SteeringTables {
         }
         keep_winners(&mut found);
         Ok(found)
+    }
+
+    pub(super) fn count(&self, counter: u32, bytes: u64) {
+        for (cell, amount) in
+            self.counters.get(counter as usize).into_iter().flatten().zip([1, bytes])
+        {
+            cell.fetch_add(amount, Relaxed);
+        }
     }
 
     /// The queue that gets a frame by this rule.

@@ -55,6 +55,17 @@ impl Arguments for Invocation<'_> {
         Ok(number)
     }
 
+    fn uses_only(&mut self, id: u16, kind: ObjectKind) -> Outcome<u32> {
+        at_most(
+            "the size of an array of handles",
+            self.room(id, 0)? as u64,
+            size_of::<u32>() as u64,
+        )?;
+        let handle = self.word(id)?;
+        self.uses.push((kind, handle));
+        self.objects.number(kind, handle)
+    }
+
     fn unread_bytes(&self) -> usize {
         self.unread_bytes
     }

@@ -38,7 +38,8 @@ pub fn find(id: (u16, u16)) -> Option<(DriverMethod, Option<Handler>)> {
         create_flow_matcher: Creates(FlowMatcher, HANDLE), [MATCH_MASK, FLOW_TYPE, MATCH_CRITERIA]
             => Mlx5Driver::make_matcher;
         destroy_flow_matcher: Destroys(FlowMatcher, HANDLE), [];
-        create_flow: Creates(Flow, HANDLE), [MATCH_VALUE] => Mlx5Driver::make_matched_flow;
+        create_flow: Creates(Flow, HANDLE), [MATCH_VALUE, ARR_COUNTERS_DEVX_OFFSET]
+            => Mlx5Driver::make_matched_flow;
         destroy_flow: Destroys(Flow, HANDLE), [];
         query_pd: Plain, [] => number_of_pd;
         general_command: Plain, [CMD_IN] => Mlx5Driver::general_command;

@@ -68,7 +68,9 @@ fn status_of(cause: &Cause) -> (u8, Errno) {
         Cause::NoSuchCommand(_) => (0x02, Errno::EINVAL),
         Cause::NoSuchObject { .. } => (0x05, Errno::EINVAL),
         Cause::Exhausted(_) | Cause::TooManyAttachments => (0x08, Errno::ENOMEM),
-        Cause::InUse { .. } | Cause::NotDrained => (0x09, Errno::EINVAL),
+        Cause::InUse { .. } | Cause::QueueTransition { .. } | Cause::NotDrained => {
+            (0x09, Errno::EINVAL)
+        }
         Cause::NoMemic { .. } => (0x0f, Errno::EAGAIN),
         Cause::WrongState { .. } => (0x10, Errno::EINVAL),
         Cause::CqTooFull { .. } => (0x40, Errno::EINVAL),
@@ -225,6 +227,7 @@ impl Command for Destroy {
             ObjectKind::Xrcd => opcode::DEALLOC_XRCD,
             ObjectKind::Dm => opcode::DEALLOC_MEMIC,
             ObjectKind::Flow | ObjectKind::FlowMatcher => opcode::DELETE_FLOW_TABLE_ENTRY,
+            ObjectKind::FlowCounter => opcode::DEALLOC_FLOW_COUNTER,
             ObjectKind::Tir => opcode::DESTROY_TIR,
             ObjectKind::Tis => opcode::DESTROY_TIS,
             ObjectKind::Sq => opcode::DESTROY_SQ,

@@ -45,6 +45,7 @@ prm! {
         device_frequency_mhz: u32 = 0x4c0/32, device_frequency_khz: u32 = 0x4e0/32,
         num_of_uars_per_page: u32 = 0x520/32, log_max_dci_stream_channels: u8 = 0x58b/5,
         log_max_dci_errored_streams: u8 = 0x593/5, uctx_cap: u32 = 0x6a0/32,
+        modify_rq_counter_set_id: bool = 0x184/1, max_flow_counter: u16 = 0x350/16,
     }
     struct OnDemand[256] {
         rc: u8 = 0x80/8, uc: u8 = 0xa0/8, ud: u8 = 0xc0/8, xrc: u8 = 0xe0/8, dc: u8 = 0x100/8,
@@ -77,6 +78,7 @@ prm! {
 /// `enum mlx5_cap_type`.
 mod group {
     pub const GENERAL: u16 = 0;
+    pub const ETHERNET_OFFLOADS: u16 = 1;
     pub const ON_DEMAND: u16 = 2;
     pub const ATOMIC: u16 = 3;
     pub const ROCE: u16 = 4;
@@ -96,6 +98,9 @@ pub fn query_capabilities(x: &mut Exchange, header: Header) -> Outcome<Capabilit
         group::ON_DEMAND => ON_DEMAND.encode(&mut x.output[start..]),
         group::DEVICE_MEMORY => DEVICE_MEMORY.encode(&mut x.output[start..]),
         group::ATOMIC => ATOMICS.encode(&mut x.output[start..]),
+        group::ETHERNET_OFFLOADS if x.is_ethernet() => {
+            super::ethernet::OFFLOADS.encode(&mut x.output[start..]);
+        }
         group::ROCE if x.is_ethernet() => ROCE.encode(&mut x.output[start..]),
         _ => {}
     }
@@ -183,6 +188,24 @@ fn general(x: &Exchange, device: &ExQueryDeviceResp) -> General {
         uctx_cap: PRIVILEGES,
         device_frequency_mhz: (CLOCK_KHZ / 1000) as u32,
         device_frequency_khz: CLOCK_KHZ as u32,
+        ..if is_ethernet { raw_queues() } else { General::ZERO }
+    }
+}
+
+fn raw_queues() -> General {
+    let objects = log(crate::firmware::MAX_ETHERNET_OBJECTS);
+    General {
+        eth_net_offloads: true,
+        rq_delay_drop: true,
+        modify_rq_counter_set_id: true,
+        log_max_rq: log(capacity::QP_NUMBERS),
+        log_max_sq: log(capacity::QP_NUMBERS),
+        log_max_transport_domain: objects,
+        log_max_tir: objects,
+        log_max_tis: objects,
+        log_max_rqt: log(fauxband_transport::ethernet::MAX_TABLE_ENTRIES),
+        log_max_rqt_size: log(crate::firmware::MAX_RQT_SIZE),
+        max_flow_counter: fauxband_transport::ethernet::MAX_FLOW_COUNTERS as u16 - 1,
         ..General::ZERO
     }
 }

@@ -3,6 +3,7 @@
 
 mod capabilities;
 mod counters;
+mod ethernet;
 mod keys;
 mod layout;
 mod ports;
@@ -125,6 +126,9 @@ impl<'a> Exchange<'a, '_> {
 /// The number of the object that a change or a query is about.
 pub fn subject(input: &[u8]) -> u32 {
     match Header::decode(input) {
+        Header { opcode: firmware::opcode::QUERY_FLOW_COUNTER, .. } => {
+            ethernet::queried_counter(input)
+        }
         Header { opcode: firmware::opcode::QUERY_Q_COUNTER, .. } => {
             let request = input.get(..counters::CountersIn::BITS / 8);
             request.map_or(0, |it| counters::CountersIn::decode(it).counter_set_id.into())

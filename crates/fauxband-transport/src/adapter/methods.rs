@@ -25,6 +25,8 @@ pub trait Arguments: Attributes {
     fn object(&mut self, id: u16, kind: ObjectKind) -> Outcome<u32>;
     /// The same, and the object that the method creates keeps that one from being destroyed.
     fn uses(&mut self, id: u16, kind: ObjectKind) -> Outcome<u32>;
+    /// The same, for an attribute that is an array of one handle.
+    fn uses_only(&mut self, id: u16, kind: ObjectKind) -> Outcome<u32>;
     /// How much waits in the file of a method that writes to one.
     fn unread_bytes(&self) -> usize;
     fn ask(&mut self, errand: Errand);

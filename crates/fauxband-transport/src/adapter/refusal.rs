@@ -192,6 +192,8 @@ pub enum Cause {
     NotEthernet,
     #[error("the flow rule is invalid: {0}")]
     BadRule(&'static str),
+    #[error("the {kind} is in {actual}, and cannot go from {from} to {to}")]
+    QueueTransition { kind: ObjectKind, actual: &'static str, from: &'static str, to: &'static str },
     #[error("this event channel has no ID {0}")]
     NoSuchId(u32),
     #[error("the ID is {0}")]

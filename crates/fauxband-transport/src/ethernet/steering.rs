@@ -8,6 +8,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// Of each adapter.
 pub const MAX_RULES: u32 = 1024;
+pub const MAX_FLOW_COUNTERS: u32 = 1024;
 /// In all the indirection tables of an adapter together.
 pub const MAX_TABLE_ENTRIES: u32 = 1 << 14;
 pub const HASH_KEY_BYTES: usize = 40;
@@ -66,6 +67,8 @@ pub struct Rule {
     /// Within a level, the lowest that matches wins. Rules that share one all act.
     pub entry: u64,
     pub tag: u32,
+    /// 0 for none.
+    pub counter: u32,
     pub pattern: Pattern,
     pub receiver: Receiver,
 }
@@ -182,6 +185,8 @@ pub trait Steering {
     fn set_rule(&self, index: u32, rule: Rule);
     /// They end within [`MAX_TABLE_ENTRIES`].
     fn set_table_entries(&self, start: u32, queues: &[Qpn]);
+    /// The frames and bytes that the rules with this counter have acted on.
+    fn read_counter(&self, counter: u32, clear: bool) -> [u64; 2];
     /// For how many nanoseconds a frame may wait for a receive. After one has waited in vain, the
     /// driver is told, and none waits until this is called again.
     fn set_drop_delay(&self, nanoseconds: u64);

@@ -102,7 +102,8 @@ impl Mlx5Driver {
     /// Whether an object of the verbs is, or has as a part, this one of the firmware.
     fn consists_of(&self, whole: Name, part: Name) -> bool {
         let dct = self.dcts.number(whole.1).filter(|_| whole.0 == ObjectKind::Qp);
-        whole == part || dct.is_some_and(|number| part == (ObjectKind::Dct, number))
+        let is_raw_part = whole.0 == ObjectKind::Qp && self.raw_qp_has(whole.1, part);
+        whole == part || is_raw_part || dct.is_some_and(|number| part == (ObjectKind::Dct, number))
     }
 
     fn exchange(

@@ -131,8 +131,10 @@ impl Mlx5Driver {
         let bad = |how| Refusal::invalid(Cause::BadRule(how));
         call.caller.require(Capability::NetRaw)?;
         super::require_ethernet(call)?;
-        if with.has(ARR_FLOW_ACTIONS) || with.has(ARR_COUNTERS_DEVX) {
-            return Err(Refusal::not_built("flow counters, or actions that change a frame").into());
+        if with.has(ARR_FLOW_ACTIONS) {
+            return Err(Refusal::not_built("actions that change a frame").into());
+        } else if with.input(ARR_COUNTERS_DEVX_OFFSET).iter().any(|&byte| byte != 0) {
+            return Err(bad("its counter has an offset, and is not one of a bulk").into());
         }
         let matcher = with.uses(MATCHER, ObjectKind::FlowMatcher)?;
         let request = self.ethernet.matchers.0.get(&matcher);
@@ -165,6 +167,12 @@ impl Mlx5Driver {
         let mut rule = normal_rule(&request)?;
         if flags == FLOW_DEFAULT_MISS {
             rule = Rule { action: Action::Pass, next_level: DEFAULT_LEVEL, ..rule };
+        }
+        if with.has(ARR_COUNTERS_DEVX) {
+            match self.devx.name_of(with.uses_only(ARR_COUNTERS_DEVX, ObjectKind::Vendor)?) {
+                Some((ObjectKind::FlowCounter, counter)) => rule.counter = counter,
+                _ => return Err(bad("the DEVX object that is to count is no flow counter").into()),
+            }
         }
         self.add_flow(call, &[rule], tir)
     }

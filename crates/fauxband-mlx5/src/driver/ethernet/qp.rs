@@ -88,6 +88,10 @@ impl Mlx5Driver {
         self.ethernet.qps.contains_key(&qpn)
     }
 
+    pub(in crate::driver) fn raw_qp_has(&self, qpn: u32, part: Name) -> bool {
+        self.ethernet.qps.get(&qpn).is_some_and(|qp| qp.parts.contains(&part))
+    }
+
     fn raw_qp(&mut self, qpn: u32) -> Outcome<&mut RawQp> {
         Ok(self.ethernet.qps.get_mut(&qpn).ok_or(missing(ObjectKind::Qp, qpn))?)
     }
@@ -164,7 +168,8 @@ impl Mlx5Driver {
                     ..QueueOptions::default()
                 };
                 let queue = queue(request.receive_cq, buffer);
-                let rq = driver.execute(call, CreateRq { queue, signature, options })?;
+                let rq = driver
+                    .execute(call, CreateRq { queue, signature, options, counter_set: None })?;
                 parts.push((ObjectKind::Wq, rq.number));
                 halves.push(rq);
                 let (dispatch, loopback) = (Dispatch::Direct(rq.number), loopback(asked.flags));
@@ -259,8 +264,8 @@ impl Mlx5Driver {
         let qp = self.qp_with_queues(qpn)?;
         let rq = qp.part(ObjectKind::Wq).map(|rqn| self.execute(call, QueryRq(rqn))).transpose()?;
         let sq = qp.part(ObjectKind::Sq).map(|sqn| self.execute(call, QuerySq(sqn))).transpose()?;
-        let state = match (rq, sq) {
-            (Some((QueueState::Error, _)), _) => QpState::Error,
+        let state = match (rq.map(|it| it.state), sq.map(|it| it.state)) {
+            (Some(QueueState::Error), _) => QpState::Error,
             (Some(_), Some(QueueState::Error)) => QpState::Sqe,
             _ => qp.state,
         };

@@ -91,7 +91,8 @@ impl Mlx5Driver {
             doorbell: pinned[1].clone(),
         };
         let signature = asked.flags & WQ_SIGNATURE != 0;
-        let created = self.execute(call, CreateRq { queue, signature, options })?;
+        let created =
+            self.execute(call, CreateRq { queue, signature, options, counter_set: None })?;
         call.data.respond(&(size_of::<u32>() as u32));
         let wq = Wq { state: QueueState::Reset, delays_drop: options.delays_drop };
         self.ethernet.wqs.insert(created.number, wq);

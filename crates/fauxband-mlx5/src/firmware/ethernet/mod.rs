@@ -16,6 +16,11 @@ use fauxband_wire::verbs::ObjectKind;
 pub const MAX_ETHERNET_OBJECTS: u32 = 1 << 16;
 pub const DELAY_DROP_UNIT_MICROSECONDS: u32 = 100;
 
+/// Domain 0 is always there, and anybody's.
+fn domain_object(domain: u32) -> Option<Name> {
+    (domain != 0).then_some((ObjectKind::TransportDomain, domain))
+}
+
 impl Firmware {
     /// Whether these objects can all be destroyed, in some order.
     pub fn check_unused_apart_from_each_other(&self, names: &[Name]) -> Outcome<()> {
@@ -71,7 +76,7 @@ impl Command for CreateTis {
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<u32> {
-        let uses = vec![(ObjectKind::TransportDomain, self.domain)];
+        let uses = domain_object(self.domain).into_iter().collect();
         session.insert_numbered(ObjectKind::Tis, Object { uses, ..Object::default() })
     }
 }
@@ -87,7 +92,7 @@ impl Command for QueryTis {
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<u32> {
-        Ok(session.usable((ObjectKind::Tis, self.0))?.uses[0].1)
+        Ok(session.usable((ObjectKind::Tis, self.0))?.uses.first().map_or(0, |domain| domain.1))
     }
 }
 

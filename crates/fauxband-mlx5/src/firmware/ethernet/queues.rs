@@ -29,6 +29,14 @@ impl QueueState {
         }
     }
 
+    fn name(self) -> &'static str {
+        match self {
+            Self::Reset => "RESET",
+            Self::Ready => "RDY",
+            Self::Error => "ERR",
+        }
+    }
+
     fn of_half(self, kind: ObjectKind) -> QpState {
         match self {
             Self::Reset => QpState::Reset,
@@ -48,6 +56,24 @@ pub struct WorkQueue {
     pub buffer: RingBuffer,
     pub doorbell: QueuePages,
 }
+
+/// What a query tells of either. Numbers of objects that it does not have are 0.
+#[derive(Clone, Copy, Debug)]
+pub struct QueueFacts {
+    pub state: QueueState,
+    pub options: QueueOptions,
+    pub pd: u32,
+    pub cq: u32,
+    pub tis: u32,
+    pub counter_set: u32,
+    pub user_index: u32,
+    pub entries: u32,
+    pub stride: u32,
+}
+
+/// Its user index, and the entries and stride of its ring.
+#[derive(Clone, Copy)]
+struct Shape(u32, u32, u32);
 
 impl Session<'_> {
     /// `context` has what is special to its kind.
@@ -87,6 +113,7 @@ impl Session<'_> {
                 .into_iter()
                 .chain(also_uses)
                 .collect(),
+            detail: Some(Box::new(Shape(user_index, buffer.entries, buffer.stride))),
             pages: [buffer.pages, doorbell].into(),
             release: Some(|session, name| {
                 let slot = session.object(name)?.slot;
@@ -99,10 +126,15 @@ impl Session<'_> {
         Ok(Created { number, slot })
     }
 
-    fn query_half(&mut self, name: Name) -> Outcome<(QueueState, QueueOptions)> {
-        let slot = self.object(name)?.slot;
-        let half = self.hardware.query_qp(slot);
-        Ok((QueueState::of(half.state), half.attributes.ethernet))
+    fn query_half(&mut self, name: Name) -> Outcome<QueueFacts> {
+        use ObjectKind::{Cq, Pd, QCounter, Tis};
+        let Shape(user_index, entries, stride) = *self.detail(name)?;
+        let Object { slot, uses, .. } = self.usable(name)?;
+        let used = |kind| uses.iter().find(|name| name.0 == kind).map_or(0, |name| name.1);
+        let [pd, cq, tis, counter_set] = [Pd, Cq, Tis, QCounter].map(used);
+        let half = self.hardware.query_qp(*slot);
+        let (state, options) = (QueueState::of(half.state), half.attributes.ethernet);
+        Ok(QueueFacts { state, options, pd, cq, tis, counter_set, user_index, entries, stride })
     }
 
     fn modify_half(
@@ -113,18 +145,17 @@ impl Session<'_> {
     ) -> Outcome<()> {
         let slot = self.object(name)?.slot;
         let mut half = self.hardware.query_qp(slot);
-        let actual = half.state;
+        let (before, actual) = (half.state, QueueState::of(half.state));
         half.state = to.of_half(kind);
-        if let Some(assumed) = from.map(|from| from.of_half(kind)).filter(|&it| it != actual) {
-            return Err(Refusal::invalid(Cause::WrongState { actual, assumed }).into());
-        } else if (actual, to) == (QpState::Error, QueueState::Ready) {
-            return Err(
-                Refusal::invalid(Cause::NoTransition { from: actual, to: half.state }).into()
-            );
+        let (from, is_allowed) =
+            (from.unwrap_or(actual), (actual, to) != (QueueState::Error, QueueState::Ready));
+        if from != actual || !is_allowed {
+            let [actual, from, to] = [actual, from, to].map(QueueState::name);
+            return Err(Refusal::invalid(Cause::QueueTransition { kind, actual, from, to }).into());
         }
         change(&mut half.attributes);
         // It may fail by itself meanwhile, which must not be undone.
-        self.hardware.modify_qp(slot, (to == QueueState::Ready).then_some(actual), &half)
+        self.hardware.modify_qp(slot, (to == QueueState::Ready).then_some(before), &half)
     }
 }
 
@@ -180,14 +211,14 @@ impl Command for ModifySq {
 pub struct QuerySq(pub u32);
 
 impl Command for QuerySq {
-    type Output = QueueState;
+    type Output = QueueFacts;
 
     fn opcode(&self) -> u16 {
         opcode::QUERY_SQ
     }
 
-    fn run(self, session: &mut Session<'_>) -> Outcome<QueueState> {
-        Ok(session.query_half((ObjectKind::Sq, self.0))?.0)
+    fn run(self, session: &mut Session<'_>) -> Outcome<QueueFacts> {
+        session.query_half((ObjectKind::Sq, self.0))
     }
 }
 
@@ -195,6 +226,7 @@ pub struct CreateRq {
     pub queue: WorkQueue,
     pub signature: bool,
     pub options: QueueOptions,
+    pub counter_set: Option<u32>,
 }
 
 impl Command for CreateRq {
@@ -215,7 +247,12 @@ impl Command for CreateRq {
             attributes: QpAttributes { port: 1, ethernet: self.options, ..QpAttributes::default() },
             ..QpContext::default()
         };
-        session.create_half(ObjectKind::Wq, self.queue, context, None)
+        session.check_counter_set(self.counter_set)?;
+        let created = session.create_half(ObjectKind::Wq, self.queue, context, None)?;
+        if let Some(set) = self.counter_set {
+            session.put_in_counter_set((ObjectKind::Wq, created.number), set)?;
+        }
+        Ok(created)
     }
 }
 
@@ -249,7 +286,7 @@ impl Command for ModifyRq {
 pub struct QueryRq(pub u32);
 
 impl Command for QueryRq {
-    type Output = (QueueState, QueueOptions);
+    type Output = QueueFacts;
 
     fn opcode(&self) -> u16 {
         opcode::QUERY_RQ

@@ -1,8 +1,10 @@
-//! RQTs, TIRs, and the flow table entries that lead to them.
+//! RQTs, TIRs, the flow table entries that lead to them, and those entries' counters.
 
 use crate::firmware::{Command, Firmware, Name, Object, Session, opcode};
 use fauxband_transport::adapter::{Outcome, Refusal, at_most};
-use fauxband_transport::ethernet::{Hash, MAX_RULES, MAX_TABLE_ENTRIES, Receiver, Rule};
+use fauxband_transport::ethernet::{
+    Hash, MAX_FLOW_COUNTERS, MAX_RULES, MAX_TABLE_ENTRIES, Receiver, Rule,
+};
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::verbs::ObjectKind;
 use std::any::Any;
@@ -198,7 +200,7 @@ impl Command for CreateTir {
             Dispatch::Direct(rqn) => (ObjectKind::Wq, rqn),
             Dispatch::Indirect(rqtn) => (ObjectKind::IndirectionTable, rqtn),
         };
-        let uses = vec![(ObjectKind::TransportDomain, self.0.domain), target];
+        let uses = super::domain_object(self.0.domain).into_iter().chain([target]).collect();
         let object = Object { uses, detail: Some(Box::new(self.0)), ..Object::default() };
         session.insert_numbered(ObjectKind::Tir, object)
     }
@@ -253,7 +255,10 @@ impl Command for SetFlowTableEntry {
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<u32> {
-        let uses: Vec<Name> = self.tir.iter().map(|&tirn| (ObjectKind::Tir, tirn)).collect();
+        let counter =
+            (self.rule.counter != 0).then_some((ObjectKind::FlowCounter, self.rule.counter));
+        let uses: Vec<Name> =
+            self.tir.map(|tirn| (ObjectKind::Tir, tirn)).into_iter().chain(counter).collect();
         uses.iter().try_for_each(|&name| session.usable(name).map(drop))?;
         // The lowest, since every frame is held against all up to the highest.
         let index =
@@ -268,5 +273,41 @@ impl Command for SetFlowTableEntry {
         let object = Object { uses, release: Some(release), ..Object::default() };
         session.insert((ObjectKind::Flow, index), object);
         Ok(index)
+    }
+}
+
+pub struct AllocFlowCounter;
+
+impl Command for AllocFlowCounter {
+    type Output = u32;
+
+    fn opcode(&self) -> u16 {
+        opcode::ALLOC_FLOW_COUNTER
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<u32> {
+        let counter = session.free_number(ObjectKind::FlowCounter, 1..MAX_FLOW_COUNTERS)?;
+        session.steering()?.read_counter(counter, true);
+        session.insert((ObjectKind::FlowCounter, counter), Object::default());
+        Ok(counter)
+    }
+}
+
+/// Gives the frames, and their bytes.
+pub struct QueryFlowCounter {
+    pub counter: u32,
+    pub clear: bool,
+}
+
+impl Command for QueryFlowCounter {
+    type Output = [u64; 2];
+
+    fn opcode(&self) -> u16 {
+        opcode::QUERY_FLOW_COUNTER
+    }
+
+    fn run(self, session: &mut Session<'_>) -> Outcome<[u64; 2]> {
+        session.object((ObjectKind::FlowCounter, self.counter))?;
+        Ok(session.steering()?.read_counter(self.counter, self.clear))
     }
 }
