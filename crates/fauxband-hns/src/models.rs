@@ -80,7 +80,8 @@ pub const HIP09: Generation = Generation {
     reserves_sge: false,
     has_datagrams: true,
     has_xrc: true,
-    has_direct_wqe: true,
+    // Elsewhere libhns never ends its copy of the entry, and crashes.
+    has_direct_wqe: cfg!(target_arch = "aarch64"),
     has_memory_extensions: true,
     max_ack_timeout: 31,
     fixed_rnr_timer: None,

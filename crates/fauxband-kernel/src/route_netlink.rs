@@ -6,7 +6,7 @@ use fauxband_wire::layout::read_any_length;
 use fauxband_wire::net::{Interface, NETWORK, PREFIX_LENGTH, is_in_network};
 use fauxband_wire::netdev::*;
 use fauxband_wire::netlink::{self, Header, Payload, flag as message_flag};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use zerocopy::{Immutable, IntoBytes};
 
 const ANY_FAMILY: u8 = 0;
@@ -17,6 +17,12 @@ const SCOPE_UNIVERSE: u8 = 0;
 const SCOPE_LINK: u8 = 253;
 const MAIN_TABLE: u8 = 254;
 const LOOPBACK_INDEX: u32 = 1;
+const UNICAST: u8 = 1;
+const LOCAL: u8 = 2;
+
+pub fn asks_for_neighbours(bytes: &[u8]) -> bool {
+    netlink::messages(bytes).any(|(header, _)| header.nlmsg_type == message::GET_NEIGHBOUR)
+}
 
 /// What a message asks to have changed on an interface.
 #[derive(Debug, PartialEq, Eq)]
@@ -156,8 +162,7 @@ fn addresses(interface: &Interface, family: u8) -> impl Iterator<Item = Message>
 /// The route to the whole network, or to one `destination` in it.
 fn route(interface: &Interface, destination: Option<Ipv4Addr>) -> Message {
     use route_attribute::*;
-    const UNICAST: u8 = 1;
-    const LOCAL: u8 = 2;
+
     const BY_KERNEL: u8 = 2;
     const CLONED: u32 = 0x200;
     let is_local = destination == Some(interface.address);
@@ -179,10 +184,42 @@ fn route(interface: &Interface, destination: Option<Ipv4Addr>) -> Message {
         .with(INTERFACE, &if is_local { LOOPBACK_INDEX } else { interface.index })
 }
 
-/// The answer to the message in `bytes`, or `None` if it is all the machine's.
+fn link_local_route(interface: &Interface, to: Ipv6Addr) -> Message {
+    use route_attribute::*;
+    let is_local = to == interface.link_local;
+    let fixed = Route {
+        rtm_family: IPV6,
+        rtm_dst_len: 128,
+        rtm_table: MAIN_TABLE,
+        rtm_type: if is_local { LOCAL } else { UNICAST },
+        ..Route::default()
+    };
+    Message::new(message::NEW_ROUTE, &fixed)
+        .with(DESTINATION, &to.octets())
+        .with(SOURCE, &interface.link_local.octets())
+        .with(INTERFACE, &if is_local { LOOPBACK_INDEX } else { interface.index })
+}
+
+fn neighbour(interface: &Interface, other: &Interface) -> Message {
+    const REACHABLE: u16 = 2;
+    let fixed = Neighbour {
+        ndm_family: IPV4,
+        ndm_ifindex: interface.index,
+        ndm_state: REACHABLE,
+        ndm_type: UNICAST,
+        ..Neighbour::default()
+    };
+    Message::new(message::NEW_NEIGHBOUR, &fixed)
+        .with(neighbour_attribute::DESTINATION, &other.address.octets())
+        .with(neighbour_attribute::HARDWARE_ADDRESS, &other.hardware_address[..])
+}
+
+/// The answer to the message in `bytes`, or `None` if it is all the machine's. `neighbours` are
+/// the other nodes' interfaces, if it [`asks_for_neighbours`].
 pub fn answer(
     bytes: &[u8],
     interfaces: &[Interface],
+    neighbours: &[Interface],
     mut apply: impl FnMut(&Interface, Change) -> Result<(), Errno>,
 ) -> Option<NetlinkAnswer> {
     let (header, body) = netlink::messages(bytes).next()?;
@@ -220,10 +257,21 @@ pub fn answer(
                 return Some(request.dump(routes, index == 0));
             }
             let to = request.attribute::<Route>(route_attribute::DESTINATION)?;
+            if let Ok(to) = <[u8; 16]>::try_from(to).map(Ipv6Addr::from) {
+                let through = candidates.find(|_| index != 0 && to.is_unicast_link_local())?;
+                return Some(request.reply(Ok(Some(link_local_route(through, to)))));
+            }
             let to = Ipv4Addr::from(<[u8; 4]>::try_from(to).ok()?);
             is_in_network(to).then_some(())?;
             let own = interfaces.iter().find(|it| it.address == to);
             request.reply(Ok(Some(route(own.or_else(|| candidates.next())?, Some(to)))))
+        }
+        message::GET_NEIGHBOUR if request.is_dump() => {
+            let index = request.attribute::<Neighbour>(neighbour_attribute::INTERFACE);
+            let index = index.map_or(0, read_any_length);
+            let own = with_index(index)?.filter(|_| [ANY_FAMILY, IPV4].contains(&family));
+            let found = own.flat_map(|own| neighbours.iter().map(|it| neighbour(own, it)));
+            request.dump(found, index == 0)
         }
         _ => return None,
     })

@@ -51,6 +51,10 @@ crate::c_structs! {
         rtm_family: u8, rtm_dst_len: u8, rtm_src_len: u8, rtm_tos: u8, rtm_table: u8,
         rtm_protocol: u8, rtm_scope: u8, rtm_type: u8, rtm_flags: u32,
     }
+    struct Neighbour = ndmsg {
+        ndm_family: u8, _pad1: u8, _pad2: u16, ndm_ifindex: u32, ndm_state: u16, ndm_flags: u8,
+        ndm_type: u8,
+    }
 }
 
 /// Of `nlmsg_type`.
@@ -62,6 +66,14 @@ pub mod message {
     pub const GET_ADDRESS: u16 = 22;
     pub const NEW_ROUTE: u16 = 24;
     pub const GET_ROUTE: u16 = 26;
+    pub const NEW_NEIGHBOUR: u16 = 28;
+    pub const GET_NEIGHBOUR: u16 = 30;
+}
+
+pub mod neighbour_attribute {
+    pub const DESTINATION: u16 = 1;
+    pub const HARDWARE_ADDRESS: u16 = 2;
+    pub const INTERFACE: u16 = 8;
 }
 
 pub mod link_attribute {

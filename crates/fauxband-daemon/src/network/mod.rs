@@ -126,8 +126,13 @@ impl Daemon {
             }
             NetworkQuery::RouteNetlink(request) => {
                 let interfaces = self.interfaces_of(host);
+                let mut neighbours = Vec::new();
+                if route_netlink::asks_for_neighbours(&request) {
+                    let others = (0..self.topology().hosts.len()).filter(|&other| other != host);
+                    neighbours.extend(others.flat_map(|other| self.interfaces_of(other)));
+                }
                 let apply = |it: &Interface, change| self.change_interface(&who, it, change);
-                let answer = route_netlink::answer(&request, &interfaces, apply);
+                let answer = route_netlink::answer(&request, &interfaces, &neighbours, apply);
                 Ok(answer.map_or(NetworkAnswer::NotOurs, NetworkAnswer::RouteNetlink))
             }
             NetworkQuery::Socket(call) => {

@@ -31,6 +31,7 @@ impl HnsDriver {
         let flag = |present: bool, bit: u32| if present { bit } else { 0 };
         let flags = device_cap::PORT_ACTIVE_EVENT
             | device_cap::RC_RNR_NAK_GEN
+            | flag(generation.has_xrc, device_cap::XRC)
             | flag(generation.has_memory_extensions, device_cap::MEM_MGT_EXTENSIONS);
         let join = |version: u64, &part: &u16| version << 16 | u64::from(part);
         let base = QueryDeviceResp {

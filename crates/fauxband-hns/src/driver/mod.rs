@@ -29,13 +29,14 @@ pub struct HnsDriver {
     model: &'static Model,
     generation: &'static Generation,
     context_numbers: Numbers,
-    domain_numbers: Numbers,
+    pd_numbers: Numbers,
+    xrcd_numbers: Numbers,
     qp_banks: QpBanks,
     cq_banks: CqBanks,
     tables: Tables,
     contexts: HashMap<u32, device::Context>,
-    /// PDs and XRC domains.
-    domains: HashMap<u32, Number>,
+    pds: HashMap<u32, Number>,
+    xrcds: HashMap<u32, Number>,
     cqs: HashMap<u32, queues::Cq>,
     srqs: HashMap<u32, queues::Srq>,
     qps: HashMap<u32, qp::Qp>,
@@ -47,12 +48,14 @@ impl HnsDriver {
             model,
             generation: Generation::of(model),
             context_numbers: Numbers::new(0..u32::MAX),
-            domain_numbers: Numbers::new(0..MAX_DOMAINS),
+            pd_numbers: Numbers::new(0..MAX_DOMAINS),
+            xrcd_numbers: Numbers::new(1..MAX_DOMAINS),
             qp_banks: QpBanks::new(capacity::QP_NUMBERS, RESERVED_QPS),
             cq_banks: CqBanks::default(),
             tables: Tables::new(capacity::QP_NUMBERS),
             contexts: HashMap::new(),
-            domains: HashMap::new(),
+            pds: HashMap::new(),
+            xrcds: HashMap::new(),
             cqs: HashMap::new(),
             srqs: HashMap::new(),
             qps: HashMap::new(),
@@ -64,13 +67,12 @@ impl HnsDriver {
     fn lacks<T>(&self, what: &'static str) -> Outcome<T> {
         Err(self.model.lacks(what).into())
     }
+}
 
-    fn make_domain(&mut self, kind: ObjectKind) -> Outcome<u32> {
-        let number = self.domain_numbers.take().ok_or(Refusal::exhausted(kind))?;
-        let value = number.value;
-        self.domains.insert(value, number);
-        Ok(value)
-    }
+fn keep(domains: &mut HashMap<u32, Number>, number: Number) -> u32 {
+    let value = number.value;
+    domains.insert(value, number);
+    value
 }
 
 fn find<T>(objects: &HashMap<u32, T>, kind: ObjectKind, handle: u32) -> Outcome<&T> {
@@ -131,7 +133,17 @@ impl Driver for HnsDriver {
     }
 
     fn create_pd(&mut self, call: &mut Call<'_>) -> Outcome<u32> {
-        self.make_domain(ObjectKind::Pd).inspect(|pdn| call.data.respond(pdn))
+        let number = self.pd_numbers.take().ok_or(Refusal::exhausted(ObjectKind::Pd))?;
+        call.data.respond(&number.value);
+        Ok(keep(&mut self.pds, number))
+    }
+
+    fn create_xrcd(&mut self, _: &mut Call<'_>) -> Outcome<u32> {
+        if !self.generation.has_xrc {
+            return self.lacks("XRC");
+        }
+        let number = self.xrcd_numbers.take().ok_or(Refusal::exhausted(ObjectKind::Xrcd))?;
+        Ok(keep(&mut self.xrcds, number))
     }
 
     fn create_mr(&mut self, call: &mut Call<'_>, registration: Registration) -> Outcome<Key> {
@@ -185,7 +197,8 @@ impl Driver for HnsDriver {
             // An address handle is only ever copied into work requests.
             ObjectKind::Ah => {}
             ObjectKind::Mr | ObjectKind::Mw => call.hardware.destroy_key(Key(number))?,
-            ObjectKind::Pd | ObjectKind::Xrcd => _ = self.domains.remove(&number),
+            ObjectKind::Pd => _ = self.pds.remove(&number),
+            ObjectKind::Xrcd => _ = self.xrcds.remove(&number),
             ObjectKind::Cq => {
                 call.hardware.destroy_cq(find(&self.cqs, kind, number)?.slot);
                 self.cqs.remove(&number);
@@ -196,9 +209,9 @@ impl Driver for HnsDriver {
                 self.srqs.remove(&number);
             }
             ObjectKind::Qp => {
-                let slot = self.program_qp(number)?.1.slot;
-                call.hardware.discount_completions(slot)?;
-                call.hardware.destroy_qp(slot);
+                let own = self.program_qp(number)?.1;
+                own.discount_completions(call)?;
+                call.hardware.destroy_qp(own.slot);
                 self.qps.remove(&number);
             }
             _ => return Err(Refusal::invalid(Cause::NoSuchObject { kind, handle: number }).into()),

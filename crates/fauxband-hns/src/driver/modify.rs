@@ -62,7 +62,7 @@ impl HnsDriver {
                     call.hardware.clear_doorbell(record, WORD as usize)?;
                 }
             }
-            (_, QpState::Reset) => call.hardware.discount_completions(own.slot)?,
+            (_, QpState::Reset) => own.discount_completions(call)?,
             _ => {}
         }
 

@@ -38,6 +38,13 @@ pub struct ProgramQp {
     _pages: Vec<QueuePages>,
 }
 
+impl ProgramQp {
+    /// libhns is about to take the QP's completions out of its CQs. An XRC receive QP has none.
+    pub fn discount_completions(&self, call: &mut Call<'_>) -> Outcome<()> {
+        if self.records.is_empty() { Ok(()) } else { call.hardware.discount_completions(self.slot) }
+    }
+}
+
 /// The attributes that the data path does not have as they were given.
 #[derive(Clone, Copy, Default)]
 pub struct Remembered {
@@ -149,21 +156,31 @@ impl HnsDriver {
         let (sends, receives) =
             (flags & abi::QP_HAS_SEND_RECORD != 0, flags & abi::QP_HAS_RECEIVE_RECORD != 0);
 
-        let mut extents = vec![buffer_at(own.buf_addr, sizes.buffer_bytes())?];
+        // An XRC receive QP may outlive its maker, and uses nothing of its buffer.
+        let is_target = service == Service::XrcReceive;
+        let buffer = buffer_at(own.buf_addr, sizes.buffer_bytes())?;
+        let mut extents = Vec::from_iter((!is_target).then_some(buffer));
         extents.extend(sends.then(|| record_at(own.sdb_addr)).transpose()?);
         extents.extend(receives.then(|| record_at(own.db_addr)).transpose()?);
         let pages = call.caller.pin_queues(&extents)?;
-        let records: Vec<Location> = pages[1..].iter().map(|record| record.location).collect();
+        let mut places = pages.iter().map(|pages| pages.location);
+        let (start, records) = (places.next().unwrap_or_default(), Vec::from_iter(places));
 
-        let send_cq = (service != Service::XrcReceive).then_some(request.send_cq);
+        let send_cq = (!is_target).then_some(request.send_cq);
+        let receive_cq = send_cq.map(|same| match service {
+            Service::XrcSend => same,
+            _ => request.receive_cq,
+        });
         let no_number = Refusal::new(Errno::ENOSPC, Cause::Exhausted(ObjectKind::Qp));
         let (number, _number) = self.qp_banks.take(send_cq).ok_or(no_number)?;
         let _entries = self.tables.take()?;
 
-        let slot_of = |cqn| find(&self.cqs, ObjectKind::Cq, cqn).map(|cq| cq.slot);
+        let slot_of = |cqn: Option<u32>| {
+            cqn.map_or(Ok(0), |cqn| find(&self.cqs, ObjectKind::Cq, cqn).map(|cq| cq.slot))
+        };
         let srq = request.srq.map(|srqn| find(&self.srqs, ObjectKind::Srq, srqn)).transpose()?;
         let (small_message, inline_flag) = self.small_messages(call, request, &sizes)?;
-        let (start, granted) = (pages[0].location, sizes.granted);
+        let granted = sizes.granted;
         let context = QpContext {
             format: HnsFormat::TAG,
             format_flags: inline_flag | if request.signal_all { SIGNAL_ALL } else { 0 },
@@ -171,8 +188,9 @@ impl HnsDriver {
             scatter_to_completion: small_message as u8,
             qpn: Qpn(number),
             pd: request.pd,
-            send_cq: slot_of(request.send_cq)?,
-            receive_cq: slot_of(request.receive_cq)?,
+            xrc_domain: request.xrcd.unwrap_or(0),
+            send_cq: slot_of(send_cq)?,
+            receive_cq: slot_of(receive_cq)?,
             srq: srq.map_or(0, |srq| srq.slot),
             has_srq: srq.is_some(),
             defers_flush: sends,

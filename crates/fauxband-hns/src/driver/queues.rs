@@ -1,16 +1,17 @@
 //! Completion queues and shared receive queues.
 
-use super::HnsDriver;
 use super::sizing::receive_sge_limit;
+use super::{HnsDriver, find};
 use crate::HnsFormat;
 use crate::abi;
 use crate::models::{MAX_CQ_ENTRIES, MAX_QUEUE_ENTRIES, MIN_ENTRIES};
 use crate::queues::{HARDWARE_PAGE, SGE, WORD};
 use fauxband_transport::adapter::*;
-use fauxband_transport::context::{CqContext, Location, Ring, Slot, SrqContext};
+use fauxband_transport::context::{CqContext, Location, Ring, Slot, SrqContext, XrcContext};
 use fauxband_wire::Errno;
 use fauxband_wire::libibverbs::CqEx;
 use fauxband_wire::memory::Extent;
+use fauxband_wire::verbs::ObjectKind;
 use std::mem::offset_of;
 
 const SHORT_COMPLETION: u32 = 32;
@@ -118,8 +119,14 @@ impl HnsDriver {
         if has_record || own.db_addr != 0 {
             extents.push(record_at(own.db_addr)?);
         }
+        let mut xrc = XrcContext::default();
+        if let Some(XrcRequest { xrcd, cq }) = request.xrc {
+            let cq = find(&self.cqs, ObjectKind::Cq, cq)?.slot;
+            xrc = XrcContext { domain: xrcd, cq, user_index: XrcContext::BY_NUMBER, ..xrc };
+        }
         let pages = call.caller.pin_queues(&extents)?;
         let slot = call.hardware.create_srq(SrqContext {
+            xrc,
             format: HnsFormat::TAG,
             lacks_record: !has_record,
             indices: pages[1].location,

@@ -43,6 +43,9 @@ fn assert_all_views_agree(sandbox: &Sandbox, name: &str, mtu: u32) {
     assert_eq!([&node["address"], &port["address"], &port["interface"]], [&four, &four, name]);
     let route = &ip(sandbox, "route get 198.18.0.1")[0];
     assert_eq!([&route["dev"], &route["prefsrc"]], [name, &four]);
+    let route = &ip(sandbox, &format!("route get fe80::1 dev {name}"))[0];
+    assert_eq!([&route["dev"], &route["prefsrc"]], [name, &six]);
+    assert_eq!(ip(sandbox, &format!("neigh show dev {name}"))[0]["dst"], "198.18.0.1");
 }
 
 #[test]
