@@ -81,18 +81,24 @@ impl Queues {
 }
 
 impl Daemon {
-    /// Programs that count their completions rightly share a CQ among queues that are deeper than
-    /// it in sum, and those that signal few sends need little room for them. So only a queue that
-    /// can overrun its CQ all by itself is a sure mistake.
     pub(super) fn note_new_qp(&mut self, owner: ProcessId, made: NewQp) {
         let party = self.party(owner).with_qp(made.qpn);
         let queues = &mut self.explainer.queues;
         queues.slots.insert((made.adapter, made.qpn), made.slot);
         let connection = Connection::default();
-        queues.qps.insert(made.slot, Qp { made, owner, party: party.clone(), connection });
+        queues.qps.insert(made.slot, Qp { made, owner, party, connection });
         if let Some(cq) = made.receive_cq {
             queues.cqs.entry(cq).or_default().receivers.insert(made.slot);
         }
+    }
+
+    /// Programs that count their completions rightly share a CQ among queues that are deeper than
+    /// it in sum, and those that signal few sends need little room for them. So only a queue that
+    /// can overrun its CQ all by itself is a sure mistake, and only once it is put to use:
+    /// libraries make QPs just to learn what sizes the device takes.
+    fn check_depths(&mut self, slot: Slot) {
+        let Some(qp) = self.explainer.queues.qps.get(&slot) else { return };
+        let (made, party) = (qp.made, qp.party.clone());
         for cq in [made.send_cq, made.receive_cq].into_iter().flatten() {
             let Some(room) = self.control.engine().cq_room(cq) else { continue };
             let sends = if made.send_cq == Some(cq) { made.cap.max_send_wr } else { 0 };
@@ -147,8 +153,11 @@ impl Daemon {
     pub(super) fn note_change_of_qp(&mut self, request: &ModifyQp) -> Option<()> {
         let mask = QpMask::from_bits_retain(request.attr_mask);
         let has = |bit| mask.contains(bit);
-        let qp = self.explainer.queues.qps.get_mut(&request.qp_handle)?;
         let state = QpState::from_code(request.qp_state).filter(|_| has(QpMask::STATE));
+        if state == Some(QpState::Rtr) {
+            self.check_depths(request.qp_handle);
+        }
+        let qp = self.explainer.queues.qps.get_mut(&request.qp_handle)?;
         if let Some(QpState::Reset | QpState::Error) = state {
             qp.connection = Connection::default();
             return None;

@@ -213,7 +213,7 @@ SOLO(hidden, unsignalled_batches) {
 }
 
 SOLO(hidden, small_cq) {
-    UNCONNECTED(.depth = 1024, .recv_cq = MADE(ibv_create_cq(adapter()->context, 127, 0, 0, 0)));
+    CONNECTED(.depth = 1024, .recv_cq = MADE(ibv_create_cq(adapter()->context, 127, 0, 0, 0)));
 }
 
 static void share_cq(unsigned receives) {
@@ -297,6 +297,10 @@ SOLO(sound, full_queue_with_a_signalled_request) {
         CHECK_EQ(try_write(end, 0, 1, 8), ENOMEM);
         expect_sent(end, 0, IBV_WC_SUCCESS);
     }
+}
+
+SOLO(sound, qp_that_only_probes_the_limits) {
+    end_destroy(UNCONNECTED(.depth = 1024, .cq_entries = 1));
 }
 
 SOLO(sound, shared_cq_with_room_for_what_is_posted) {
