@@ -53,7 +53,11 @@ fn core_method(id: (u16, u16)) -> Option<(&'static str, &'static [u16], Handler)
         destroy_qp => |command, bundle| destroy(command, bundle, ObjectKind::Qp),
         advise_mr => |command, bundle| command.advise(bundle),
         reg_dm_mr => |command, bundle| command.register_device_memory(bundle),
-        reg_dmabuf_mr => |_, _| Err(Refusal::not_built("registration of dma-buf memory").into()),
+        reg_dmabuf_mr => |_, bundle| {
+            // With no descriptor, it only asks whether it could.
+            let routine = bundle.word(reg_dmabuf_mr::FD) == Ok(u32::MAX);
+            Err(Refusal { routine, ..Refusal::not_built("registration of dma-buf memory") }.into())
+        },
     }
 }
 
@@ -70,8 +74,8 @@ impl Command<'_> {
         } else if let Some(method) = self.driver.method((object, method)) {
             self.run_driver_method(&mut bundle, method)?;
         } else {
-            // Providers try their drivers' methods to see whether they exist.
-            let routine = object >= DRIVER_NAMESPACE;
+            // Libraries try drivers' methods, and newer kernels' queries, to see if they exist.
+            let routine = object.max(method) >= DRIVER_NAMESPACE || object == object::DEVICE;
             let cause = Cause::NoSuchMethod { object, method };
             return Err(Refusal { errno: Errno::EPROTONOSUPPORT, cause, routine }.into());
         }

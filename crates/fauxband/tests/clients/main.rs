@@ -8,6 +8,7 @@ mod bystanders;
 mod checker;
 mod connections;
 mod devinfo;
+mod devx;
 mod diags;
 mod discovery;
 mod fabrics;

@@ -5,7 +5,8 @@ use crate::harness::{CProgram, Sandbox, installed};
 const MPI_CHECK: CProgram = CProgram { name: "mpi_check", source: "mpi_check.c", flags: "-lmpi" };
 
 const SCRIPT: &str = r#"
-    mpirun --host node1:2,node2:2,node3:2,node4:2 \
+    mpirun -x UCX_LOG_LEVEL=info -x UCX_LOG_FILE=$PWD/ucx-%p.log \
+        --host node1:2,node2:2,node3:2,node4:2 \
         --mca plm_rsh_agent 'fauxband ssh' --mca oob_tcp_if_include 198.18.0.0/15 \
         --mca pml ucx --mca osc ucx --bind-to none --mca mpi_yield_when_idle 1 "$0"
     for node in node1 node2 node3 node4; do
@@ -32,6 +33,9 @@ fn eight_ranks_over_four_nodes(link: &str) {
     for count in counters {
         assert!(count.parse::<u64>().unwrap() * BYTES_PER_COUNT >= LEAST_BYTES, "{run}");
     }
+    // Left to itself, UCX takes the transports that it takes on a cluster.
+    let chosen = sandbox.shell("grep -ho '[a-z]*_[a-z0-9]*/mlx5_0' ucx-*.log | sort -u").succeed();
+    assert!(chosen.stdout.contains("rc_mlx5/") && !chosen.stdout.contains("_verbs"), "{chosen}");
 }
 
 #[test]

@@ -8,10 +8,6 @@ use crate::harness::{Cluster, Sandbox, installed, repository_root, serve};
 
 const ITERATIONS: u64 = 20;
 
-/// Otherwise UCX 1.22 relies on keys that only DEVX makes, even if it has none: a fence reads through
-/// an invalid key, and `rc_mlx5` aims atomics at the wrong address.
-const WITHOUT_DEVX: &str = "UCX_FENCE_MODE=weak UCX_IB_INDIRECT_ATOMIC=n";
-
 /// A test, its options, and the size of its messages.
 type Case = (&'static str, &'static str, u64);
 
@@ -57,7 +53,7 @@ impl Ucx {
         let sandbox = Sandbox::new();
         let prefix = sandbox.reachable(&prefix);
         let command = format!(
-            "{WITHOUT_DEVX} RDMAV_DRIVERS=mlx5 LD_LIBRARY_PATH={0}/lib:{0}/lib/libibverbs \
+            "RDMAV_DRIVERS=mlx5 LD_LIBRARY_PATH={0}/lib:{0}/lib/libibverbs \
              {0}/bin/ucx_perftest",
             prefix.display()
         );
@@ -71,12 +67,12 @@ impl Ucx {
     }
 
     /// One pair of processes takes all the cases, from a batch file.
-    fn passes(&self, transports: &str, options: &str, cases: &[&[Case]]) {
+    fn passes(&self, settings: &str, options: &str, cases: &[&[Case]]) {
         let (sandbox, cases) = (&self.cluster.sandbox, cases.concat());
         let line = |(test, options, size): &Case| format!("{test} -t {test} {options} -s {size}\n");
         fs::write(sandbox.path("batch"), cases.iter().map(line).collect::<String>()).unwrap();
         let command = format!(
-            "env UCX_TLS={transports} {} {options} -b batch -n {ITERATIONS} -w 1 -f -v",
+            "env {settings} {} {options} -b batch -n {ITERATIONS} -w 1 -f -v",
             self.command
         );
 
@@ -94,15 +90,17 @@ impl Ucx {
         assert!(sent >= payload, "the ports sent {sent} of {payload} bytes: {client}");
     }
 
-    fn passes_over(&self, transport: &str) {
-        let is_reliable = transport.starts_with("rc");
+    /// With `devx` at "y", UCX fails rather than do without.
+    fn passes_over(&self, transport: &str, devx: &str) {
+        let settings = |transports| format!("UCX_IB_MLX5_DEVX={devx} UCX_TLS={transports}");
+        let is_reliable = !transport.starts_with("ud");
         let only = |cases| if is_reliable { cases } else { &[][..] };
         let direct = format!("-x {transport} -d mlx5_0:1");
-        self.passes(transport, &direct, &[MESSAGES, only(MEMORY_ACCESSES)]);
+        self.passes(&settings(transport), &direct, &[MESSAGES, only(MEMORY_ACCESSES)]);
         // Connections are set up by datagrams.
         let with_helper = format!("{transport},{}:aux", transport.replace("rc", "ud"));
-        let transports = if is_reliable { &with_helper } else { transport };
-        self.passes(transports, "", &[TAGS, only(UCP_MEMORY_ACCESSES)]);
+        let transports = if transport.starts_with("rc") { &with_helper } else { transport };
+        self.passes(&settings(transports), "", &[TAGS, only(UCP_MEMORY_ACCESSES)]);
     }
 }
 
@@ -111,8 +109,8 @@ macro_rules! over_every_transport {
         #[test]
         fn $name() {
             let ucx = Ucx::$build($link);
-            for transport in ["rc_verbs", "ud_verbs", "rc_mlx5", "ud_mlx5"] {
-                ucx.passes_over(transport);
+            for transport in ["rc_verbs", "ud_verbs", "rc_mlx5", "ud_mlx5", "dc_mlx5"] {
+                ucx.passes_over(transport, "y");
             }
         }
     )*};
@@ -123,4 +121,23 @@ over_every_transport! {
     debian_on_roce: debian "roce",
     conda_forge_on_infiniband: conda_forge "ib",
     conda_forge_on_roce: conda_forge "roce",
+}
+
+#[test]
+fn mlx5_transports_work_on_objects_of_the_verbs_too() {
+    let ucx = Ucx::debian("ib");
+    for transport in ["rc_mlx5", "dc_mlx5"] {
+        ucx.passes_over(transport, "n");
+    }
+}
+
+#[test]
+fn by_default_it_picks_rc_mlx5_on_devx_objects() {
+    for ucx in [Ucx::debian("ib"), Ucx::conda_forge("roce")] {
+        ucx.passes("UCX_LOG_LEVEL=debug UCX_LOG_FILE=ucx-%h.log", "", &[&TAGS[..1]]);
+        let log = fs::read_to_string(ucx.cluster.sandbox.path("ucx-node2.log")).unwrap();
+        for sign in ["tag(rc_mlx5/mlx5_0:1", "connected rc devx qp"] {
+            assert!(log.contains(sign), "no {sign:?} in:\n{log}");
+        }
+    }
 }

@@ -85,7 +85,7 @@ enum status {
 #define QP_SRQ 0x628, 24
 #define QP_RECORD_UMEM 0x7e0, 32
 
-enum { OPTION_WRITE = 1 << 3, OPTION_RNR_TIMER = 1 << 6, MAILBOX_BYTES = 1024, RING_ENTRIES = 8 };
+enum { OPTION_WRITE = 1 << 3, OPTION_COUNTER_SET = 1 << 25, MAILBOX_BYTES = 1024, RING_ENTRIES = 8 };
 
 struct setting {
     unsigned at, bits;

@@ -1,0 +1,167 @@
+/* DC targets, XRC and counters, made by a program's own commands. */
+#include "checker.h"
+
+#include "devx.h"
+
+#define DCT_USER_INDEX 0xa8, 24
+#define DCT_CQ 0xc8, 24
+#define DCT_SRQ 0x128, 24
+#define DCT_PD 0x148, 24
+#define DCT_KEY 0x180, 64
+#define DCT_MTU 0x1c5, 3
+#define DCT_PORT 0x1c8, 8
+#define DCT_KEY_VIOLATIONS 0x200, 32
+
+#define XRC_LOG_SIZE 0x84, 4
+#define XRC_LOG_STRIDE 0xa5, 3
+#define XRC_DOMAIN 0xa8, 24
+#define XRC_CQ 0xc8, 24
+#define XRC_RECORD_UMEM 0xe0, 32
+#define XRC_USER_INDEX 0x108, 24
+#define XRC_PD 0x148, 24
+#define XRC_LIMIT 0x160, 16
+#define XRC_RECORD 0x1c0, 64
+#define XRC_UMEM 0x2c0, 32
+#define ARM_LIMIT 0x70, 16
+
+#define COUNTERS_CLEAR 0xc0, 1
+#define COUNTERS_SET 0xf8, 8
+#define COUNTED_WRITES 0x80, 32
+
+enum { ACCESS_KEY = 0x5ec2e7, KEY_VIOLATION = 0x1d, LENGTH = 300 };
+
+/* An end whose QP is a DCI or an XRC sender, in RTS. */
+static struct end *initiator(enum ibv_qp_type type, uint32_t peer) {
+    struct end *end = UNCONNECTED();
+    struct address own = end_address(end);
+    bool is_dci = type == IBV_QPT_DRIVER;
+    struct ibv_qp_init_attr_ex shape = {
+        .qp_type = type,
+        .send_cq = end->send_cq,
+        .recv_cq = end->recv_cq,
+        .cap = {.max_send_wr = 4, .max_send_sge = 1},
+        .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+        .pd = end->pd,
+        .send_ops_flags = IBV_QP_EX_WITH_SEND,
+    };
+    struct mlx5dv_qp_init_attr dc = {.comp_mask = is_dci ? MLX5DV_QP_INIT_ATTR_MASK_DC : 0,
+                                     .dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI};
+    end->qp = MADE(mlx5dv_create_qp(adapter()->context, &shape, &dc));
+    own.qpn = peer;
+    own.psn = 0;
+    end_aim(end, own);
+    end->attr.timeout = 8;
+    end->ah = MADE(ibv_create_ah(end->pd, &end->attr.ah_attr));
+    int to_peer = IBV_QP_AV | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+    OK(end_modify(end, IBV_QPS_INIT,
+                  IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_dci ? 0 : IBV_QP_ACCESS_FLAGS)));
+    OK(end_modify(end, IBV_QPS_RTR, IBV_QP_PATH_MTU | (is_dci ? 0 : to_peer)));
+    OK(end_modify(end, IBV_QPS_RTS, required_attributes(end, IBV_QPS_RTS)));
+    return end;
+}
+
+/* `selector` is a DC key, or an XRC SRQ's number. Returns the status. */
+static enum ibv_wc_status send_pattern(struct end *end, uint64_t selector) {
+    struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(end->qp);
+    fill_pattern(end->local.bytes, LENGTH, selector);
+    ibv_wr_start(qp);
+    qp->wr_flags = IBV_SEND_SIGNALED;
+    ibv_wr_send(qp);
+    if (end->qp->qp_type == IBV_QPT_DRIVER)
+        mlx5dv_wr_set_dc_addr(mlx5dv_qp_ex_from_ibv_qp_ex(qp), end->ah, end->peer.qpn, selector);
+    else
+        ibv_wr_set_xrc_srqn(qp, selector);
+    ibv_wr_set_sge(qp, end->local.mr->lkey, (uintptr_t)end->local.bytes, LENGTH);
+    OK(ibv_wr_complete(qp));
+    struct ibv_wc wc;
+    WAIT_UNTIL(poll_one(end->send_cq, &wc));
+    return wc.status;
+}
+
+static void expect_pattern(struct receiver *receiver, uint64_t selector) {
+    struct mlx5_cqe64 cqe = receiver_poll(receiver);
+    CHECK_EQ(mlx5dv_get_cqe_opcode(&cqe), MLX5_CQE_RESP_SEND);
+    CHECK_EQ(be32toh(cqe.srqn_uidx), USER_INDEX);
+    take_pattern(receiver->data.buffer.bytes, LENGTH, selector);
+    expect_clean(&receiver->data.buffer);
+}
+
+SOLO(devx, a_dct_takes_its_key_and_reports_others) {
+    struct receiver *receiver = receiver_create();
+    struct object dct = create(COMMAND(
+        CREATE_DCT, {DCT_USER_INDEX, USER_INDEX}, {DCT_CQ, receiver->cq.number},
+        {DCT_SRQ, receiver->rmp.number}, {DCT_PD, receiver->pd.number}, {DCT_KEY, ACCESS_KEY},
+        {DCT_MTU, IBV_MTU_4096}, {DCT_PORT, PORT}));
+    struct end *end = initiator(IBV_QPT_DRIVER, dct.number);
+    receiver_post(receiver, 0, LENGTH);
+    CHECK_EQ(send_pattern(end, ACCESS_KEY), IBV_WC_SUCCESS);
+    expect_pattern(receiver, ACCESS_KEY);
+
+    uint16_t event = KEY_VIOLATION;
+    struct mlx5dv_devx_event_channel *channel =
+        MADE(mlx5dv_devx_create_event_channel(adapter()->context, 0));
+    OK(mlx5dv_devx_subscribe_devx_event(channel, dct.handle, sizeof event, &event, 0));
+    modify(dct, command(ARM_DCT));
+    CHECK(send_pattern(end, ACCESS_KEY + 1) != IBV_WC_SUCCESS);
+    wait_readable(channel->fd);
+    struct mailbox *state = query(dct, QUERY_DCT);
+    CHECK_EQ(OUT(state, DCT_KEY), ACCESS_KEY);
+    CHECK(OUT(state, DCT_KEY_VIOLATIONS) > 0);
+
+    OK(mlx5dv_devx_obj_destroy(receiver->qp.handle));
+    CHECK_EQ(mlx5dv_devx_obj_destroy(receiver->rmp.handle), EINVAL);
+    OK(mlx5dv_devx_obj_destroy(dct.handle));
+    OK(mlx5dv_devx_obj_destroy(receiver->rmp.handle));
+}
+
+SOLO(devx, an_xrc_srq_receives_through_its_domain) {
+    struct receiver *receiver = receiver_create();
+    uint32_t umem = receiver->receives.id;
+    struct object domain = create(command(ALLOC_XRCD));
+    struct object srq = create(COMMAND(
+        CREATE_XRC_SRQ, {XRC_LOG_SIZE, 3}, {XRC_LOG_STRIDE, 1}, {XRC_DOMAIN, domain.number},
+        {XRC_CQ, receiver->cq.number}, {XRC_USER_INDEX, USER_INDEX}, {XRC_PD, receiver->pd.number},
+        {XRC_UMEM, umem}, {XRC_RECORD_UMEM, umem}, {XRC_RECORD, RECORD_OFFSET}));
+    struct object target =
+        create(COMMAND(CREATE_QP, {QP_SERVICE, 3}, {QP_NO_SQ, 1}, {QP_XRCD, domain.number}));
+    struct end *end = initiator(IBV_QPT_XRC_SEND, target.number);
+    modify(target, COMMAND(RST2INIT_QP, {QP_PORT, PORT}));
+    modify(target, COMMAND(INIT2RTR_QP, {QP_MTU, IBV_MTU_4096}, {QP_PEER, end->qp->qp_num},
+                           {QP_LID, adapter()->port.lid}, {QP_RECEIVE_PSN, end->attr.sq_psn}));
+    receiver_post(receiver, 0, LENGTH);
+    CHECK_EQ(send_pattern(end, srq.number), IBV_WC_SUCCESS);
+    expect_pattern(receiver, srq.number);
+
+    modify(srq, COMMAND(ARM_XRC_SRQ, {ARM_LIMIT, 3}));
+    struct mailbox *state = query(srq, QUERY_XRC_SRQ);
+    CHECK_EQ(OUT(state, XRC_LIMIT), 3);
+    CHECK_EQ(OUT(state, XRC_DOMAIN), domain.number);
+    OK(mlx5dv_devx_obj_destroy(srq.handle));
+    CHECK_EQ(mlx5dv_devx_obj_destroy(domain.handle), EINVAL);
+    OK(mlx5dv_devx_obj_destroy(target.handle));
+    OK(mlx5dv_devx_obj_destroy(domain.handle));
+}
+
+static uint32_t counted_writes(struct object set, bool clear) {
+    struct mailbox *box =
+        COMMAND(QUERY_Q_COUNTER, {COUNTERS_SET, set.number}, {COUNTERS_CLEAR, clear});
+    OK(mlx5dv_devx_obj_query(set.handle, BOTH_WAYS(box)));
+    return OUT(box, COUNTED_WRITES);
+}
+
+SOLO(devx, a_q_counter_counts_the_qps_that_name_it) {
+    struct end *end = LOOPBACK(), *other = LOOPBACK();
+    struct object set = create(command(ALLOC_Q_COUNTER));
+    struct mailbox *box = COMMAND(RTS2RTS_QP, {NUMBER, end->target->qp->qp_num},
+                                  {QP_OPTIONS, OPTION_COUNTER_SET}, {QP_COUNTER_SET, set.number});
+    OK(mlx5dv_devx_qp_modify(end->target->qp, BOTH_WAYS(box)));
+    for (int round = 0; round < 3; round++) {
+        PERFORM(end, .length = 8);
+        PERFORM(other, .length = 8);
+    }
+    CHECK_EQ(counted_writes(set, true), 3);
+    CHECK_EQ(counted_writes(set, false), 0);
+    CHECK_EQ(mlx5dv_devx_obj_destroy(set.handle), EINVAL);
+    end_destroy_qp(end->target);
+    OK(mlx5dv_devx_obj_destroy(set.handle));
+}
