@@ -1,5 +1,6 @@
 //! Each node's part of `/sys/kernel/debug`. Programs write to these files in ways that no hook
-//! sees, such as `stdio`, so they are real ones, and inotify says when to read them.
+//! sees, such as `stdio`, so they are real ones, and inotify says when to read them. They are
+//! rewritten only while a program waits to use one, so that a writer does not lose its file.
 //!
 //! Nothing here exists until a program names such a path.
 
@@ -10,7 +11,7 @@ use fauxband_transport::context::AdapterId;
 use rustix::event::epoll::{self, EventFlags};
 use rustix::fd::OwnedFd;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
@@ -65,10 +66,10 @@ impl DebugFiles {
         file.is_some_and(|file| file.is_being_written || self.watcher.iter().any(has_news))
     }
 
-    /// The files that have been written to, and the hosts that have one to show anew.
-    fn take_changes(&mut self) -> (Vec<PathBuf>, BTreeSet<usize>) {
-        let (mut written, mut hosts) = (Vec::new(), BTreeSet::new());
-        let Some(watcher) = &self.watcher else { return (written, hosts) };
+    /// The files that have been written to.
+    fn take_changes(&mut self) -> Vec<PathBuf> {
+        let mut written = Vec::new();
+        let Some(watcher) = &self.watcher else { return written };
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(watcher, &mut buffer);
         while let Ok(event) = events.next() {
@@ -79,12 +80,11 @@ impl DebugFiles {
             let path = directory.join(name);
             let Some(file) = self.writable.get_mut(&path) else { continue };
             file.is_being_written = event.events().contains(ReadFlags::MODIFY);
-            hosts.insert(file.host);
             if file.is_being_written && written.last() != Some(&path) {
                 written.push(path);
             }
         }
-        (written, hosts)
+        written
     }
 }
 
@@ -92,13 +92,14 @@ impl Daemon {
     pub(crate) fn prepare_debug_files(&mut self, node: &str) -> Reply {
         let Some(host) = self.topology().find_host(node) else { return self.no_such_node(node) };
         self.take_debug_writes();
-        self.show_debug_files(host);
+        if let Err(error) = self.write_debug_files(host) {
+            self.record(format!("{node}'s debugfs is out of date: {error}"), Severity::Setup);
+        }
         Reply::Done
     }
 
     pub(crate) fn take_debug_writes(&mut self) {
-        let (written, hosts) = self.debug_files.take_changes();
-        for path in written {
+        for path in self.debug_files.take_changes() {
             let (text, file) = (contents(&path), &self.debug_files.writable[&path]);
             // A second write through one descriptor lands after the first.
             let Some(line) = text.lines().next_back() else { continue };
@@ -113,18 +114,15 @@ impl Daemon {
                 self.record(text, Severity::Failure);
             }
         }
-        hosts.into_iter().for_each(|host| self.show_debug_files(host));
-    }
-
-    fn show_debug_files(&mut self, host: usize) {
-        if let Err(error) = self.write_debug_files(host) {
-            self.record(format!("a node's debugfs is out of date: {error}"), Severity::Setup);
-        }
     }
 
     fn write_debug_files(&mut self, host: usize) -> io::Result<()> {
         let nodes = self.settings.directory.join(NODES_DIRECTORY);
         let root = nodes.join(&self.topology().hosts[host].name);
+        if !root.exists() {
+            // Its program has used no path of the node's yet, so this one is not either.
+            return Ok(());
+        }
         for (number, (adapter, _)) in self.devices_of(host).into_iter().enumerate() {
             let (directory, files) =
                 self.kernel.debug_files(adapter, number, &mut self.control.hardware(adapter));

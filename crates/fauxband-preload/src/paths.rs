@@ -4,7 +4,8 @@ use crate::next::Path;
 use crate::settings::{self, Settings};
 use crate::{KeptErrno, inside, providers};
 use fauxband_protocol::{
-    COUNTER_FILES, Channel, FileKind, INTERFACES_DIRECTORY, MERGED, PCI_BUS, REDIRECTED, Request,
+    COUNTER_FILES, Channel, DEBUG_DIRECTORY, DEBUG_FILE_PREFIXES, FileKind, INTERFACES_DIRECTORY,
+    MERGED, PCI_BUS, REDIRECTED, Request,
 };
 use fauxband_wire::Errno;
 use std::ffi::{CStr, c_char};
@@ -69,6 +70,11 @@ pub unsafe fn opening<T>(path: Path, call: impl FnOnce(Path) -> T + Copy) -> T {
         || fauxband_engine::adapters::is_counter_file(name)
     {
         settings::get().map(ask_for_tree);
+    } else if DEBUG_FILE_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+        && !bytes.starts_with(b"/")
+        && !name.contains(&b'.')
+    {
+        settings::get().map(ask_for_debug_files);
     }
     // SAFETY: by the caller.
     unsafe { with(path, call) }
@@ -83,8 +89,8 @@ fn in_tree<T>(settings: &Settings, path: &[u8], call: impl FnOnce(Path) -> T + C
     if is_list_of_interfaces(path) {
         ask_for_tree(settings);
     }
-    if path.starts_with(fauxband_protocol::DEBUG_DIRECTORY.as_bytes()) {
-        ask(settings, || Request::PrepareDebugFiles(settings.node()));
+    if path.starts_with(DEBUG_DIRECTORY.as_bytes()) {
+        ask_for_debug_files(settings);
     }
     // A path that is too long is cut to one that the kernel still finds too long.
     let mut buffer = [0_u8; PATH_MAX + 1];
@@ -111,6 +117,11 @@ fn prepare_tree(settings: &Settings) {
 #[cold]
 fn ask_for_tree(settings: &Settings) {
     ask(settings, || Request::PrepareNode(Some(settings.node())));
+}
+
+#[cold]
+fn ask_for_debug_files(settings: &Settings) {
+    ask(settings, || Request::PrepareDebugFiles(settings.node()));
 }
 
 #[cold]

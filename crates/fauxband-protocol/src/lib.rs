@@ -50,6 +50,8 @@ pub const REDIRECTED: &[&str] = &[
 ];
 /// The daemon is told of every use of a path in it.
 pub const DEBUG_DIRECTORY: &str = "/sys/kernel/debug/mlx5";
+/// How the names of files there start, by which they are known when opened from their directory.
+pub const DEBUG_FILE_PREFIXES: [&str; 2] = ["rp_", "np_"];
 pub const PCI_BUS: &str = "/sys/bus/pci/devices";
 /// In a node's tree: holds a [`PCI_BUS`] that lists the machine's functions too.
 pub const MERGED: &str = "/merged";
