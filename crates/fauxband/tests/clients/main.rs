@@ -17,6 +17,7 @@ mod fio;
 mod late;
 mod libfabric;
 mod manual;
+mod memory;
 mod monitoring;
 mod mpi;
 mod multicast;

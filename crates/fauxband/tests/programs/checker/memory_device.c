@@ -44,7 +44,8 @@ PAIR(memory, device_memory_is_source_and_target_of_every_operation) {
         OK(ibv_memcpy_to_dm(dm, OFFSET, copy, LENGTH));
         PERFORM(end, .pieces = &own, .piece_count = 1, .remote = &theirs);
         wipe(mapped, BYTES);
-        PERFORM(end, .opcode = IBV_WR_RDMA_READ, .pieces = &own, .piece_count = 1, .remote = &theirs);
+        PERFORM(end, .opcode = IBV_WR_RDMA_READ, .pieces = &own, .piece_count = 1,
+                .remote = &theirs);
     }
     OK(ibv_memcpy_from_dm(copy, dm, 0, BYTES));
     take_pattern(copy + OFFSET, LENGTH, 1);

@@ -54,7 +54,8 @@ static struct mlx5dv_mkey *list_key(struct end *end, unsigned access, struct ibv
 PAIR(memory, list_joins_regions_device_memory_the_null_region_and_other_lists) {
     struct end *end = direct_end((struct options){0}, 0);
     uint8_t *bytes = end->exposed.bytes, copy[64];
-    struct ibv_dm *dm = MADE(ibv_alloc_dm(end->pd->context, &(struct ibv_alloc_dm_attr){.length = 64}));
+    struct ibv_dm *dm =
+        MADE(ibv_alloc_dm(end->pd->context, &(struct ibv_alloc_dm_attr){.length = 64}));
     struct ibv_mr *in_device =
         MADE(ibv_reg_dm_mr(end->pd, dm, 0, 64, IBV_ACCESS_ZERO_BASED | IBV_ACCESS_LOCAL_WRITE));
     struct ibv_sge inner[] = {buffer_piece(&end->exposed, 9000, 7), {0, 64, in_device->lkey}};
@@ -142,8 +143,8 @@ PAIR(memory, indirect_key_gives_no_more_than_it_and_its_entries_have) {
         if (flaw == LOOP)
             list[1] = (struct ibv_sge){100, 100, key->lkey};
         if (flaw != FREE) {
-            mlx5dv_wr_mr_list(begin(end), key, flaw == READ_ONLY ? IBV_ACCESS_REMOTE_READ : RIGHTS, 2,
-                              list);
+            unsigned access = flaw == READ_ONLY ? IBV_ACCESS_REMOTE_READ : RIGHTS;
+            mlx5dv_wr_mr_list(begin(end), key, access, 2, list);
             finish(end, IBV_WC_SUCCESS);
         }
         if (flaw == INVALIDATED)

@@ -108,7 +108,8 @@ SOLO(memory, pages_come_in_by_traffic_and_by_prefetch_only) {
     CHECK_EQ(resident(bytes), 0);
     struct ibv_sge two[] = {{(uintptr_t)bytes + page, 1, mr->lkey},
                             {(uintptr_t)bytes + 3 * page - 1, page, mr->lkey}};
-    OK(ibv_advise_mr(end->pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH, two, 2));
+    OK(ibv_advise_mr(end->pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH, two,
+                     2));
     CHECK_EQ(resident(bytes), 0x0e);
     OK(prefetch(end->pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, 0, mr->lkey, bytes + 5 * page, 1));
     WAIT_UNTIL(resident(bytes) == 0x2e);
