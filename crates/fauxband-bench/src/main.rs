@@ -6,6 +6,7 @@ mod report;
 mod rig;
 mod rows;
 mod ucx;
+mod watched;
 
 use std::path::PathBuf;
 
@@ -45,6 +46,10 @@ impl Options {
                 (self.memory != Some(MemoryPath::Procfs)).then(|| ("The fabric", rows::fabric())),
             )
             .chain((self.memory != Some(MemoryPath::Procfs)).then(|| ("UCX", rows::ucx())))
+            .chain(
+                (self.memory != Some(MemoryPath::Procfs))
+                    .then(|| ("Faults and captures", rows::watched())),
+            )
             .map(|(title, rows)| (title, rows.into_iter().filter(is_wanted).collect::<Vec<Row>>()))
             .filter(|(_, rows)| !rows.is_empty())
             .collect()

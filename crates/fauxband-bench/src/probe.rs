@@ -6,6 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::rig::{Background, Fabric, MemoryPath, Rig, Side, client_output, output};
+use crate::watched::{self, Condition};
 use crate::{management, ucx};
 
 pub const LOOPBACK: &str = "127.0.0.1";
@@ -20,6 +21,7 @@ const GB_PER_PERFTEST_MB: f64 = (1 << 20) as f64 / 1e9;
 pub enum Probe {
     Latency { program: &'static str, path: MemoryPath },
     Bandwidth { program: &'static str, bytes: u32, post_list: u32, path: MemoryPath },
+    BandwidthUnder { program: &'static str, condition: Condition },
     StartUp(MemoryPath),
     Idle { qps: u32, path: MemoryPath },
     Objects { kind: &'static str, count: u32, path: MemoryPath },
@@ -33,6 +35,7 @@ pub enum Probe {
     UcxSharedMemory,
     BareWritev { bytes: u32 },
     TcpLoopback,
+    TcpBandwidth,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,6 +96,10 @@ impl Probe {
                 let options = format!("-s {bytes} -n {} -l {post_list} --noPeak", messages(bytes));
                 bandwidth_readings(&perftest(&rig.fabric(path, &[])?, program, &options)?)
             }
+            Self::BandwidthUnder { program, condition } => {
+                watched::bandwidth(rig, program, condition)
+            }
+            Self::TcpBandwidth => watched::tcp_bandwidth(rig),
             Self::StartUp(path) => start_up(rig, path),
             Self::Idle { qps, path } => {
                 let [percent] = last_numbers(&objects(rig, path, "idle", qps)?)?;
@@ -113,7 +120,7 @@ impl Probe {
     }
 }
 
-fn messages(bytes: u32) -> u32 {
+pub fn messages(bytes: u32) -> u32 {
     if bytes < 4096 { SMALL_MESSAGES } else { LARGE_MESSAGES }
 }
 
@@ -126,7 +133,7 @@ pub fn last_numbers<const N: usize>(text: &str) -> Result<[f64; N]> {
     text.lines().rev().find_map(numbers).with_context(|| format!("no {N} numbers in:\n{text}"))
 }
 
-fn perftest(fabric: &Fabric<'_>, program: &str, options: &str) -> Result<String> {
+pub fn perftest(fabric: &Fabric<'_>, program: &str, options: &str) -> Result<String> {
     client_output(|side, port| {
         let mut command = fabric.run(side, program);
         command.args(["-F", "-p", port]).args(options.split(' '));
@@ -142,7 +149,7 @@ fn latency_readings(report: &str) -> Result<Readings> {
     Ok(vec![(Quantity::MeanLatency, mean), (Quantity::Latency99, p99)])
 }
 
-fn bandwidth_readings(report: &str) -> Result<Readings> {
+pub fn bandwidth_readings(report: &str) -> Result<Readings> {
     let [_bytes, _messages, _peak, average, millions_a_second] = last_numbers(report)?;
     Ok(vec![
         (Quantity::Throughput, average * GB_PER_PERFTEST_MB),

@@ -2,9 +2,10 @@
 
 use crate::probe::{Probe, Quantity};
 use crate::rig::MemoryPath;
+use crate::watched::Condition;
 
 const SMALL: u32 = 2;
-const LARGE: u32 = 64 * 1024;
+pub const LARGE: u32 = 64 * 1024;
 const POST_LIST: u32 = 32;
 
 /// A cost per object counts as unchanged within this factor, which allows for noise.
@@ -95,6 +96,19 @@ pub fn fabric() -> Vec<Row> {
         rows.push(row.against("1000 connections", source(1000)));
     }
     rows
+}
+
+/// Bandwidth while a link loses packets, and while their headers are captured.
+pub fn watched() -> Vec<Row> {
+    let conditions = [("0.1% loss", Condition::Loss), ("a capture", Condition::Capture)];
+    let rows = conditions.map(|(name, condition)| {
+        ["ib_send_bw", "ib_write_bw", "ib_read_bw"].map(|program| {
+            let figure = (Probe::BandwidthUnder { program, condition }, Quantity::Throughput);
+            Row::new(format!("`{program}`, 64 KiB, with {name}"), figure, Target::AtLeast(0.5))
+                .against("`qperf tcp_bw`", (Probe::TcpBandwidth, Quantity::Throughput))
+        })
+    });
+    rows.into_iter().flatten().collect()
 }
 
 pub fn ucx() -> Vec<Row> {

@@ -28,6 +28,8 @@ pub struct Lot {
     pub flow: u64,
     /// Its place in its flow.
     pub number: u32,
+    /// A raw Ethernet frame has no ICRC, and cannot be held back.
+    pub is_raw: bool,
 }
 
 /// SplitMix64's finaliser.
@@ -44,7 +46,7 @@ fn hash(parts: impl IntoIterator<Item = u64>) -> u64 {
 impl Lot {
     pub fn new(from: (PortId, Qpn), destination: Qpn, round: u64, number: u32) -> Self {
         let flow = hash([from.0.into(), from.1.0.into(), round]);
-        Self { source: from.1, destination, flow, number }
+        Self { source: from.1, destination, flow, number, is_raw: false }
     }
 
     pub fn plus(self, packets: u32) -> Self {
@@ -106,6 +108,7 @@ pub struct Course {
     /// The ports at which it enters and leaves each cable.
     cables: Vec<(PortId, PortId)>,
     hazards: Vec<Hazard>,
+    is_raw: bool,
     /// Where it would end with no faults.
     pub end: Result<PortId, Loss>,
 }
@@ -173,6 +176,9 @@ impl Course {
             for index in bits(at_exit | at_entry) {
                 let slot = &links.rules[index];
                 let Some(rule) = slot.rule.read() else { continue };
+                if lot.is_raw && matches!(rule.kind, RuleKind::Delay | RuleKind::Reordering) {
+                    continue;
+                }
                 // A switch has no QPs of its own, so there either end's will do.
                 let names = |named: u64, port: PortId, own: Qpn, other: Qpn| {
                     let is_switch = matches!(links.port(port).owner(), Owner::Switch(_));
@@ -203,7 +209,7 @@ impl Course {
                 }
             }
         }
-        Self { links: *links, cables, hazards, end }
+        Self { links: *links, cables, hazards, is_raw: lot.is_raw, end }
     }
 
     pub fn fate_of(&self, lot: Lot) -> Fate {
@@ -311,7 +317,9 @@ impl Course {
             entry.count_received(traffic);
         }
         match self.end {
-            Ok(end) if harm.is_some() => links.port(end).count(Counter::IcrcErrors, packets),
+            Ok(end) if harm.is_some() && !self.is_raw => {
+                links.port(end).count(Counter::IcrcErrors, packets)
+            }
             Ok(_) => {}
             Err(loss) => links.count_loss(loss, packets),
         }

@@ -80,6 +80,10 @@ impl Pass<'_> {
         }
 
         let way = Way::find(links, from, to, Lot::new((from, qp.qpn), Qpn(0), 0, number));
+        let now = if links.is_watched() { self.engine.host.now() } else { 0 };
+        if way.opens_at() > now {
+            return Err(Denial::Busy);
+        }
         let mut ports = way.ports();
         let too_small: Vec<PortId> =
             ports.extract_if(.., |port| self.check_length(*port, frame).is_err()).collect();
@@ -107,7 +111,7 @@ impl Pass<'_> {
             }
         }
         found.count(frame);
-        way.leave_traces(self.engine.me, frame.bytes);
+        way.leave_traces(self.engine.me, frame.bytes, now);
         too_small.iter().for_each(|&port| links.port(port).count(Counter::ReceiveErrors, 1));
         match (way.loss(), too_small.first()) {
             _ if found.is_taken => Ok(()),

@@ -17,6 +17,8 @@ pub struct Way<'a> {
     lot: Lot,
     /// `None` if it is flooded.
     direct: Option<(Course, Fate)>,
+    /// If it is flooded while anything watches the links.
+    tree: Option<Course>,
 }
 
 fn heading(to: Mac) -> Heading {
@@ -26,13 +28,26 @@ fn heading(to: Mac) -> Heading {
 impl<'a> Way<'a> {
     /// Nothing is counted yet.
     pub fn find(links: &'a Links, from: PortId, to: Mac, lot: Lot) -> Self {
+        let lot = Lot { is_raw: true, ..lot };
         let course = links.course(from, &heading(to), lot);
         let is_direct = match course.end {
             Ok(port) => links.port(port).has_mac(to),
             Err(Loss { port, .. }) => port == from,
         };
         let fate = course.fate_of(lot);
-        Self { links, from, to, lot, direct: is_direct.then_some((course, fate)) }
+        let tree = (!is_direct && links.is_watched())
+            .then(|| links.course_to_group(from, &heading(Mac::MULTICAST), lot));
+        Self { links, from, to, lot, direct: is_direct.then_some((course, fate)), tree }
+    }
+
+    fn course(&self) -> Option<(&Course, Fate)> {
+        let direct = self.direct.as_ref().map(|(course, fate)| (course, *fate));
+        direct.or(self.tree.as_ref().map(|tree| (tree, Fate::default())))
+    }
+
+    /// When the caps on it have room. A frame is never held back on its way, so its queue waits.
+    pub fn opens_at(&self) -> u64 {
+        self.course().map_or(0, |(course, _)| course.opens_at(false))
     }
 
     fn flood(&self, traffic: Traffic) -> Vec<PortId> {
@@ -53,22 +68,17 @@ impl<'a> Way<'a> {
     }
 
     /// Moves the counters, and shows it to the captures.
-    pub fn leave_traces(&self, me: ProcessId, frame: &[u8]) {
+    pub fn leave_traces(&self, me: ProcessId, frame: &[u8], now: u64) {
         let traffic = Traffic { packets: 1, words: (frame.len() + FCS_BYTES).div_ceil(4) as u64 };
-        let show = |course: &Course, fate| {
-            for (tap, is_corrupted) in course.witnesses(fate, true) {
-                let record = Record::of_frame(frame.len() as u32).corrupted(is_corrupted);
-                self.links.record(tap, me, record, frame);
-            }
-        };
-        if let Some((course, fate)) = &self.direct {
-            course.count(*fate, traffic);
-            return show(course, *fate);
+        match &self.direct {
+            Some((course, fate)) => course.count(*fate, traffic),
+            None => _ = self.flood(traffic),
         }
-        self.flood(traffic);
-        if self.links.is_watched() {
-            let tree = self.links.course_to_group(self.from, &heading(Mac::MULTICAST), self.lot);
-            show(&tree, Fate::default());
+        let Some((course, fate)) = self.course() else { return };
+        course.launch(self.lot, fate, traffic, Some(now));
+        for (tap, is_corrupted) in course.witnesses(fate, true) {
+            let record = Record::of_frame(frame.len() as u32).corrupted(is_corrupted);
+            self.links.record(tap, me, record, frame);
         }
     }
 }
