@@ -17,6 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -26,6 +27,7 @@
 #include "expect.h"
 #include "peer.h"
 #include "runner.h"
+#include "traits.h"
 #include "work.h"
 
 #include "transfer.h"

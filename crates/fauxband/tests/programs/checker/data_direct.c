@@ -35,6 +35,7 @@ static void arena_free(struct ibv_pd *pd, void *context, void *bytes, uint64_t t
 }
 
 PAIR(data, queues_from_a_custom_allocator_carry_traffic) {
+    NEEDS(CONNECTX);
     struct arena arena = {.memory = buffer_create(NULL, MIB)};
     struct ibv_td *thread_domain =
         MADE(ibv_alloc_td(adapter()->context, &(struct ibv_td_init_attr){0}));
@@ -150,6 +151,7 @@ static void raw_perform(struct raw_end *raw, uint8_t opcode, uint32_t length) {
 
 /* After connecting, neither side calls the library: only the doorbells tell the device. */
 PAIR(data, requests_built_and_rung_by_hand_are_served) {
+    NEEDS(CONNECTX);
     struct end *end = CONNECTED(.depth = 4);
     struct raw_end raw = take_over(end);
     for (int round = 0; round < 20; round++) {
@@ -182,6 +184,7 @@ PAIR(data, requests_built_and_rung_by_hand_are_served) {
 
 /* Without this, only a thread on another core could have served it so soon. */
 PAIR(data, releasing_a_spin_lock_serves_a_doorbell_rung_under_it) {
+    NEEDS(CONNECTX);
     struct end *end = CONNECTED();
     struct raw_end raw = take_over(end);
     INITIATOR {
@@ -201,6 +204,7 @@ PAIR(data, releasing_a_spin_lock_serves_a_doorbell_rung_under_it) {
 }
 
 PAIR(errors, hand_built_request_with_an_unknown_opcode_fails) {
+    NEEDS(CONNECTX);
     struct end *end = CONNECTED();
     struct raw_end raw = take_over(end);
     INITIATOR {

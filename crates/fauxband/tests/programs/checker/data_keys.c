@@ -114,7 +114,8 @@ static struct region verify_window(struct end *end, struct ibv_mw *window, unsig
 }
 
 PAIR(data, type_1_window_can_be_bound_again_and_again) {
-    for (enum ibv_qp_type type = IBV_QPT_RC; type <= IBV_QPT_UC; type++) {
+    NEEDS(WINDOWS);
+    FOR_EACH_TYPE(type, IBV_QPT_UC) {
         struct end *end = CONNECTED(.type = type, .depth = 2);
         struct ibv_mw *window = MADE(ibv_alloc_mw(end->pd, IBV_MW_TYPE_1));
         for (int round = 0; round < 6; round++)
@@ -124,11 +125,12 @@ PAIR(data, type_1_window_can_be_bound_again_and_again) {
 }
 
 PAIR(data, type_2_window_is_free_again_after_local_invalidate) {
+    NEEDS(WINDOWS);
     for (int builders = 0; builders < 2; builders++) {
         struct end *end = CONNECTED(.builders = builders, .depth = 2);
         struct ibv_mw *window = MADE(ibv_alloc_mw(end->pd, IBV_MW_TYPE_2));
         for (int round = 0; round < 6; round++) {
-            verify_window(end, window, round % 2 ? IBV_ACCESS_ZERO_BASED : 0);
+            verify_window(end, window, round % 2 && has(CONNECTX) ? IBV_ACCESS_ZERO_BASED : 0);
             TARGET {
                 PERFORM(end, .opcode = IBV_WR_LOCAL_INV, .immediate = window->rkey);
             }
@@ -138,6 +140,7 @@ PAIR(data, type_2_window_is_free_again_after_local_invalidate) {
 }
 
 PAIR(data, type_2_window_is_free_again_after_send_with_invalidate) {
+    NEEDS(WINDOWS);
     static const uint32_t sizes[] = {0, 1, 33, 4097, MIB + 1};
     for (int builders = 0; builders < 2; builders++) {
         struct end *end = CONNECTED(.builders = builders, .bytes = MIB + 1);

@@ -54,7 +54,7 @@ PAIR(data, full_queues_drain_and_fill_again) {
 
 /* Requests of several 64-byte blocks come to straddle the end of a short ring. */
 PAIR(data, long_requests_wrap_round_the_ring) {
-    for (int variant = 0; variant < 4; variant++) {
+    for (int variant = 0; variant < 4; variant += has(UD) ? 1 : 2) {
         struct end *end = CONNECTED(.type = variant & 1 ? IBV_QPT_UD : IBV_QPT_RC, .depth = 2,
                                     .builders = variant & 2, .pieces = 12, .inline_bytes = 200);
         for (int round = 0; round < 40; round++) {

@@ -20,6 +20,7 @@ static void *keep_rebinding(void *argument) {
 }
 
 SOLO(data, queries_succeed_while_another_thread_rebinds_a_window) {
+    NEEDS(WINDOWS);
     pthread_t thread;
     OK(pthread_create(&thread, NULL, keep_rebinding, CONNECTED()));
     WAIT_UNTIL(binds > 0);

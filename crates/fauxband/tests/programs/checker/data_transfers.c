@@ -5,7 +5,6 @@ static const uint32_t small_sizes[] = {0,    1,    2,    7,    8,    9,    24,  
                                        32,   33,   63,   64,   65,   255,  256,  257, 1023,
                                        4095, 4096, 4097, 8191, 8192, 8193, 40001};
 static const uint32_t offsets[] = {0, 1, 7, 31, 33, 63, 64, 4095, 4096};
-static const enum ibv_qp_type types[] = {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
 
 static struct transfer at_odd_offsets(uint32_t length) {
     struct transfer transfer = {.length = length};
@@ -33,32 +32,36 @@ PAIR(data, rc_moves_odd_sizes) {
 }
 
 PAIR(data, uc_moves_odd_sizes) {
+    NEEDS(UC);
     verify_small_sizes(CONNECTED(.type = IBV_QPT_UC));
 }
 
 PAIR(data, ud_moves_odd_sizes) {
+    NEEDS(UD);
     verify_small_sizes(CONNECTED(.type = IBV_QPT_UD));
 }
 
 PAIR(data, builders_move_odd_sizes) {
-    FOR_EACH(type, types) {
-        verify_small_sizes(CONNECTED(.type = *type, .builders = true));
+    FOR_EACH_TYPE(type, IBV_QPT_UD) {
+        verify_small_sizes(CONNECTED(.type = type, .builders = true));
     }
 }
 
 PAIR(data, global_routes_move_odd_sizes) {
-    FOR_EACH(type, types) {
-        verify_small_sizes(CONNECTED(.type = *type, .global = true));
+    FOR_EACH_TYPE(type, IBV_QPT_UD) {
+        verify_small_sizes(CONNECTED(.type = type, .global = true));
     }
 }
 
 PAIR(data, srq_receives_odd_sizes) {
     verify_small_sizes(CONNECTED(.srq = srq_create(4, 1)));
-    verify_small_sizes(CONNECTED(.type = IBV_QPT_UD, .srq = srq_create(4, 1)));
+    if (has(UD))
+        verify_small_sizes(CONNECTED(.type = IBV_QPT_UD, .srq = srq_create(4, 1)));
 }
 
 /* Small payloads may travel in the completion; signalling all extends that to reads. */
 PAIR(data, both_cqe_sizes_carry_odd_sizes) {
+    NEEDS(CONNECTX);
     for (uint32_t bytes = 64; bytes <= 128; bytes *= 2) {
         verify_small_sizes(CONNECTED(.cqe_bytes = bytes, .signal_all = true));
         verify_small_sizes(CONNECTED(.cqe_bytes = bytes, .type = IBV_QPT_UD));
@@ -66,20 +69,20 @@ PAIR(data, both_cqe_sizes_carry_odd_sizes) {
 }
 
 SOLO(data, loopback_moves_odd_sizes) {
-    FOR_EACH(type, types) {
-        verify_small_sizes(LOOPBACK(.type = *type));
+    FOR_EACH_TYPE(type, IBV_QPT_UD) {
+        verify_small_sizes(LOOPBACK(.type = type));
     }
 }
 
 SOLO(data, qp_connected_to_itself_moves_odd_sizes) {
-    FOR_EACH(type, types) {
-        verify_small_sizes(CONNECTED(.type = *type));
+    FOR_EACH_TYPE(type, IBV_QPT_UD) {
+        verify_small_sizes(CONNECTED(.type = type));
     }
 }
 
 PAIR(data, both_directions_work) {
-    FOR_EACH(type, types) {
-        struct end *end = CONNECTED(.type = *type);
+    FOR_EACH_TYPE(type, IBV_QPT_UD) {
+        struct end *end = CONNECTED(.type = type);
         verify_both_ways(end);
     }
 }
@@ -87,10 +90,11 @@ PAIR(data, both_directions_work) {
 PAIR(data, messages_of_megabytes_arrive_whole) {
     static const uint32_t sizes[] = {MIB - 1, MIB, MIB + 1, 2 * MIB, 5 * MIB + 4099};
     struct end *reliable = CONNECTED(.bytes = 6 * MIB, .pieces = 5);
-    struct end *unreliable = CONNECTED(.bytes = 6 * MIB, .type = IBV_QPT_UC);
+    struct end *unreliable = has(UC) ? CONNECTED(.bytes = 6 * MIB, .type = IBV_QPT_UC) : NULL;
     FOR_EACH(size, sizes) {
         verify_opcodes(reliable, at_odd_offsets(*size));
-        verify_opcodes(unreliable, at_odd_offsets(*size));
+        if (unreliable)
+            verify_opcodes(unreliable, at_odd_offsets(*size));
     }
     verify_opcodes(reliable,
                    (struct transfer){.length = 5 * MIB, .local_pieces = 5, .remote_pieces = 4});
@@ -118,7 +122,9 @@ PAIR(data, transfers_reach_both_edges_of_a_region) {
 
 static void verify_scatter_gather(struct options options) {
     static const uint32_t sizes[] = {5, 31, 64, 1000, 4096, 50001};
-    int most = options.pieces = adapter()->limits.max_sge;
+    int theirs = adapter()->limits.max_sge;
+    trade(&theirs, sizeof theirs);
+    int most = options.pieces = MIN(adapter()->limits.max_sge, theirs);
     const int counts[] = {2, 3, 4, most / 2, most};
     CHECK_LE(most, adapter()->limits.max_sge_rd);
     struct end *end = end_connect(end_create(options));
@@ -133,8 +139,8 @@ static void verify_scatter_gather(struct options options) {
 }
 
 PAIR(data, scatter_gather_uses_up_to_max_sge) {
-    FOR_EACH(type, types) {
-        verify_scatter_gather((struct options){.type = *type});
+    FOR_EACH_TYPE(type, IBV_QPT_UD) {
+        verify_scatter_gather((struct options){.type = type});
     }
     verify_scatter_gather((struct options){.builders = true, .signal_all = true});
     verify_scatter_gather((struct options){.srq = srq_create(4, adapter()->limits.max_sge)});
@@ -151,14 +157,15 @@ static void verify_inline_sizes(struct end *end) {
 }
 
 PAIR(data, inline_data_needs_no_key) {
-    FOR_EACH(type, types) {
+    FOR_EACH_TYPE(type, IBV_QPT_UD) {
         for (int builders = 0; builders < 2; builders++)
             verify_inline_sizes(
-                CONNECTED(.type = *type, .builders = builders, .inline_bytes = 256, .pieces = 3));
+                CONNECTED(.type = type, .builders = builders, .inline_bytes = 256, .pieces = 3));
     }
 }
 
 PAIR(data, inline_source_may_be_reused_at_once) {
+    NEEDS(LONG_INLINE);
     struct end *end = CONNECTED(.inline_bytes = 128);
     INITIATOR {
         fill_pattern(end->local.bytes, 100, 1);
@@ -196,6 +203,7 @@ PAIR(data, empty_write_and_read_need_no_key) {
 }
 
 PAIR(data, ud_grh_names_both_ends_and_leads_back) {
+    NEEDS(UD);
     enum { FLOW_LABEL = 0xabcde, TRAFFIC_CLASS = 0x28, SERVICE_LEVEL = 3, NEXT_IS_BTH = 0x1b };
     struct end *end = UNCONNECTED(.type = IBV_QPT_UD, .global = true);
     end->attr.ah_attr.sl = SERVICE_LEVEL;
@@ -211,7 +219,8 @@ PAIR(data, ud_grh_names_both_ends_and_leads_back) {
     TARGET {
         struct ibv_wc wc = expect_received(end, 0, IBV_WC_SUCCESS);
         struct ibv_grh *grh = (struct ibv_grh *)end->exposed.bytes;
-        CHECK_EQ(wc.sl, SERVICE_LEVEL);
+        /* On RoCE it is the kind of header, which is 0 for a GRH. */
+        CHECK_EQ(wc.sl, has(INFINIBAND) ? SERVICE_LEVEL : 0);
         CHECK_EQ(be32toh(grh->version_tclass_flow), 6 << 28 | TRAFFIC_CLASS << 20 | FLOW_LABEL);
         CHECK_EQ(grh->next_hdr, NEXT_IS_BTH);
         CHECK(memcmp(&grh->sgid, &end->peer.gid, sizeof grh->sgid) == 0);

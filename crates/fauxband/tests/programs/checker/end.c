@@ -43,6 +43,8 @@ static struct ibv_cq *create_cq(struct end *end) {
         .comp_mask = options->parent_domain ? IBV_CQ_INIT_ATTR_MASK_PD : 0,
         .parent_domain = options->parent_domain,
     };
+    if (!has(CONNECTX))
+        return ibv_cq_ex_to_cq(MADE(ibv_create_cq_ex(end->pd->context, &init)));
     struct mlx5dv_cq_init_attr layout = {
         .comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE,
         .cqe_size = options->cqe_bytes ?: 64,
@@ -54,7 +56,8 @@ static uint64_t builder_operations(enum ibv_qp_type type) {
     uint64_t operations = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
     if (type != IBV_QPT_UD)
         operations |= IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
-                      IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV;
+                      (has(CONNECTX) ? IBV_QP_EX_WITH_BIND_MW : 0) |
+                      (has(WINDOWS) ? IBV_QP_EX_WITH_LOCAL_INV : 0);
     if (type == IBV_QPT_RC)
         operations |= IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_SEND_WITH_INV |
                       IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
@@ -83,10 +86,13 @@ static void create_qp(struct end *end) {
     }
     end->qp = MADE(ibv_create_qp_ex(end->pd->context, &init));
     end->cap = init.cap;
+    if (!has(LONG_INLINE) && options->inline_bytes)
+        end->cap.max_inline_data = options->type == IBV_QPT_UD ? 16 : 32;
 }
 
 struct end *end_create(struct options options) {
     options.type = options.type ?: IBV_QPT_RC;
+    options.global |= !has(INFINIBAND);
     options.bytes = options.bytes ?: 64 * KIB;
     options.depth = options.depth ?: 64;
     options.pieces = options.pieces ?: 1;

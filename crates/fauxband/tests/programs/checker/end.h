@@ -48,6 +48,7 @@ struct end {
     struct ibv_comp_channel *channel;
     struct ibv_cq *send_cq, *recv_cq;
     struct ibv_qp *qp;
+    /* As granted, with only as much inline data as can be posted. */
     struct ibv_qp_cap cap;
     struct ibv_ah *ah;
     /* What connecting will set; a case may change it first. */

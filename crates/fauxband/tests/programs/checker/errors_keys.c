@@ -85,6 +85,7 @@ REMOTE_ACCESS_ERROR(right_lost_by_reregistration) {
 /* Aims the initiator at a new window over the start of `exposed`, bound through `binder`. */
 static struct ibv_mw *aim_at_window(struct end *end, struct end *binder, enum ibv_mw_type type,
                                     unsigned access) {
+    NEEDS(WINDOWS);
     struct ibv_mw *window = NULL;
     TARGET {
         window = MADE(ibv_alloc_mw(end->pd, type));
@@ -142,6 +143,7 @@ REMOTE_ACCESS_ERROR(type_2_window_of_another_qp) {
 }
 
 SOLO(errors, type_2_window_cannot_be_bound_twice) {
+    NEEDS(WINDOWS);
     struct end *end = LOOPBACK();
     struct ibv_mw *window = MADE(ibv_alloc_mw(end->pd, IBV_MW_TYPE_2));
     bind_window(end, window, 0, LENGTH, REMOTE_ACCESS);

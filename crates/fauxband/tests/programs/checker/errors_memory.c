@@ -25,7 +25,8 @@ SOLO(errors, unmapped_or_protected_memory_is_refused) {
     CHECK_ERRNO(!try_register(middle, 1, 0), EFAULT);
     CHECK_ERRNO(!try_register(bytes, 3 * page, 0), EFAULT);
     CHECK_ERRNO(!try_register(bytes, page + 1, FULL_ACCESS), EFAULT);
-    CHECK_ERRNO(!try_register(NULL, page, 0), EFAULT);
+    /* libhns refuses this one itself, and sets no errno. */
+    CHECK_ERRNO(!try_register(NULL, page, 0), has(CONNECTX) ? EFAULT : 0);
     OK(ibv_dereg_mr(MADE(try_register(bytes, page, FULL_ACCESS))));
     expect_untouched(bytes, page);
 }

@@ -2,6 +2,7 @@
 #include "checker.h"
 
 PAIR(errors, port_queries_describe_an_active_infiniband_port) {
+    NEEDS(INFINIBAND);
     const struct adapter *device = adapter();
     CHECK_EQ(device->port.state, IBV_PORT_ACTIVE);
     CHECK_EQ(device->port.link_layer, IBV_LINK_LAYER_INFINIBAND);
@@ -43,6 +44,7 @@ PAIR(errors, query_qp_returns_what_was_set) {
     end->attr.retry_cnt = 5;
     end->attr.rnr_retry = 3;
     end->attr.ah_attr.sl = 2;
+    end->attr.min_rnr_timer = has(RNR_TIMER) ? 12 : 1;
     struct ibv_qp_attr attr = end_query(end_connect(end));
 #define CHECK_KEPT(field) CHECK_EQ(attr.field, end->attr.field)
     CHECK_KEPT(qp_state);
@@ -64,7 +66,8 @@ PAIR(errors, query_qp_returns_what_was_set) {
     CHECK_KEPT(ah_attr.is_global);
     CHECK_KEPT(ah_attr.grh.dgid.global.interface_id);
     CHECK_LE(end->options.depth, attr.cap.max_recv_wr);
-    CHECK_EQ(end_query(CONNECTED(.type = IBV_QPT_UD)).qkey, QKEY);
+    if (has(UD))
+        CHECK_EQ(end_query(CONNECTED(.type = IBV_QPT_UD)).qkey, QKEY);
 }
 
 SOLO(errors, srq_reports_its_size_and_cannot_change_it) {
@@ -113,9 +116,11 @@ SOLO(errors, objects_in_use_are_busy_and_keep_working) {
     end_destroy(end);
     CHECK_EQ(ibv_dealloc_pd(pd), EBUSY);
     OK(ibv_destroy_srq(srq));
-    struct ibv_mw *window = MADE(ibv_alloc_mw(pd, IBV_MW_TYPE_1));
-    CHECK_EQ(ibv_dealloc_pd(pd), EBUSY);
-    OK(ibv_dealloc_mw(window));
+    if (has(WINDOWS)) {
+        struct ibv_mw *window = MADE(ibv_alloc_mw(pd, IBV_MW_TYPE_1));
+        CHECK_EQ(ibv_dealloc_pd(pd), EBUSY);
+        OK(ibv_dealloc_mw(window));
+    }
     end = UNCONNECTED();
     buffer_deregister(&end->local);
     buffer_deregister(&end->exposed);

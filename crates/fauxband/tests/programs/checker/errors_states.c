@@ -58,6 +58,7 @@ static void verify_sqe_recovery(struct end *end, struct work bad, enum ibv_wc_st
 }
 
 PAIR(errors, unreliable_send_error_stops_only_the_send_queue) {
+    NEEDS(CONNECTX);
     for (enum ibv_qp_type type = IBV_QPT_UC; type <= IBV_QPT_UD; type++) {
         struct end *end = CONNECTED(.type = type);
         struct ibv_sge piece = buffer_piece(&end->local, end->local.length, 100);
@@ -67,6 +68,7 @@ PAIR(errors, unreliable_send_error_stops_only_the_send_queue) {
 }
 
 PAIR(errors, datagram_over_the_mtu_is_a_local_length_error) {
+    NEEDS(CONNECTX);
     verify_sqe_recovery(CONNECTED(.type = IBV_QPT_UD),
                         (struct work){.opcode = IBV_WR_SEND, .length = 4097}, IBV_WC_LOC_LEN_ERR);
 }
@@ -99,7 +101,7 @@ PAIR(errors, reset_discards_work_and_makes_the_qp_new) {
 }
 
 PAIR(errors, cq_overrun_raises_cq_err) {
-    struct end *end = CONNECTED(.cq_entries = 7);
+    struct end *end = CONNECTED(.cq_entries = 7, .depth = 256);
     INITIATOR {
         int capacity = end->send_cq->cqe;
         for (int i = 0; i < capacity; i++)
@@ -115,6 +117,7 @@ PAIR(errors, cq_overrun_raises_cq_err) {
 }
 
 PAIR(errors, receiver_hears_of_its_own_cq_overrun) {
+    NEEDS(UC);
     struct end *end = CONNECTED(.type = IBV_QPT_UC, .cq_entries = 3);
     post_empty_receives(end, 0, 16);
     INITIATOR {
@@ -140,7 +143,7 @@ static void expect_refused(struct end *end, enum ibv_qp_state to, int mask) {
 }
 
 SOLO(errors, transition_needs_its_attributes_and_takes_no_foreign_ones) {
-    for (enum ibv_qp_type type = IBV_QPT_RC; type <= IBV_QPT_UD; type++) {
+    FOR_EACH_TYPE(type, IBV_QPT_UD) {
         struct end *end = aimed_at_itself(type);
         for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++) {
             int required = required_attributes(end, state);

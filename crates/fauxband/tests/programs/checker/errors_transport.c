@@ -100,7 +100,8 @@ static void verify_ignored(struct end *end) {
 }
 
 PAIR(errors, wrong_lid_or_qpn_exceeds_retries) {
-    verify_ignored(misconnect(impatient_end(), 0x4000, 0, 0));
+    if (has(INFINIBAND))
+        verify_ignored(misconnect(impatient_end(), 0x4000, 0, 0));
     verify_ignored(misconnect(impatient_end(), 0, 0x400000, 0));
 }
 
@@ -123,10 +124,12 @@ PAIR(errors, duplicate_psn_is_acknowledged_but_not_executed) {
 }
 
 PAIR(errors, uc_adopts_the_psn_of_a_new_message) {
+    NEEDS(UC);
     verify_traffic(misconnect(UNCONNECTED(.type = IBV_QPT_UC), 0, 0, 100));
 }
 
 PAIR(errors, pkey_mismatch_exceeds_retries) {
+    NEEDS(INFINIBAND);
     __be16 other;
     OK(ibv_query_pkey(adapter()->context, PORT, 1, &other));
     CHECK((be16toh(other) & 0x7fff) != 0x7fff);
@@ -149,6 +152,7 @@ PAIR(errors, timeout_of_zero_waits_for_ever) {
 }
 
 PAIR(errors, rnr_retries_wait_for_the_responders_timer) {
+    NEEDS(RNR_TIMER);
     static const struct {
         enum ibv_wr_opcode opcode;
         uint8_t timer, retries;
@@ -199,6 +203,7 @@ PAIR(errors, endless_rnr_retry_delivers_once_a_receive_is_posted) {
 }
 
 PAIR(errors, wrong_qkey_is_dropped_silently) {
+    NEEDS(UD);
     struct end *end = CONNECTED(.type = IBV_QPT_UD);
     TARGET {
         post_receive(end, 0, 0, 1000);
@@ -219,6 +224,7 @@ PAIR(errors, wrong_qkey_is_dropped_silently) {
 }
 
 PAIR(errors, ud_receive_without_room_for_the_grh_is_a_length_error) {
+    NEEDS(UD);
     struct end *end = CONNECTED(.type = IBV_QPT_UD);
     TARGET {
         post_receive(end, 0, 0, GRH_BYTES + 999);
@@ -235,6 +241,7 @@ PAIR(errors, ud_receive_without_room_for_the_grh_is_a_length_error) {
 }
 
 PAIR(errors, uc_drops_what_it_cannot_take_and_carries_on) {
+    NEEDS(UC);
     struct end *end = CONNECTED(.type = IBV_QPT_UC);
     INITIATOR {
         fill_pattern(end->local.bytes, 9000, 1);

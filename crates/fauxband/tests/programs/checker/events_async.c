@@ -45,7 +45,7 @@ PAIR(events, failed_qp_reaches_its_last_wqe_and_leaves_the_srq_to_others) {
 }
 
 PAIR(events, first_packet_in_rtr_establishes_communication) {
-    for (enum ibv_qp_type type = IBV_QPT_RC; type <= IBV_QPT_UC; type++) {
+    FOR_EACH_TYPE(type, IBV_QPT_UC) {
         struct end *end = UNCONNECTED(.type = type);
         end_meet(end);
         end_raise(end, plays(ROLE_TARGET) ? IBV_QPS_RTR : IBV_QPS_RTS);

@@ -18,6 +18,7 @@ static void fill_cq(struct end *end, uint64_t *next_id, unsigned count) {
 }
 
 PAIR(events, resized_cq_keeps_its_entries_in_order) {
+    NEEDS(CONNECTX);
     static const int sizes[] = {100, 15, 31, 1000, 15};
     for (uint32_t cqe_bytes = 64; cqe_bytes <= 128; cqe_bytes *= 2) {
         struct end *end = CONNECTED(.cq_entries = 15, .cqe_bytes = cqe_bytes);
@@ -55,6 +56,7 @@ static uint64_t real_time(void) {
 }
 
 PAIR(events, timestamps_follow_the_device_clock_and_real_time) {
+    NEEDS(CONNECTX);
     struct end *end = CONNECTED(.wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
                                             IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK);
     struct ibv_cq_ex *cq = (void *)(plays(ROLE_INITIATOR) ? end->send_cq : end->recv_cq);
@@ -78,6 +80,7 @@ PAIR(events, timestamps_follow_the_device_clock_and_real_time) {
 }
 
 SOLO(events, device_clock_ticks_at_its_stated_rate) {
+    NEEDS(CONNECTX);
     struct ibv_device_attr_ex attr;
     OK(ibv_query_device_ex(adapter()->context, NULL, &attr));
     CHECK(attr.hca_core_clock > 0 && attr.completion_timestamp_mask > 0);

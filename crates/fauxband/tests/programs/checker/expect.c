@@ -24,7 +24,7 @@ void check_status(const struct ibv_wc *wc, enum ibv_wc_status status) {
             "work %" PRIu64 " ended with '%s' (vendor_err %#x), expected '%s'", wc->wr_id,
             ibv_wc_status_str(wc->status), wc->vendor_err, ibv_wc_status_str(status));
     FOR_EACH(known, vendor_errors) {
-        if (known->status == status)
+        if (known->status == status && has(CONNECTX))
             REQUIRE(known->lowest <= wc->vendor_err && wc->vendor_err <= known->highest,
                     "'%s' came with vendor_err %#x, expected %#x to %#x", ibv_wc_status_str(status),
                     wc->vendor_err, known->lowest, known->highest);
@@ -117,7 +117,7 @@ void expect_cq_event(struct ibv_cq *cq) {
 struct ibv_wc sleep_until_completion(struct ibv_cq *cq) {
     struct ibv_wc wc;
     while (!poll_one(cq, &wc)) {
-        /* No second poll: an mlx5 CQ that is armed with an entry waiting fires at once. */
+        /* No second poll: a CQ that is armed with an entry waiting fires at once. */
         OK(ibv_req_notify_cq(cq, 0));
         expect_cq_event(cq);
     }

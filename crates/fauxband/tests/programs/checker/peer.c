@@ -20,6 +20,10 @@ void peer_begin(const char *case_name) {
 
 void peer_finish(void) {
     rendezvous();
+    peer_wait();
+}
+
+void peer_wait(void) {
     if (child)
         expect_clean_exit(child);
 }

@@ -38,3 +38,5 @@ int peer_socket(void);
 
 void peer_begin(const char *case_name);
 void peer_finish(void);
+/* Until the child, if there is one, has ended well. */
+void peer_wait(void);

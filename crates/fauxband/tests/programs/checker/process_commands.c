@@ -92,7 +92,7 @@ static struct request port_request(void *response) {
                    .object_id = UVERBS_OBJECT_DEVICE,
                    .method_id = UVERBS_METHOD_QUERY_PORT,
                    .num_attrs = 2,
-                   .driver_id = RDMA_DRIVER_MLX5},
+                   .driver_id = has(CONNECTX) ? RDMA_DRIVER_MLX5 : RDMA_DRIVER_HNS},
         .attributes = {{.attr_id = UVERBS_ATTR_QUERY_PORT_PORT_NUM, .len = 8, .data = PORT},
                        {.attr_id = UVERBS_ATTR_QUERY_PORT_RESP,
                         .len = sizeof(struct ib_uverbs_query_port_resp_ex),
@@ -129,7 +129,7 @@ SOLO(process, malformed_ioctls_get_an_errno) {
     CHECK_ERRNO(ioctl(adapter()->context->cmd_fd, _IO(RDMA_IOCTL_MAGIC, 0x7f), &good) < 0, ENOTTY);
     EXPECT_REFUSED(request.header.length--, EINVAL);
     EXPECT_REFUSED(request.header.num_attrs = 0xffff, EINVAL);
-    EXPECT_REFUSED(request.header.driver_id = RDMA_DRIVER_HNS, EINVAL);
+    EXPECT_REFUSED(request.header.driver_id = RDMA_DRIVER_MLX4, EINVAL);
     EXPECT_REFUSED(request.header.reserved1 = 1, EPROTONOSUPPORT);
     EXPECT_REFUSED(request.header.object_id = 0x0fff, EPROTONOSUPPORT);
     EXPECT_REFUSED(request.header.method_id = 0x0fff, EPROTONOSUPPORT);

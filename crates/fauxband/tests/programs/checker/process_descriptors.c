@@ -121,6 +121,7 @@ PAIR(process, dup2_over_every_other_descriptor_leaves_verbs_working) {
 }
 
 PAIR(process, imported_device_shares_the_objects_of_the_original) {
+    NEEDS(CONNECTX);
     struct end *end = CONNECTED();
     struct ibv_context *twin = MADE(ibv_import_device(SYS(dup(end->pd->context->cmd_fd))));
     struct ibv_pd *pd = MADE(ibv_import_pd(twin, end->pd->handle));

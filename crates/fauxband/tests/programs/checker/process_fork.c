@@ -69,6 +69,7 @@ static void fork_and_scribble(struct end *end) {
 }
 
 PAIR(process, forked_child_may_scribble_on_its_copy_of_everything) {
+    NEEDS(CONNECTX);
     verify_queues_survive(fork_and_scribble);
 }
 

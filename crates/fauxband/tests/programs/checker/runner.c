@@ -76,8 +76,10 @@ static void run_here(const struct test_case *entry) {
     check_begin(entry->name, inherited < 0 ? "main" : "child", run_seed());
     if (entry->kind != KIND_ROUTINE)
         watchdog(CASE_SECONDS);
-    if (entry->kind == KIND_PAIR)
+    if (entry->kind == KIND_PAIR) {
         peer_begin(entry->name);
+        traits_meet();
+    }
     entry->body();
     if (entry->kind == KIND_PAIR)
         peer_finish();
@@ -98,9 +100,10 @@ static bool passes_in_own_process(const struct test_case *entry) {
     }
     if (WIFSIGNALED(status))
         fprintf(stderr, "FAIL %s: %s\n", entry->name, strsignal(WTERMSIG(status)));
-    printf("%s %s (%" PRIu64 " ms)\n", status ? "FAILED" : "ok", entry->name,
-           (now() - start) / MILLISECOND);
-    return status == 0;
+    bool skipped = status == W_EXITCODE(SKIPPED, 0);
+    const char *outcome = skipped ? "skipped" : status ? "FAILED" : "ok";
+    printf("%s %s (%" PRIu64 " ms)\n", outcome, entry->name, (now() - start) / MILLISECOND);
+    return status == 0 || skipped;
 }
 
 static bool is_selected(const struct test_case *entry, const char *selection) {

@@ -16,8 +16,10 @@ SOLO(smoke, common_verbs_work_and_free_everything) {
     expect_cq_event(end->target->recv_cq);
     verify_opcodes(end, (struct transfer){.length = 5000, .local_pieces = 3, .remote_pieces = 2});
     verify_opcodes(end, (struct transfer){.length = 50, .flags = IBV_SEND_INLINE});
-    use_window(end);
-    OK(ibv_resize_cq(end->send_cq, 200));
+    if (has(WINDOWS))
+        use_window(end);
+    if (has(CONNECTX))
+        OK(ibv_resize_cq(end->send_cq, 200));
     post_empty_receives(end, 0, 2);
     verify_refusal(end, (struct work){.length = 100, .remote_offset = GIB}, IBV_WC_REM_ACCESS_ERR);
     expect_receives(end, 0, 2, IBV_WC_WR_FLUSH_ERR);
@@ -30,6 +32,8 @@ SOLO(smoke, common_verbs_work_and_free_everything) {
         {.type = IBV_QPT_UD, .global = true},
     };
     FOR_EACH(options, variants) {
+        if (!has_type(options->type))
+            continue;
         end = end_loop_back(end_create(*options), end_create(*options));
         verify_traffic(end);
         end_destroy(end);

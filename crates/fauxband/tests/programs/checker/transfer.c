@@ -57,6 +57,8 @@ static void check_receive(struct end *end, const struct transfer *transfer, uint
 }
 
 void verify_transfer(struct end *end, struct transfer transfer) {
+    if (transfer.flags & IBV_SEND_INLINE && !has(LONG_INLINE))
+        transfer.length %= end->cap.max_inline_data + 1;
     note("%s of %u bytes on QP type %d, offsets %zu and %zu, pieces %d and %d, flags %#x",
          opcode_name(transfer.opcode), transfer.length, end->options.type, transfer.local_offset,
          transfer.remote_offset, transfer.local_pieces, transfer.remote_pieces, transfer.flags);
@@ -180,7 +182,8 @@ void verify_failure(struct end *end, struct work work, enum ibv_wc_status status
         fill_pattern(end->local.bytes, source_length, key);
         post_list(end, &work, 1);
         expect_sent(end, work.id, status);
-        expect_state(end, end->options.type == IBV_QPT_RC ? IBV_QPS_ERR : IBV_QPS_SQE);
+        bool keeps_receiving = end->options.type != IBV_QPT_RC && has(CONNECTX);
+        expect_state(end, keeps_receiving ? IBV_QPS_SQE : IBV_QPS_ERR);
         take_pattern(end->local.bytes, source_length, key);
         expect_clean(&end->local);
         if (!plays(ROLE_TARGET))

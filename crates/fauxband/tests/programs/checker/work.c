@@ -130,7 +130,7 @@ void post_list(struct end *end, const struct work *list, size_t count) {
         describe(end, &list[i], &requests[i], &pieces[i]);
         requests[i].next = i + 1 < count ? &requests[i + 1] : NULL;
     }
-    if (end->options.builders)
+    if (end->options.builders && (has(CONNECTX) || list->opcode != IBV_WR_BIND_MW))
         post_by_builders(end, requests);
     else
         OK(ibv_post_send(end->qp, requests, &refused));
