@@ -80,6 +80,12 @@ impl ReceiveQueue {
 #[repr(transparent)]
 pub struct SrqPosition(u32);
 
+impl SrqPosition {
+    pub fn claimed(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+}
+
 #[derive(Clone, Copy, Default, FromZeros)]
 #[repr(C)]
 pub struct Srq {
@@ -122,7 +128,7 @@ impl Receiver<'_> {
         let mut srq = pass.lock(&shared.queue)?;
         // Destroying a QP waits only for this lock, so whether it exists is checked under it.
         pass.tables.qps[self.slot as usize].state().filter(|_| !self.has_lost_srq()).ok_or(Busy)?;
-        let (claimed, linked) = ((srq.position.0 >> 16) as u16, srq.position.0 as u16);
+        let (claimed, linked) = (srq.position.claimed(), srq.position.0 as u16);
         let posted = match srq.context.lacks_record {
             false => in_format!(srq.context, shared_receives_posted(pass, &srq.context))?,
             true => shared.counted.load(Acquire) as u16,

@@ -8,6 +8,7 @@ use fauxband_wire::verbs::Service;
 /// The LRH, the BTH and the ICRC. The VCRC is not counted.
 const EVERY_PACKET: u32 = 8 + 12 + 4;
 const DETH: u32 = 8;
+const XRCETH: u32 = 4;
 const RETH: u32 = 16;
 const ATOMIC_ETH: u32 = 28;
 const AETH: u32 = 4;
@@ -36,6 +37,13 @@ impl Traffic {
 
     #[inline(always)]
     pub fn of_request(request: &Request, global: bool) -> Self {
+        let common = Self::of_common_headers(request, global);
+        let each = u64::from(request.service == Service::XrcReceive) * u64::from(XRCETH / 4);
+        Self { words: common.words + common.packets * each, ..common }
+    }
+
+    #[inline(always)]
+    fn of_common_headers(request: &Request, global: bool) -> Self {
         let if_last = |has_trailer: bool| if request.last && has_trailer { TRAILER } else { 0 };
         let headers = match request.operation {
             Operation::Send(trailer) => {

@@ -174,9 +174,13 @@ impl Fabric {
     }
 
     pub fn srq(&mut self, program: &Program) -> (Slot, Queue) {
+        self.srq_of(program, XrcContext::default())
+    }
+
+    fn srq_of(&mut self, program: &Program, xrc: XrcContext) -> (Slot, Queue) {
         let queue = self.queue(program.engine.id(), 32);
         let context =
-            SrqContext { ring: queue.ring, doorbell: queue.doorbell, ..Default::default() };
+            SrqContext { ring: queue.ring, doorbell: queue.doorbell, xrc, ..Default::default() };
         (self.control.hardware(0).create_srq(context).unwrap(), queue)
     }
 
@@ -208,6 +212,7 @@ impl Fabric {
             receive_cq: cq,
             srq: srq.unwrap_or(0),
             has_srq: srq.is_some(),
+            xrc_domain: 1,
             send_ring: sends.ring,
             receive_ring: receives.ring,
             doorbell: sends.doorbell,
@@ -229,6 +234,27 @@ impl Fabric {
             self.modify(&to, state, from.context.qpn);
         }
         (from, to)
+    }
+
+    /// An XRC send QP or a DCI, a target for it, and that one's SRQ.
+    pub fn with_target(&mut self, owners: [&Program; 2], service: Service) -> (Qp, Qp, Queue) {
+        let (to, receives) = if service == Service::Dci {
+            let (srq, receives) = self.srq(owners[1]);
+            (self.qp(owners[1], Service::Dct, Some(srq)), receives)
+        } else {
+            let mut to = self.qp(owners[1], Service::XrcReceive, None);
+            let xrc = XrcContext { domain: 1, cq: to.context.receive_cq, ..Default::default() };
+            let receives;
+            (to.context.srq, receives) = self.srq_of(owners[1], xrc);
+            (to, receives)
+        };
+        let from = self.qp(owners[0], service, None);
+        from.fill(|offset| 1 + (offset % 127) as u8);
+        for state in [QpState::Init, QpState::Rtr, QpState::Rts] {
+            self.modify(&from, state, to.context.qpn);
+        }
+        self.modify(&to, QpState::Rtr, from.context.qpn);
+        (from, to, receives)
     }
 
     pub fn modify(&mut self, qp: &Qp, state: QpState, destination: Qpn) {

@@ -74,6 +74,7 @@ impl Draft {
             }
             _ => Vec::new(),
         };
+        body.splice(..0, super::targets::target_segment(to).filter(|_| self.opcode != 0x25));
         for &length in &self.lengths {
             match self.inline && self.opcode < entries::READ {
                 true => body.extend(inline(&vec![1; length as usize])),
@@ -96,15 +97,32 @@ fn any_entries_are_worked_off_without_touching_unregistered_memory() {
     let mut fabric = Fabric::new();
     let (sender, receiver) = (fabric.admit(), fabric.admit());
     let (fabric, deliveries) = (RefCell::new(fabric), Cell::new(0));
-    let service = select(&[Service::Rc, Service::Rc, Service::Uc, Service::Ud]);
+    let service = select(&[
+        Service::Rc,
+        Service::Rc,
+        Service::Uc,
+        Service::Ud,
+        Service::XrcSend,
+        Service::Dci,
+    ]);
     proptest!(repeatable(3000), |(service in service, drafts in vec(draft(), 1..=4))| {
         let mut fabric = fabric.borrow_mut();
-        let (mut from, mut to) = fabric.pair([&sender, &receiver], service, None);
+        let (mut from, mut to, mut srq) = if matches!(service, Service::XrcSend | Service::Dci) {
+            let (from, to, srq) = fabric.with_target([&sender, &receiver], service);
+            (from, to, Some(srq))
+        } else {
+            let (from, to) = fabric.pair([&sender, &receiver], service, None);
+            (from, to, None)
+        };
         let window = KeyContext { kind: KeyKind::Window1, ..KeyContext::default() };
         let window = fabric.control.hardware(0).create_key(window).unwrap();
         for draft in &drafts {
             let address = to.address.wrapping_add_signed(draft.offsets[1]);
-            to.post_receive(entries::data(to.key, address, 512));
+            let buffer = entries::data(to.key, address, 512);
+            match &mut srq {
+                Some(srq) => srq.post_shared(buffer),
+                None => to.post_receive(buffer),
+            }
             from.post_bytes(&draft.encode(&from, &to, window));
         }
         sender.settle(from.slot);

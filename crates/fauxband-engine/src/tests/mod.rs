@@ -10,6 +10,7 @@ mod interruptions;
 mod mixed;
 mod multicast;
 mod notices;
+mod targets;
 
 use proptest::test_runner::{Config, RngSeed};
 

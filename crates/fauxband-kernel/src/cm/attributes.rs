@@ -5,6 +5,7 @@ use super::route::{pkey_index, pkey_of};
 use fauxband_fabric::Subnet;
 use fauxband_link::PortId;
 use fauxband_transport::adapter::Refusal;
+use fauxband_transport::transitions::ignored;
 use fauxband_wire::mad::administration::PathRecord;
 use fauxband_wire::ucma::QpAttributes;
 use fauxband_wire::uverbs::write::{AhAttr, GlobalRoute};
@@ -39,7 +40,8 @@ pub fn for_state(
         id.state,
         State::RequestReceived | State::ReplySent | State::ReplyReceived | State::Established
     );
-    let reliable = |mask| if id.service == Service::Rc { mask } else { QpMask::empty() };
+    let reliable =
+        |mask| if id.service.is_reliable() { mask - ignored(id.service) } else { QpMask::empty() };
     let mut attributes =
         QpAttributes { qp_state, port_num: subnet.place(port).number, ..Default::default() };
     let mask = match (terms, u8::try_from(qp_state).ok().and_then(QpState::from_code)) {

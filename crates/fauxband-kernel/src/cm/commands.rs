@@ -196,7 +196,10 @@ impl Command<'_> {
             port_space::UDP | port_space::IPOIB => Service::Ud,
             // librdmacm names no type when it only probes.
             port_space::IB if request.qp_type == 0 => Service::Rc,
-            port_space::IB => crate::uverbs::service(request.qp_type.into())?,
+            port_space::IB => match crate::uverbs::service(request.qp_type.into())? {
+                service if service.is_connected() || service == Service::Ud => service,
+                _ => return Err(Refusal::bad_value("an ID's type of QP", request.qp_type).into()),
+            },
             other => return Err(Refusal::bad_value("a port space", other).into()),
         };
         let host = self.manager.channel(self.file)?.host;

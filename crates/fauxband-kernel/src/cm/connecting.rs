@@ -8,7 +8,7 @@ use super::route::service_of;
 use super::{ConnectionManager, RECEIPT_TIMEOUT, RESPONSE_TIMEOUT, RETRIES, duration, message};
 use fauxband_fabric::Subnet;
 use fauxband_link::PortId;
-use fauxband_transport::adapter::Refusal;
+use fauxband_transport::adapter::{Cause, Refusal};
 use fauxband_wire::bits::Field;
 use fauxband_wire::ib::Lid;
 use fauxband_wire::mad::administration::{PathRecord, selector};
@@ -17,8 +17,12 @@ use fauxband_wire::mad::{Mad, Peer};
 use fauxband_wire::ucma::{Connect, ConnectionParameters, Ece, EventKind, EventResponse};
 use fauxband_wire::verbs::Service;
 
-const RC: u8 = 0;
-const UC: u8 = 1;
+/// A REQ's transport and extended transport, with the active side's QP and the passive side's.
+const TRANSPORTS: [((u8, u8), Service, Service); 3] = [
+    ((0, 0), Service::Rc, Service::Rc),
+    ((1, 0), Service::Uc, Service::Uc),
+    ((3, 1), Service::XrcSend, Service::XrcReceive),
+];
 const MOST_RETRIES: u8 = 7;
 /// The adapter's own time to send an ACK, as a power.
 const ACK_DELAY: u8 = 16;
@@ -44,7 +48,11 @@ impl ConnectionManager {
         let (port, path) = (id.device()?, id.path.unwrap_or_default());
         let lid = |lid| if subnet.is_ethernet() { Lid::PERMISSIVE } else { lid };
         let ack_timeout = ack_timeout(path.life);
-        let request = Request {
+        let not_active =
+            Refusal::invalid(Cause::IdState("for an XRC receive QP, which only accepts"));
+        let known = TRANSPORTS.into_iter().find(|known| known.1 == id.service);
+        let (transport, extended_transport) = known.ok_or(not_active)?.0;
+        let mut request = Request {
             local_id: key,
             vendor_id: command.ece.vendor_id,
             service_id: service_of(id),
@@ -54,7 +62,8 @@ impl ConnectionManager {
             initiator_depth: given.initiator_depth,
             remote_timeout: RESPONSE_TIMEOUT,
             local_timeout: RESPONSE_TIMEOUT,
-            transport: if id.service == Service::Uc { UC } else { RC },
+            transport,
+            extended_transport,
             flow_control: given.flow_control != 0,
             psn: first_psn(key),
             retry_count: given.retry_count.min(MOST_RETRIES),
@@ -81,6 +90,11 @@ impl ConnectionManager {
             ..Field::ZERO
         };
         let Request { responder_resources, retry_count, .. } = request;
+        if id.service == Service::XrcSend {
+            // These are for a peer that sends.
+            (request.responder_resources, request.has_srq) = (0, false);
+            (request.retry_count, request.rnr_retry) = (0, 0);
+        }
         let transaction = key.into();
         id.terms = Some(Terms {
             transaction,
@@ -157,10 +171,15 @@ impl ConnectionManager {
             patience: duration(request.local_timeout),
             cm_retries: request.cm_retries,
         };
-        let service = if request.transport == UC { Service::Uc } else { Service::Rc };
+        let is_asked = |&((transport, extended), ..): &((u8, u8), Service, Service)| {
+            transport == request.transport
+                && (extended == 0 || extended == request.extended_transport)
+        };
+        let known = TRANSPORTS.into_iter().find(is_asked).map(|known| known.2);
+        let service = known.unwrap_or_default();
         let (service_id, private_data) = (request.service_id, &request.private_data[..]);
         let caller = Caller { port, from, service_id, service, path, private_data, terms };
-        let reason = match (request.transport <= UC).then(|| self.admit(subnet, &caller)) {
+        let reason = match known.map(|_| self.admit(subnet, &caller)) {
             None => reject::BAD_TRANSPORT,
             Some(Admission::NoListener) => reject::NO_SUCH_SERVICE,
             Some(Admission::Busy) => return,
@@ -231,7 +250,7 @@ impl ConnectionManager {
             (State::RequestReceived, true) => {
                 let [_, vendor_high, vendor_middle, vendor_low] =
                     command.ece.vendor_id.to_be_bytes();
-                let reply = Reply {
+                let mut reply = Reply {
                     local_id: key,
                     remote_id: terms.remote_id,
                     qpn: given.qp_num,
@@ -250,6 +269,11 @@ impl ConnectionManager {
                     ..Field::ZERO
                 };
                 let Reply { responder_resources, initiator_depth, .. } = reply;
+                if id.service == Service::XrcReceive {
+                    // The QP's number goes in the field of an end-to-end context (A14).
+                    (reply.eecn, reply.qpn, reply.has_srq) = (reply.qpn, 0, true);
+                    (reply.initiator_depth, reply.flow_control) = (0, false);
+                }
                 id.terms = Some(Terms { responder_resources, initiator_depth, ..terms });
                 let mad = message(attribute::REPLY, terms.transaction, command.ece.attr_mod, reply);
                 self.id(key).qpn = given.qp_num;
@@ -275,10 +299,11 @@ impl ConnectionManager {
             _ => return,
         };
         self.enter(key, State::ReplyReceived);
+        let is_xrc = self.id(key).service == Service::XrcSend;
         let terms = self.id(key).terms.get_or_insert_default();
         *terms = Terms {
             remote_id: reply.local_id,
-            remote_qpn: reply.qpn,
+            remote_qpn: if is_xrc { reply.eecn } else { reply.qpn },
             send_psn: reply.psn,
             responder_resources: reply.initiator_depth,
             initiator_depth: reply.responder_resources,

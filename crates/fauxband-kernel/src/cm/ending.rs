@@ -12,6 +12,7 @@ use fauxband_wire::bits::Field;
 use fauxband_wire::mad::communication::*;
 use fauxband_wire::mad::{Mad, Peer};
 use fauxband_wire::ucma::EventKind;
+use fauxband_wire::verbs::Service;
 
 impl ConnectionManager {
     pub(super) fn reject(
@@ -142,7 +143,10 @@ impl ConnectionManager {
 
     /// Tells the peer of an ID that is being destroyed, once.
     pub(super) fn say_goodbye(&mut self, subnet: &Subnet, key: Key) {
+        let service = self.id(key).service;
         match self.id(key).state {
+            // Other processes may go on using its QP.
+            State::Established if service == Service::XrcReceive => {}
             State::Established => {
                 let request = self.disconnect_request(key);
                 self.send(key, request);

@@ -30,7 +30,7 @@ impl ConnectionManager {
         let (id, is_on) = (self.id(key), value.iter().any(|&byte| byte != 0));
         match (option, value) {
             (TYPE_OF_SERVICE, &[class]) => id.options.type_of_service = Some(class),
-            (ACK_TIMEOUT, &[power]) if id.service == Service::Rc => {
+            (ACK_TIMEOUT, &[power]) if matches!(id.service, Service::Rc | Service::XrcSend) => {
                 id.options.ack_timeout = Some(power)
             }
             (REUSE_ADDRESS, [_, _, _, _])

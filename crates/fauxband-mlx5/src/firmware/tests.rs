@@ -1,7 +1,10 @@
 //! Who may name an object, and when it can be destroyed.
 
+mod qps;
+
 use super::*;
 use fauxband_transport::adapter::QpSnapshot;
+use fauxband_transport::adapter::capacity;
 use fauxband_transport::context::{CqContext, Location, QpContext, Ring, SrqContext};
 use fauxband_transport::counters::QCounts;
 use fauxband_transport::keys::KeyContext;
@@ -17,7 +20,7 @@ const BAD_RESOURCE_STATE: u8 = 0x09;
 
 /// Agrees to everything, and counts what it is asked.
 #[derive(Default)]
-struct Counter(u32);
+struct Counter(u32, HashMap<Slot, QpSnapshot>);
 
 impl Counter {
     fn next(&mut self) -> u32 {
@@ -43,6 +46,22 @@ macro_rules! never_asked {
 }
 
 impl Hardware for Counter {
+    fn query_qp(&self, slot: Slot) -> QpSnapshot {
+        let (state, attributes, send_psn, receive_psn) = Default::default();
+        let new = QpSnapshot { state, attributes, send_psn, receive_psn };
+        self.1.get(&slot).copied().unwrap_or(new)
+    }
+
+    fn modify_qp(&mut self, slot: Slot, from: Option<QpState>, to: &QpSnapshot) -> Outcome<()> {
+        let actual = self.query_qp(slot).state;
+        if let Some(assumed) = from.filter(|&from| from != actual) {
+            return Err(Refusal::invalid(Cause::WrongState { actual, assumed }).into());
+        }
+        self.next();
+        self.1.insert(slot, *to);
+        Ok(())
+    }
+
     counted! {
         fn clear_doorbell(Location, usize) -> Outcome<()> = |_| Ok(());
         fn create_key(KeyContext) -> Outcome<Key> = |index| Ok(Key::new(index, 0));
@@ -58,7 +77,6 @@ impl Hardware for Counter {
         fn arm_srq(Slot, u32) -> () = |_| ();
         fn destroy_srq(Slot) -> () = |_| ();
         fn create_qp(QpContext, ProcessId) -> Outcome<Slot> = Ok;
-        fn modify_qp(Slot, Option<QpState>, &QpSnapshot) -> Outcome<()> = |_| Ok(());
         fn destroy_qp(Slot) -> () = |_| ();
         fn bind_counters(Slot, u32) -> () = |_| ();
         fn read_counters(u32, bool) -> QCounts = |_| QCounts::default();
@@ -74,7 +92,6 @@ impl Hardware for Counter {
         fn srq_context(Slot) -> SrqContext;
         fn qp_context(Slot) -> QpContext;
         fn srq_limit(Slot) -> u32;
-        fn query_qp(Slot) -> QpSnapshot;
     }
 }
 

@@ -167,7 +167,7 @@ impl QpChanges {
         }
         // Once the QP can receive, its peer relies on the options.
         if matches!(transition, ResetToInit | InitToInit | InitToRtr) && self.ece != Ece(0) {
-            extras.ece = extras.offer.agree(self.ece);
+            extras.ece = extras.ece.agree(self.ece);
         }
     }
 }

@@ -13,6 +13,7 @@ use fauxband_wire::uverbs::write::ExQueryDeviceResp;
 
 prm! {
     struct General[256] {
+        hca_cap_2: bool = 0x20/1, general_obj_types: u64 = 0x400/64,
         vhca_id: u16 = 0x30/16, log_max_srq_sz: u8 = 0x80/8, log_max_qp_sz: u8 = 0x88/8,
         log_max_qp: u8 = 0x9b/5, ece_support: bool = 0xa3/1, log_max_srq: u8 = 0xab/5,
         log_max_cq_sz: u8 = 0xc8/8, log_max_cq: u8 = 0xdb/5, relaxed_ordering_write: bool = 0xe8/1,
@@ -58,6 +59,10 @@ prm! {
         log_sw_icm_alloc_granularity: u8 = 0x112/6, log_steering_sw_icm_size: u8 = 0x118/8,
         header_modify_sw_icm_start_address: u64 = 0x140/64,
     }
+    struct General2[256] {
+        log_max_num_reserved_qpn: u8 = 0x8b/5, log_reserved_qpn_granularity: u8 = 0x93/5,
+        log_reserved_qpn_max_alloc: u8 = 0x9b/5,
+    }
     struct Atomics[256] {
         host_endianness: u8 = 0x40/2, supports_host_endianness: bool = 0x46/1,
         atomic_operations: u16 = 0x90/16, atomic_size_qp: u16 = 0xb0/16,
@@ -83,6 +88,7 @@ mod group {
     pub const ATOMIC: u16 = 3;
     pub const ROCE: u16 = 4;
     pub const DEVICE_MEMORY: u16 = 0xf;
+    pub const GENERAL_2: u16 = 0x20;
     pub const LAST: u16 = 0x26;
 }
 
@@ -97,6 +103,7 @@ pub fn query_capabilities(x: &mut Exchange, header: Header) -> Outcome<Capabilit
         group::GENERAL => general(x, &device).encode(&mut x.output[start..]),
         group::ON_DEMAND => ON_DEMAND.encode(&mut x.output[start..]),
         group::DEVICE_MEMORY => DEVICE_MEMORY.encode(&mut x.output[start..]),
+        group::GENERAL_2 => GENERAL_2.encode(&mut x.output[start..]),
         group::ATOMIC => ATOMICS.encode(&mut x.output[start..]),
         group::ETHERNET_OFFLOADS if x.is_ethernet() => {
             super::ethernet::OFFLOADS.encode(&mut x.output[start..]);
@@ -138,6 +145,8 @@ fn general(x: &Exchange, device: &ExQueryDeviceResp) -> General {
         log_max_dci_stream_channels: LOG_MAX_STREAMS,
         log_max_dci_errored_streams: LOG_MAX_STREAMS,
         qpc_extension: true,
+        hca_cap_2: true,
+        general_obj_types: super::objects::TYPES,
         xrc: true,
         log_max_xrcd: log(MAX_XRCDS),
         ece_support: true,
@@ -231,6 +240,16 @@ const DEVICE_MEMORY: DeviceMemory = {
         header_modify_sw_icm_start_address: HEADER_MODIFY_ICM.address,
         log_header_modify_sw_icm_size: HEADER_MODIFY_ICM.length.ilog2() as u8,
         log_sw_icm_alloc_granularity: ICM_BLOCK.ilog2() as u8,
+    }
+};
+
+const GENERAL_2: General2 = {
+    use crate::firmware::ReserveQpns as Reserved;
+    let blocks = Reserved::BLOCKS.end - Reserved::BLOCKS.start;
+    General2 {
+        log_max_num_reserved_qpn: blocks.ilog2() as u8 + Reserved::LOG_BLOCK,
+        log_reserved_qpn_granularity: Reserved::LOG_BLOCK,
+        log_reserved_qpn_max_alloc: Reserved::LOG_BLOCK,
     }
 };
 

@@ -6,6 +6,7 @@ mod counters;
 mod ethernet;
 mod keys;
 mod layout;
+mod objects;
 mod ports;
 mod qp;
 mod queues;

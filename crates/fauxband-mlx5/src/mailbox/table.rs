@@ -115,6 +115,7 @@ handlers! {
     QUERY_TIR => ethernet::query_tir,
     ALLOC_FLOW_COUNTER => ethernet::allocate_counter,
     QUERY_FLOW_COUNTER => ethernet::query_counter,
+    CREATE_GENERAL_OBJECT => objects::create,
     CREATE_DCT => targets::create_dct,
     QUERY_DCT => targets::query_dct,
     ARM_DCT_FOR_KEY_VIOLATION => targets::arm_dct,
