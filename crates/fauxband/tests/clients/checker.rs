@@ -21,7 +21,7 @@ fn passes(checker: Job) -> String {
     checker.deadline(Duration::from_secs(600)).succeed().stdout
 }
 
-fn group_passes(sandbox: &Sandbox, group: &str) {
+pub fn group_passes(sandbox: &Sandbox, group: &str) {
     passes(sandbox.run(sandbox.build(&CHECKER)).arg(group));
 }
 

@@ -32,6 +32,12 @@ on_both_link_layers!(a_rejection_has_reason_28_and_its_private_data, |cluster| {
     cluster.sandbox.wait_until_fabric_is_empty();
 });
 
+on_both_link_layers!(ece_options_are_agreed_on_the_way, |cluster| {
+    for side in start_pair(cluster, "accept_with_ece", "connect_with_ece") {
+        side.finish().succeeded();
+    }
+});
+
 on_both_link_layers!(no_listener_is_reason_8, |cluster| {
     let client = case(cluster, "node2", "find_no_listener").succeed();
     assert_has(&client.stderr, "with reason 8: nothing listens there");

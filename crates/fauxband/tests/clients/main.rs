@@ -35,5 +35,6 @@ mod scenarios;
 mod sysfs;
 mod topologies;
 mod traffic;
+mod transports;
 mod ucx;
 mod umad;

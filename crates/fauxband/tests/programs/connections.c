@@ -230,6 +230,58 @@ static void connect_many(void) {
     churn(connect_round);
 }
 
+/* The adapter offers version 3 with one option. */
+enum { MELLANOX = 0x15b3, ECE_OFFER = 0x30000002, OLDER_PEER = 0x20000003, AGREED = 0x20000002 };
+
+static void check_ece(struct ibv_ece ece, uint32_t options) {
+    CHECK_EQ(ece.vendor_id, MELLANOX);
+    CHECK_EQ(ece.options, options);
+}
+
+static void check_ece_of_qp(struct rdma_cm_id *id, uint32_t options) {
+    struct ibv_ece ece = {};
+    OK(ibv_query_ece(id->qp, &ece));
+    check_ece(ece, options);
+}
+
+static void check_remote_ece(struct rdma_cm_id *id, uint32_t options) {
+    struct ibv_ece ece = {};
+    OK(rdma_get_remote_ece(id, &ece));
+    check_ece(ece, options);
+}
+
+/* Each side once has a QP of librdmacm's, and once speaks for an older adapter without one. */
+static void accept_with_ece(void) {
+    start_listening();
+    struct rdma_cm_id *id = next_request();
+    check_remote_ece(id, ECE_OFFER);
+    OK(rdma_set_local_ece(id, &(struct ibv_ece){MELLANOX, OLDER_PEER, 0}));
+    OK(rdma_accept(id, &(struct rdma_conn_param){.qp_num = 1000}));
+    expect(RDMA_CM_EVENT_ESTABLISHED);
+    OK(rdma_disconnect(id));
+    expect(RDMA_CM_EVENT_DISCONNECTED);
+    OK(rdma_destroy_id(id));
+    check_ece_of_qp(accept_one(), AGREED);
+}
+
+static void connect_with_ece(void) {
+    struct rdma_cm_id *id = connect_one();
+    check_ece_of_qp(id, AGREED);
+    expect(RDMA_CM_EVENT_DISCONNECTED);
+    destroy(id);
+    id = resolve(SERVER, RESOLVE_MILLISECONDS);
+    expect(RDMA_CM_EVENT_ADDR_RESOLVED);
+    OK(rdma_resolve_route(id, RESOLVE_MILLISECONDS));
+    expect(RDMA_CM_EVENT_ROUTE_RESOLVED);
+    OK(rdma_set_local_ece(id, &(struct ibv_ece){MELLANOX, OLDER_PEER, 0}));
+    OK(rdma_connect(id, &(struct rdma_conn_param){.private_data = QUESTION,
+                                                  .private_data_len = sizeof QUESTION,
+                                                  .qp_num = 1000}));
+    expect(RDMA_CM_EVENT_CONNECT_RESPONSE);
+    check_remote_ece(id, AGREED);
+    OK(rdma_establish(id));
+}
+
 #define COMMAND(function) {#function, function}
 static const struct {
     const char *name;
@@ -238,6 +290,7 @@ static const struct {
     COMMAND(reject),          COMMAND(be_rejected),    COMMAND(find_no_listener),
     COMMAND(find_no_address), COMMAND(outlive_client), COMMAND(outlive_server),
     COMMAND(be_interrupted),  COMMAND(serve_many),     COMMAND(connect_many),
+    COMMAND(accept_with_ece), COMMAND(connect_with_ece),
 };
 
 int main(int count, char **words) {

@@ -3,6 +3,11 @@
 
 enum { PORT = 1, QKEY = 0x1badcafe, GRH_BYTES = 40, PSN_MASK = 0xffffff };
 
+#define RELIABLE_OPERATIONS \
+    (IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE | \
+     IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ | \
+     IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD)
+
 struct adapter {
     struct ibv_context *context;
     struct ibv_pd *pd;
@@ -39,7 +44,8 @@ struct options {
 struct address {
     union ibv_gid gid;
     struct region exposed;
-    uint32_t lid, qpn, psn, qkey;
+    uint32_t lid, qpn, psn, qkey, srqn;
+    uint64_t dc_key;
 };
 
 struct end {
@@ -51,6 +57,7 @@ struct end {
     /* As granted, with only as much inline data as can be posted. */
     struct ibv_qp_cap cap;
     struct ibv_ah *ah;
+    uint16_t stream; /* of a DCI's next requests */
     /* What connecting will set; a case may change it first. */
     struct ibv_qp_attr attr;
     /* This end's own work requests use `local`; what the other end sends meets `exposed`. */

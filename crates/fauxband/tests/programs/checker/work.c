@@ -37,6 +37,7 @@ static void describe(const struct end *end, const struct work *work, struct ibv_
     *wr = (struct ibv_send_wr){
         .wr_id = work->id,
         .opcode = work->opcode,
+        .qp_type.xrc.remote_srqn = end->peer.srqn,
         .send_flags = work->flags | (work->unsignalled ? 0 : IBV_SEND_SIGNALED),
         .sg_list = work->pieces,
         .num_sge = work->piece_count,
@@ -117,6 +118,11 @@ static void post_by_builders(struct end *end, const struct ibv_send_wr *wr) {
         build_operation(qp, wr);
         if (end->options.type == IBV_QPT_UD)
             ibv_wr_set_ud_addr(qp, wr->wr.ud.ah, wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
+        else if (end->qp->qp_type == IBV_QPT_XRC_SEND)
+            ibv_wr_set_xrc_srqn(qp, end->peer.srqn);
+        else if (end->qp->qp_type == IBV_QPT_DRIVER)
+            mlx5dv_wr_set_dc_addr_stream(mlx5dv_qp_ex_from_ibv_qp_ex(qp), end->ah, end->peer.qpn,
+                                         end->peer.dc_key, end->stream);
         if (wr->opcode != IBV_WR_BIND_MW && wr->opcode != IBV_WR_LOCAL_INV)
             build_data(qp, wr);
     }
