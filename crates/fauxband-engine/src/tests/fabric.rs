@@ -111,6 +111,8 @@ pub struct Fabric {
     pub tables: Tables,
     /// Otherwise rings are reached by copies, as those that stay in their programs are.
     pub shares_rings: bool,
+    /// Of new QPs.
+    pub scatter_responses: u8,
     arena_used: usize,
     last_qpn: u32,
 }
@@ -144,7 +146,14 @@ impl Fabric {
             });
         }
         control.install_adapter(0, 0, ports);
-        Self { control, tables, shares_rings: true, arena_used: 0, last_qpn: 0 }
+        Self {
+            control,
+            tables,
+            shares_rings: true,
+            scatter_responses: 0,
+            arena_used: 0,
+            last_qpn: 0,
+        }
     }
 
     pub fn admit(&mut self) -> Program {
@@ -213,6 +222,7 @@ impl Fabric {
             srq: srq.unwrap_or(0),
             has_srq: srq.is_some(),
             xrc_domain: 1,
+            scatter_responses: self.scatter_responses,
             send_ring: sends.ring,
             receive_ring: receives.ring,
             doorbell: sends.doorbell,

@@ -6,6 +6,7 @@ mod fabric;
 mod faulty_links;
 mod garbage;
 mod host;
+mod indirect;
 mod interruptions;
 mod mixed;
 mod multicast;

@@ -1,5 +1,6 @@
 //! Who may name an object, and when it can be destroyed.
 
+mod memory;
 mod qps;
 
 use super::*;
