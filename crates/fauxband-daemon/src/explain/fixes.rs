@@ -106,13 +106,6 @@ pub fn of_fault(fault: &Fault) -> Option<String> {
         NotAlternatePath { .. } => "load matching alternate paths on both sides, and arm both",
         BadMulticast => "set is_global in the address handle, and send to QP 0xffffff",
         RoceVersion { .. } => "use GID indices of the same RoCE version on both sides",
-        FrameLength { .. } | FrameMtu { .. } => {
-            "send frames of at most the MTU and 18 bytes, or start the fabric with a larger --mtu"
-        }
-        NoFlowRule => {
-            "check the destination MAC, and attach a rule to the receiver with ibv_create_flow"
-        }
-        QueueNotReady => "move the work queue to RDY, or the QP to RTR, before frames come",
         OtherGid { .. } => "set each side's dgid to the GID at the other's sgid_index",
         #[allow(unreachable_patterns)]
         _ => return None,
@@ -199,7 +192,6 @@ pub fn of_cause(cause: &Cause) -> Option<String> {
             "open the domain by the same file as the QP's creator, while the QP exists"
         }
         NeedsOther { .. } => "check the attributes against the type of the QP",
-        NotEthernet => "start the fabric with --link roce",
         BadRule(_) => "check the rule's type, its size, and the order of its specifications",
         Injected { .. } => INJECTED,
         DeviceFailed { .. } | DeviceRemoved { .. } => {

@@ -3,7 +3,8 @@
 use super::fabric::Fabric;
 use crate::{Notice, Pass};
 use fauxband_transport::fault::{Consequence, Fault};
-use fauxband_wire::ib::{Key, Qpn};
+use fauxband_transport::report::{Action, FailedRequest, Report};
+use fauxband_wire::ib::{Key, Lid, Qpn};
 use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::verbs::Status;
 
@@ -24,6 +25,24 @@ fn the_largest_notice_fits_a_record() {
     let mut fabric = Fabric::new();
     Pass::new(&fabric.admit().engine).notify(largest());
     assert_eq!(fabric.control.take_notices(), [largest()]);
+}
+
+#[test]
+fn the_largest_failed_request_fits_a_record() {
+    let Notice::Fault { adapter, qpn, owner, fault, .. } = largest() else { unreachable!() };
+    let failed = FailedRequest {
+        adapter,
+        qpn,
+        action: Action::Other,
+        length: u64::MAX,
+        destination: (Lid(u16::MAX), qpn),
+        status: Status::RetriesExceeded,
+        fault: Fault::Unanswered(u8::MAX),
+        silence: Some(fault),
+    };
+    let (notice, mut fabric) = (Notice::Report(owner, Report::Failed(failed)), Fabric::new());
+    Pass::new(&fabric.admit().engine).notify(notice);
+    assert_eq!(fabric.control.take_notices(), [notice]);
 }
 
 #[test]

@@ -8,6 +8,8 @@ const BYTES: u64 = 1 << 20;
 
 on_both_link_layers!(rdma_engine_writes_reads_and_sends, |cluster| {
     let fio = installed("fio", "fio");
+    // It frees its buffers at the end, and never deregisters them.
+    cluster.sandbox.allow_warning("were unmapped while key");
     let common = format!(
         "{fio} --output-format=json --output=%.json --name=job --ioengine=rdma --port=8998 \
          --bs=64k --size={BYTES}"

@@ -26,6 +26,7 @@ fn eight_ranks_over_four_nodes(link: &str) {
     // Open MPI warns if the user has no shell that it knows.
     let run = run.env("SHELL", "/bin/sh").env("TMPDIR", sandbox.path(""));
     let run = run.arg(sandbox.build(&MPI_CHECK)).succeed();
+    assert_eq!(sandbox.warnings(), [""; 0]);
     let lines: Vec<&str> = run.stdout.lines().collect();
     assert_eq!((lines.len(), run.stderr.as_str()), (16, ""), "{run}");
     let (places, counters) = lines.split_at(8);

@@ -33,6 +33,8 @@ fn packaged_suite() -> PathBuf {
 fn suite_never_fails_and_passes_exactly(link: &str, listed: &str) {
     installed("ip", "iproute2");
     let sandbox = Sandbox::new();
+    // Many cases misuse the verbs on purpose.
+    sandbox.allow_warnings();
     let runner = sandbox
         .fauxband(&format!("run --link {link} --"))
         // The cases with raw Ethernet queues skip unless they seem to be run by root.

@@ -10,6 +10,7 @@ pub mod procfs;
 mod programs;
 pub mod report;
 mod sandbox;
+mod warnings;
 
 use std::fs::File;
 use std::path::Path;

@@ -1,6 +1,6 @@
 //! A test's own directory, environment and user.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::net::UdpSocket;
@@ -37,6 +37,7 @@ pub struct Sandbox {
     launcher: Option<PathBuf>,
     rdma_core: PathBuf,
     pub(super) reserved_ports: RefCell<Vec<UdpSocket>>,
+    pub(super) allowed_warning: Cell<Option<&'static str>>,
 }
 
 impl Sandbox {
@@ -53,13 +54,16 @@ impl Sandbox {
             launcher: None,
             rdma_core: "/usr".into(),
             reserved_ports: RefCell::default(),
+            allowed_warning: Cell::default(),
         };
         sandbox.prepare_home();
         match variant {
             Variant::Debian => {}
             Variant::NewestRdmaCore => sandbox.use_newest_rdma_core(),
             Variant::WrappersOff => sandbox.set("FAUXBAND_WRAPPERS", "off"),
-            Variant::ProcessVmDenied => sandbox.launcher = Some(sandbox.build(&DENY_PROCESS_VM)),
+            Variant::ProcessVmDenied => {
+                sandbox.launcher = Some(sandbox.reachable(&DENY_PROCESS_VM.build()))
+            }
         }
         let (own, verbs) = (sandbox.path("bin"), sandbox.rdma_core.join("bin"));
         sandbox.set("PATH", format!("{}:{}:{SYSTEM_PATH}", own.display(), verbs.display()));
@@ -121,6 +125,7 @@ impl Sandbox {
     }
 
     pub fn build(&self, program: &CProgram) -> PathBuf {
+        self.allow_warnings();
         self.reachable(&program.build())
     }
 
@@ -210,6 +215,9 @@ impl Drop for Sandbox {
             }
             left.is_empty()
         });
+        if !std::thread::panicking() {
+            self.assert_no_other_warning();
+        }
     }
 }
 

@@ -141,7 +141,9 @@ static void fill_send_queue(struct end *end, unsigned flags) {
 
 static void post_badly(bool builders) {
     struct options options = {.builders = builders, .pieces = 2, .cq_entries = 4 * DEPTH};
-    CHECK(try_write(end_create(options), 0, 1, 8));
+    struct end *early = end_create(options);
+    end_raise(early, IBV_QPS_INIT);
+    CHECK(try_write(early, 0, 1, 8));
     for (int pieces = 1; pieces <= 2; pieces++) {
         struct end *end = end_loop_back(end_create(options), UNCONNECTED());
         CHECK(try_write(end, IBV_SEND_INLINE, pieces, 3000));
