@@ -183,15 +183,6 @@ impl Query<'_> {
         service: Service,
         entry: &mut Entry,
     ) {
-        if slot >= fauxband_transport::adapter::capacity::QPS {
-            // It has no context of its own. One for RSS has not even a number.
-            entry.details.put(RES_TYPE, qp_type(service)).put(RES_STATE, QpState::Reset as u8);
-            entry.details.put(RES_SQ_PSN, 0_u32);
-            if service == Service::RawPacket {
-                entry.number = 0;
-            }
-            return;
-        }
         let qp = self.others.hardware(device.adapter).query_qp(slot);
         entry.port =
             (qp.state != QpState::Reset).then_some(qp.attributes.port).filter(|&it| it > 0);

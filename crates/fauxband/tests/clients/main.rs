@@ -12,6 +12,7 @@ mod devx;
 mod diags;
 mod discovery;
 mod explanations;
+mod ethernet;
 mod fabrics;
 mod faults;
 mod fio;
