@@ -197,6 +197,8 @@ impl Receiver<'_> {
             }
             let has_receive = match self.qp.has_srq {
                 true => Ok(self.queue.holding),
+                // What a DC initiator's half has counted are its targets' receives.
+                false if self.qp.service == Service::Dci => Ok(false),
                 false => self.has_own_receive(),
             };
             match has_receive {
