@@ -25,14 +25,17 @@ impl Daemon {
         if let Breakage::Failed(_) = breakage {
             self.kernel.raise_fatal(adapter).into_iter().for_each(|file| self.files.signal(file));
             for file in self.kernel.disown_files(adapter) {
-                self.faults.broken.entry(file).or_insert(breakage);
+                self.faults.broken.entry(file).or_insert((adapter, breakage));
             }
         } else {
-            // The library gives a file's reader the fatal event when it finds the file's end.
-            let files = [self.kernel.disown_files(adapter), self.kernel.remove_adapter(adapter)];
+            let failed = self.faults.broken.iter().filter(|(_, (of, _))| *of == adapter);
+            let failed = failed.map(|(&file, _)| file).collect();
+            let files =
+                [failed, self.kernel.disown_files(adapter), self.kernel.remove_adapter(adapter)];
             self.refresh_trees_of(&BTreeSet::from([adapter]));
             for file in files.concat() {
-                self.faults.broken.insert(file, breakage);
+                self.faults.broken.insert(file, (adapter, breakage));
+                // The library gives its reader the fatal event on finding the file's end.
                 self.files.hang_up(file);
             }
         }

@@ -91,7 +91,8 @@ impl Gate {
 
 impl Daemon {
     pub(crate) fn gate_for(&self, process: ProcessId, file: FileId) -> Gate {
-        let mut gate = Gate { breakage: self.faults.broken.get(&file).copied(), ..Gate::default() };
+        let breakage = self.faults.broken.get(&file).map(|&(_, breakage)| breakage);
+        let mut gate = Gate { breakage, ..Gate::default() };
         let (adapter, subnet) = (self.kernel.adapter_of(file), &self.kernel.subnet);
         let is_aimed_here = |entry: &Entry| {
             let is_target = |adapter| entry.target.adapters.binary_search(&adapter).is_ok();

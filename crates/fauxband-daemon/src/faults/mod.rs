@@ -16,6 +16,7 @@ use fauxband_engine::control::CellId;
 use fauxband_protocol::faults::*;
 use fauxband_protocol::{FileId, Severity};
 use fauxband_transport::adapter::{Cause, Refusal};
+use fauxband_transport::context::AdapterId;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
 use std::collections::BTreeMap;
@@ -27,7 +28,7 @@ pub struct Faults {
     list: BTreeMap<FaultId, Entry>,
     last_id: u32,
     /// The files that were open on an adapter when it failed.
-    broken: BTreeMap<FileId, gate::Breakage>,
+    broken: BTreeMap<FileId, (AdapterId, gate::Breakage)>,
 }
 
 struct Entry {

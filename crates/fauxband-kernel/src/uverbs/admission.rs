@@ -13,6 +13,7 @@ fn verb_of(name: &'static str) -> &'static str {
         "destroy_pd" => "dealloc_pd",
         "destroy_mr" => "dereg_mr",
         "destroy_mw" => "dealloc_mw",
+        "destroy_xrcd" => "close_xrcd",
         verb => verb,
     }
 }

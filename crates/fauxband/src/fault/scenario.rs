@@ -75,6 +75,8 @@ fn read_file(path: &Path) -> Result<Vec<u8>> {
     let read = File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
     let why = match read {
+        // A test that was to meet faults would pass for want of them.
+        Ok(0) => "it is empty".into(),
         Ok(..=MAX_FILE_BYTES) => return Ok(bytes),
         Ok(_) => format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20),
         Err(error) => error.to_string(),

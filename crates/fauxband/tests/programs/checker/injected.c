@@ -188,7 +188,6 @@ SOLO(injected, a_failed_device_lets_objects_be_stopped_and_destroyed) {
     CHECK_ERRNO(!ibv_alloc_pd(context), EIO);
     OK(end_modify(end, IBV_QPS_RESET, 0));
     CHECK_EQ(end_modify(end, IBV_QPS_INIT, required_attributes(end, IBV_QPS_INIT)), EIO);
-    end_destroy(end->target);
     end_destroy(end);
     adapter_close();
     verify_traffic(LOOPBACK());
@@ -215,6 +214,18 @@ SOLO(injected, a_removed_device_fails_every_command_and_ends_every_wait) {
     OK(ibv_close_device(context));
     adapter_forget();
     verify_traffic(LOOPBACK());
+}
+
+SOLO(injected, a_failed_device_can_then_be_removed) {
+    struct ibv_context *context = adapter()->context;
+    fault("add fatal --on node1");
+    expect_async_event(IBV_EVENT_DEVICE_FATAL, NULL);
+    fault("add remove --on node1");
+    expect_async_event(IBV_EVENT_DEVICE_FATAL, NULL);
+    struct ibv_async_event event;
+    CHECK_ERRNO(ibv_get_async_event(context, &event), EIO);
+    CHECK_EQ(ibv_dealloc_pd(adapter()->pd), EIO);
+    fault("clear");
 }
 
 SOLO(injected, a_late_device_keeps_order_and_is_done_before_a_command) {
