@@ -252,7 +252,10 @@ impl KeyContext {
         } else if !self.covers.contains(asked) {
             Err(Fault::KeyRange { key, covers: self.covers, asked })
         } else {
-            Ok(Extent::new(self.base + (asked.address - self.covers.address), asked.length))
+            Ok(Extent::new(
+                self.base.wrapping_add(asked.address - self.covers.address),
+                asked.length,
+            ))
         }
     }
 
