@@ -3,6 +3,8 @@
 mod memory;
 mod qps;
 
+mod ethernet;
+
 use super::*;
 use fauxband_transport::adapter::QpSnapshot;
 use fauxband_transport::adapter::capacity;
@@ -47,6 +49,10 @@ macro_rules! never_asked {
 }
 
 impl Hardware for Counter {
+    fn steering(&self) -> Option<&dyn fauxband_transport::ethernet::Steering> {
+        Some(self)
+    }
+
     fn query_qp(&self, slot: Slot) -> QpSnapshot {
         let (state, attributes, send_psn, receive_psn) = Default::default();
         let new = QpSnapshot { state, attributes, send_psn, receive_psn };
