@@ -1,6 +1,6 @@
 //! The commands that reach a port, and no object.
 
-use super::failed;
+use super::{failed, opcode};
 use fauxband_transport::adapter::{Bypass, Cause, Outcome, Ports};
 use fauxband_wire::mad::performance::PortCountersExtended;
 use fauxband_wire::mad::{Mad, Peer};
@@ -14,7 +14,6 @@ pub struct MadIfc<'a> {
 }
 
 impl MadIfc<'_> {
-    const OPCODE: u16 = 0x50d;
     pub const IGNORE_M_KEY: u8 = 1;
     pub const IGNORE_B_KEY: u8 = 2;
 
@@ -22,7 +21,7 @@ impl MadIfc<'_> {
     pub fn run(self, ports: &mut dyn Ports) -> Outcome<Result<Mad, &'static str>> {
         if !(1..=ports.count()).contains(&self.port) {
             let cause = Cause::BadValue { what: "a port's number", value: self.port.into() };
-            return Err(failed(Self::OPCODE, cause));
+            return Err(failed(opcode::MAD_IFC, cause));
         }
         let bypass = Bypass {
             m_key: self.modifier & Self::IGNORE_M_KEY != 0,

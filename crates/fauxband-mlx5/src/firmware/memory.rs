@@ -1,6 +1,6 @@
 //! Protection domains, doorbell pages and memory keys.
 
-use super::{Command, Object, Session};
+use super::{Command, Object, Session, opcode};
 use crate::models::{MAX_PDS, MAX_UARS};
 use fauxband_transport::adapter::Outcome;
 use fauxband_transport::keys::KeyContext;
@@ -19,8 +19,8 @@ impl Command for Allocate {
 
     fn opcode(&self) -> u16 {
         match self {
-            Self::Pd => 0x800,
-            Self::Uar => 0x802,
+            Self::Pd => opcode::ALLOC_PD,
+            Self::Uar => opcode::ALLOC_UAR,
         }
     }
 
@@ -41,7 +41,7 @@ impl Command for CreateMkey {
     type Output = Key;
 
     fn opcode(&self) -> u16 {
-        0x200
+        opcode::CREATE_MKEY
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<Key> {

@@ -93,7 +93,9 @@ fn syndrome_of(cause: &Cause) -> u32 {
 
 pub fn failed(opcode: u16, cause: Cause) -> Stop {
     let ((status, errno), syndrome) = (status_of(&cause), syndrome_of(&cause));
-    Refusal::new(errno, Cause::Firmware { opcode, status, syndrome, cause: cause.into() }).into()
+    let name = opcode::name(opcode).unwrap_or("opcode");
+    Refusal::new(errno, Cause::Firmware { name, opcode, status, syndrome, cause: cause.into() })
+        .into()
 }
 
 /// An object's kind and number. A key, of a region or a window, is an `Mr` by its index.
@@ -222,7 +224,7 @@ impl Command for Destroy {
             ObjectKind::Mr | ObjectKind::Mw => opcode::DESTROY_MKEY,
             ObjectKind::Cq => opcode::DESTROY_CQ,
             ObjectKind::Qp => opcode::DESTROY_QP,
-            ObjectKind::Srq => opcode::DESTROY_SRQ,
+            ObjectKind::Srq => opcode::DESTROY_RMP,
             ObjectKind::Dct => opcode::DESTROY_DCT,
             ObjectKind::Pd => opcode::DEALLOC_PD,
             ObjectKind::Uar => opcode::DEALLOC_UAR,

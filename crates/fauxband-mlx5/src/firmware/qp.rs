@@ -1,6 +1,6 @@
 //! Queue pairs.
 
-use super::{Command, Ece, Object, Session};
+use super::{Command, Ece, Object, Session, opcode};
 use crate::Mlx5Format;
 use crate::models::LOG_MAX_STREAMS;
 use crate::queues::{BLOCK, ETHERNET, RECEIVE_SIGNATURE, record};
@@ -79,7 +79,7 @@ impl Command for CreateQp {
     type Output = Created;
 
     fn opcode(&self) -> u16 {
-        0x500
+        opcode::CREATE_QP
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<Created> {
@@ -152,7 +152,7 @@ impl Command for ChangeMembership {
     type Output = ();
 
     fn opcode(&self) -> u16 {
-        if self.attach { 0x806 } else { 0x807 }
+        if self.attach { opcode::ATTACH_TO_MCG } else { opcode::DETACH_FROM_MCG }
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<()> {
@@ -172,7 +172,7 @@ impl Command for QueryQp {
     type Output = (QpSnapshot, QpExtras);
 
     fn opcode(&self) -> u16 {
-        0x50b
+        opcode::QUERY_QP
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<Self::Output> {

@@ -1,6 +1,6 @@
 //! Completion queues and shared receive queues.
 
-use super::{Command, Object, Session};
+use super::{Command, Object, Session, opcode};
 use crate::Mlx5Format;
 use crate::queues::record;
 use fauxband_transport::adapter::{Cause, Created, Outcome, QueuePages, Refusal, capacity};
@@ -33,7 +33,7 @@ impl Command for CreateCq {
     type Output = Created;
 
     fn opcode(&self) -> u16 {
-        0x400
+        opcode::CREATE_CQ
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<Created> {
@@ -71,7 +71,7 @@ impl Command for ResizeCq {
     type Output = ();
 
     fn opcode(&self) -> u16 {
-        0x403
+        opcode::MODIFY_CQ
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<()> {
@@ -119,7 +119,7 @@ impl Command for CreateSrq {
     type Output = Created;
 
     fn opcode(&self) -> u16 {
-        if self.xrc.is_some() { super::opcode::CREATE_XRC_SRQ } else { super::opcode::CREATE_SRQ }
+        if self.xrc.is_some() { opcode::CREATE_XRC_SRQ } else { opcode::CREATE_RMP }
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<Created> {
@@ -164,7 +164,7 @@ impl Command for ArmRq {
     type Output = ();
 
     fn opcode(&self) -> u16 {
-        0x703
+        opcode::MODIFY_RMP
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<()> {
@@ -181,7 +181,7 @@ impl Command for QuerySrq {
     type Output = u32;
 
     fn opcode(&self) -> u16 {
-        0x702
+        opcode::QUERY_RMP
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<u32> {

@@ -13,6 +13,9 @@ mod queues;
 mod table;
 mod targets;
 
+#[cfg(test)]
+mod tests;
+
 pub use layout::Header;
 pub(crate) use layout::prm;
 pub use table::{Class, class};

@@ -231,6 +231,6 @@ pub enum Cause {
          memory is {limit}, which was injected by fault {fault}"
     )]
     LockedMemory { fault: u32, asked: u64, pinned: u64, limit: u64 },
-    #[error("{cause} (firmware command {opcode:#x}, status {status:#x}, syndrome {syndrome:#x})")]
-    Firmware { opcode: u16, status: u8, syndrome: u32, cause: Box<Cause> },
+    #[error("{cause} (firmware: {name} {opcode:#x}, status {status:#x}, syndrome {syndrome:#x})")]
+    Firmware { name: &'static str, opcode: u16, status: u8, syndrome: u32, cause: Box<Cause> },
 }

@@ -1,0 +1,52 @@
+//! Keeps the table of commands in the manual true.
+
+use super::table::{Class, class, handler};
+use crate::firmware::opcode;
+use std::fmt::Write;
+use std::fs;
+use std::path::Path;
+
+const HEADING: &str = "| Opcode | Command | Answer |\n|---|---|---|\n";
+
+/// All but the tests, joined.
+fn sources(directory: &Path) -> String {
+    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    let read = |path: std::path::PathBuf| match path.is_dir() {
+        true => sources(&path),
+        false => fs::read_to_string(path).unwrap(),
+    };
+    paths.filter(|path| !path.ends_with("tests.rs") && !path.ends_with("tests")).map(read).collect()
+}
+
+fn answer(number: u16, is_typed: bool) -> &'static str {
+    match (class(number), handler(number).is_some(), is_typed) {
+        (Some(Class::Open | Class::General), true, _) => "supported: general command",
+        (Some(Class::Create), true, _) => "supported: create",
+        (Some(Class::Modify(_)), true, _) => "supported: modify",
+        (Some(Class::Query(_)), true, _) => "supported: query",
+        (Some(_), false, true) => "supported from the driver; status 0x02 by DEVX",
+        (Some(_), false, false) => "status 0x02",
+        (None, false, true) => "supported from the driver",
+        (None, false, false) => "`EINVAL`",
+        (None, true, _) => panic!("no method lets command {number:#x} reach its decoder"),
+    }
+}
+
+#[test]
+fn the_manual_has_every_command_with_its_answer() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let firmware = sources(&root.join("src/firmware"));
+    // A typed command names its opcode.
+    let named = firmware.split("opcode::").skip(1).map(|rest| {
+        rest.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').next().unwrap()
+    });
+    // One typed command destroys both kinds of SRQ.
+    let named: Vec<&str> = named.chain(["DESTROY_XRC_SRQ"]).collect();
+    let mut table = String::from(HEADING);
+    for &(number, name) in opcode::ALL {
+        let answer = answer(number, named.contains(&name));
+        writeln!(table, "| {number:#05x} | `{name}` | {answer} |").unwrap();
+    }
+    let manual = fs::read_to_string(root.join("../../docs/firmware.md")).unwrap();
+    assert!(manual.ends_with(&table), "docs/firmware.md should end with:\n{table}");
+}
