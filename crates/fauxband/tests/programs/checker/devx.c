@@ -3,6 +3,7 @@
 #include "devx.h"
 
 struct mailbox *command(enum opcode opcode) {
+    NEEDS(CONNECTX);
     struct mailbox *box = MADE(calloc(1, sizeof *box));
     box->in_bytes = box->out_bytes = MAILBOX_BYTES;
     return CHANGED(box, {0, 16, opcode});
@@ -92,7 +93,22 @@ struct mailbox *qp_command(const struct receiver *receiver) {
                    {QP_RECORD_UMEM, receiver->records.id}, {QP_RECORD, RECORD_OFFSET});
 }
 
+struct mailbox *dct_command(const struct receiver *receiver) {
+    return COMMAND(CREATE_DCT, {DCT_USER_INDEX, USER_INDEX}, {DCT_CQ, receiver->cq.number},
+                   {DCT_SRQ, receiver->rmp.number}, {DCT_PD, receiver->pd.number},
+                   {DCT_KEY, DC_ACCESS_KEY}, {DCT_MTU, IBV_MTU_4096}, {DCT_PORT, PORT});
+}
+
+struct mailbox *xrc_srq_command(const struct receiver *receiver, struct object domain) {
+    uint32_t umem = receiver->receives.id;
+    return COMMAND(CREATE_XRC_SRQ, {XRC_LOG_SIZE, 3}, {XRC_LOG_STRIDE, 1},
+                   {XRC_DOMAIN, domain.number}, {XRC_CQ, receiver->cq.number},
+                   {XRC_USER_INDEX, USER_INDEX}, {XRC_PD, receiver->pd.number}, {XRC_UMEM, umem},
+                   {XRC_RECORD_UMEM, umem}, {XRC_RECORD, RECORD_OFFSET});
+}
+
 struct receiver *receiver_create(void) {
+    NEEDS(CONNECTX);
     struct receiver *receiver = MADE(calloc(1, sizeof *receiver));
     receiver->data = umem_create(IBV_ACCESS_LOCAL_WRITE);
     receiver->completions = umem_create(IBV_ACCESS_LOCAL_WRITE);
@@ -110,6 +126,7 @@ struct receiver *receiver_create(void) {
 }
 
 struct end *receiver_connect(struct receiver *receiver) {
+    NEEDS(INFINIBAND);
     struct end *end = UNCONNECTED();
     struct address sender = end_address(end), own = sender;
     own.qpn = receiver->qp.number;

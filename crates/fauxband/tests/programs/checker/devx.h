@@ -85,6 +85,27 @@ enum status {
 #define QP_SRQ 0x628, 24
 #define QP_RECORD_UMEM 0x7e0, 32
 
+#define DCT_USER_INDEX 0xa8, 24
+#define DCT_CQ 0xc8, 24
+#define DCT_SRQ 0x128, 24
+#define DCT_PD 0x148, 24
+#define DCT_KEY 0x180, 64
+#define DCT_MTU 0x1c5, 3
+#define DCT_PORT 0x1c8, 8
+#define DCT_KEY_VIOLATIONS 0x200, 32
+
+#define XRC_LOG_SIZE 0x84, 4
+#define XRC_LOG_STRIDE 0xa5, 3
+#define XRC_DOMAIN 0xa8, 24
+#define XRC_CQ 0xc8, 24
+#define XRC_RECORD_UMEM 0xe0, 32
+#define XRC_USER_INDEX 0x108, 24
+#define XRC_PD 0x148, 24
+#define XRC_LIMIT 0x160, 16
+#define XRC_RECORD 0x1c0, 64
+#define XRC_UMEM 0x2c0, 32
+#define ARM_LIMIT 0x70, 16
+
 enum { OPTION_WRITE = 1 << 3, OPTION_COUNTER_SET = 1 << 25, MAILBOX_BYTES = 1024, RING_ENTRIES = 8 };
 
 struct setting {
@@ -149,11 +170,14 @@ struct receiver {
 #define RECORD_OFFSET (4096 - 8)
 #define KEY_ADDRESS 0x7000000
 #define USER_INDEX 0x123456
+#define DC_ACCESS_KEY 0x5ec2e7
 
 struct mailbox *key_command(const struct receiver *receiver);
 struct mailbox *cq_command(const struct receiver *receiver);
 struct mailbox *rmp_command(const struct receiver *receiver);
 struct mailbox *qp_command(const struct receiver *receiver);
+struct mailbox *dct_command(const struct receiver *receiver);
+struct mailbox *xrc_srq_command(const struct receiver *receiver, struct object domain);
 struct receiver *receiver_create(void);
 /* Takes the receiver's QP to RTR, and returns a QP of the verbs that is connected to it. */
 struct end *receiver_connect(struct receiver *receiver);

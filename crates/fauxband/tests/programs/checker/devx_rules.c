@@ -167,14 +167,16 @@ SOLO(devx, random_mailboxes_get_a_status_and_touch_nothing_else) {
     struct receiver *receiver = receiver_create();
     struct mailbox *creations[] = {
         key_command(receiver), CHANGED(key_command(receiver), {KEY_MODE, 2}),
-        cq_command(receiver), rmp_command(receiver), qp_command(receiver),
+        cq_command(receiver), rmp_command(receiver), qp_command(receiver), dct_command(receiver),
+        xrc_srq_command(receiver, create(command(ALLOC_XRCD))),
+        CHANGED(qp_command(receiver), {QP_SERVICE, 5}),
         CHANGED(qp_command(receiver), {QP_NO_SQ, 0}, {0x840, 32, receiver->receives.id}),
     };
     enum opcode others[] = {
         QUERY_HCA_CAP, QUERY_HCA_VPORT_CONTEXT, QUERY_ROCE_ADDRESS, QUERY_VPORT_COUNTER,
         QUERY_CONG_PARAMS, ALLOC_PD, ALLOC_XRCD, ALLOC_Q_COUNTER, ALLOC_TRANSPORT_DOMAIN,
-        ATTACH_TO_MCG, CREATE_XRC_SRQ, CREATE_DCT, CREATE_SQ, CREATE_RQ, CREATE_RQT, CREATE_TIR,
-        CREATE_TIS, QUERY_MKEY, QUERY_CQ, MODIFY_CQ, QUERY_RMP, MODIFY_RMP, QUERY_XRC_SRQ, QUERY_QP,
+        ATTACH_TO_MCG, QUERY_DCT, ARM_DCT, ARM_XRC_SRQ, QUERY_NIC_VPORT_CONTEXT, QUERY_MKEY,
+        QUERY_CQ, MODIFY_CQ, QUERY_RMP, MODIFY_RMP, QUERY_XRC_SRQ, QUERY_QP,
         RST2INIT_QP, INIT2RTR_QP, RTR2RTS_QP, RTS2RTS_QP, TO_ERR_QP, TO_RST_QP,
     };
     struct object objects[16] = {0};

@@ -3,32 +3,11 @@
 
 #include "devx.h"
 
-#define DCT_USER_INDEX 0xa8, 24
-#define DCT_CQ 0xc8, 24
-#define DCT_SRQ 0x128, 24
-#define DCT_PD 0x148, 24
-#define DCT_KEY 0x180, 64
-#define DCT_MTU 0x1c5, 3
-#define DCT_PORT 0x1c8, 8
-#define DCT_KEY_VIOLATIONS 0x200, 32
-
-#define XRC_LOG_SIZE 0x84, 4
-#define XRC_LOG_STRIDE 0xa5, 3
-#define XRC_DOMAIN 0xa8, 24
-#define XRC_CQ 0xc8, 24
-#define XRC_RECORD_UMEM 0xe0, 32
-#define XRC_USER_INDEX 0x108, 24
-#define XRC_PD 0x148, 24
-#define XRC_LIMIT 0x160, 16
-#define XRC_RECORD 0x1c0, 64
-#define XRC_UMEM 0x2c0, 32
-#define ARM_LIMIT 0x70, 16
-
 #define COUNTERS_CLEAR 0xc0, 1
 #define COUNTERS_SET 0xf8, 8
 #define COUNTED_WRITES 0x80, 32
 
-enum { ACCESS_KEY = 0x5ec2e7, KEY_VIOLATION = 0x1d, LENGTH = 300 };
+enum { KEY_VIOLATION = 0x1d, LENGTH = 300 };
 
 /* An end whose QP is a DCI or an XRC sender, in RTS. */
 static struct end *initiator(enum ibv_qp_type type, uint32_t peer) {
@@ -88,24 +67,21 @@ static void expect_pattern(struct receiver *receiver, uint64_t selector) {
 
 SOLO(devx, a_dct_takes_its_key_and_reports_others) {
     struct receiver *receiver = receiver_create();
-    struct object dct = create(COMMAND(
-        CREATE_DCT, {DCT_USER_INDEX, USER_INDEX}, {DCT_CQ, receiver->cq.number},
-        {DCT_SRQ, receiver->rmp.number}, {DCT_PD, receiver->pd.number}, {DCT_KEY, ACCESS_KEY},
-        {DCT_MTU, IBV_MTU_4096}, {DCT_PORT, PORT}));
+    struct object dct = create(dct_command(receiver));
     struct end *end = initiator(IBV_QPT_DRIVER, dct.number);
     receiver_post(receiver, 0, LENGTH);
-    CHECK_EQ(send_pattern(end, ACCESS_KEY), IBV_WC_SUCCESS);
-    expect_pattern(receiver, ACCESS_KEY);
+    CHECK_EQ(send_pattern(end, DC_ACCESS_KEY), IBV_WC_SUCCESS);
+    expect_pattern(receiver, DC_ACCESS_KEY);
 
     uint16_t event = KEY_VIOLATION;
     struct mlx5dv_devx_event_channel *channel =
         MADE(mlx5dv_devx_create_event_channel(adapter()->context, 0));
     OK(mlx5dv_devx_subscribe_devx_event(channel, dct.handle, sizeof event, &event, 0));
     modify(dct, command(ARM_DCT));
-    CHECK(send_pattern(end, ACCESS_KEY + 1) != IBV_WC_SUCCESS);
+    CHECK(send_pattern(end, DC_ACCESS_KEY + 1) != IBV_WC_SUCCESS);
     wait_readable(channel->fd);
     struct mailbox *state = query(dct, QUERY_DCT);
-    CHECK_EQ(OUT(state, DCT_KEY), ACCESS_KEY);
+    CHECK_EQ(OUT(state, DCT_KEY), DC_ACCESS_KEY);
     CHECK(OUT(state, DCT_KEY_VIOLATIONS) > 0);
 
     OK(mlx5dv_devx_obj_destroy(receiver->qp.handle));
@@ -116,12 +92,8 @@ SOLO(devx, a_dct_takes_its_key_and_reports_others) {
 
 SOLO(devx, an_xrc_srq_receives_through_its_domain) {
     struct receiver *receiver = receiver_create();
-    uint32_t umem = receiver->receives.id;
     struct object domain = create(command(ALLOC_XRCD));
-    struct object srq = create(COMMAND(
-        CREATE_XRC_SRQ, {XRC_LOG_SIZE, 3}, {XRC_LOG_STRIDE, 1}, {XRC_DOMAIN, domain.number},
-        {XRC_CQ, receiver->cq.number}, {XRC_USER_INDEX, USER_INDEX}, {XRC_PD, receiver->pd.number},
-        {XRC_UMEM, umem}, {XRC_RECORD_UMEM, umem}, {XRC_RECORD, RECORD_OFFSET}));
+    struct object srq = create(xrc_srq_command(receiver, domain));
     struct object target =
         create(COMMAND(CREATE_QP, {QP_SERVICE, 3}, {QP_NO_SQ, 1}, {QP_XRCD, domain.number}));
     struct end *end = initiator(IBV_QPT_XRC_SEND, target.number);
