@@ -61,11 +61,6 @@ impl Draft {
         self.room.as_ref().map(|room| room.payload)
     }
 
-    /// Has it counted as dropped.
-    pub fn spoil(&mut self) {
-        self.room = None;
-    }
-
     pub fn commit(self) {
         match self.room {
             Some(room) => room.lane.written.store(room.end, Release),

@@ -76,7 +76,7 @@ impl Wire {
                     Headers::of_reply(&reply, &answerer, at)
                 })
             };
-            pass.draft((&course, fate), record, payload).commit();
+            pass.draft((&course, fate), record, payload).unwrap_or_default().commit();
 
             // An ACK that waited behind others' data would make its requester time out.
             let traffic = Traffic::of_reply(&reply, path.global);

@@ -19,26 +19,24 @@ impl Drafts {
 }
 
 impl Pass<'_> {
-    pub(crate) fn draft(
+    /// A payload that cannot be read for a capture cannot be read for its receiver either.
+    pub(super) fn draft(
         &self,
         (course, fate): (&Course, Fate),
         record: impl FnOnce() -> Record,
         payload: Payload<'_>,
-    ) -> Drafts {
+    ) -> Result<Drafts, DmaError> {
         let witnesses: ArrayVec<_, MAX_TAPS> = course.witnesses(fate, true).collect();
         if witnesses.is_empty() {
-            return Drafts::default();
+            return Ok(Drafts::default());
         }
         let record = record();
         let drafts = witnesses.into_iter().map(|(tap, is_corrupted)| {
-            let mut draft =
+            let draft =
                 self.tables.links.draft(tap, self.engine.me, record.corrupted(is_corrupted));
-            if self.fill(&draft, payload).is_err() {
-                draft.spoil();
-            }
-            draft
+            self.fill(&draft, payload).map(|()| draft)
         });
-        Drafts(drafts.collect())
+        drafts.collect::<Result<Vec<Draft>, DmaError>>().map(Drafts)
     }
 
     fn fill(&self, draft: &Draft, payload: Payload<'_>) -> Result<(), DmaError> {

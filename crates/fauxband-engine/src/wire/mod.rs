@@ -111,6 +111,11 @@ impl Sender<'_> {
     }
 }
 
+/// For a payload that could not be read.
+fn unsent(error: DmaError) -> Undelivered {
+    if error == DmaError::Busy { Undelivered::Busy } else { Undelivered::BadPayload }
+}
+
 impl Wire {
     fn pause(&mut self, pause: Pause) -> Result<Transmitted, Undelivered> {
         self.pause = Some(pause);
@@ -163,7 +168,7 @@ impl Wire {
                 Headers::of_request(request, pkey, at)
             })
         };
-        let drafts = pass.draft((&course, fate), record, payload);
+        let drafts = pass.draft((&course, fate), record, payload).map_err(unsent)?;
         let traffic = Traffic::of_request(request, path.global);
         if let Some(fault) = course.explain(fate) {
             drafts.commit();
@@ -171,11 +176,7 @@ impl Wire {
             course.count(fate, traffic);
             sender.note_loss(fault);
         } else if course.is_slow() || fate.detour > 0 || self.line.has_queue(Direction::Outward) {
-            let payload =
-                pass.gather(payload, request.length as usize).map_err(|error| match error {
-                    DmaError::Busy => Undelivered::Busy,
-                    _ => Undelivered::BadPayload,
-                })?;
+            let payload = pass.gather(payload, request.length as usize).map_err(unsent)?;
             drafts.commit();
             let time = course.launch(lot, fate, traffic, Some(now)).saturating_add(fate.detour);
             let (packet, is_astray) = (Packet::Request(*path, *request, lot), fate.detour > 0);

@@ -1,7 +1,9 @@
 //! Each port's set of Q counters, and its `hw_counters` in sysfs.
 
 use super::Mlx5Driver;
-use crate::firmware::{AllocQCounter, EthernetExtended, KERNEL, QueryQCounter, ReadPpcnt};
+use crate::firmware::{
+    AllocQCounter, EthernetExtended, KERNEL, QueryQCounter, ReadPpcnt, strays_of,
+};
 use fauxband_transport::adapter::{Hardware, Outcome, Ports};
 use fauxband_transport::counters::{QCounter, QCounts};
 
@@ -74,8 +76,9 @@ impl Mlx5Driver {
         port: u8,
     ) -> Outcome<Vec<(&'static str, u64)>> {
         let set = self.counter_set(hardware, port)?;
-        let counts =
+        let mut counts =
             self.firmware.execute(hardware, KERNEL, QueryQCounter { set, clear: false })?;
+        counts += hardware.read_counters(strays_of(port), false);
         let is_ethernet = ports.ethernet(port).is_some();
         let extended: EthernetExtended = ReadPpcnt { local_port: port }.run(ports)?;
         let value = |source| match source {

@@ -8,6 +8,12 @@ use fauxband_wire::verbs::ObjectKind;
 /// `counter_set_id` has 8 bits, and a QP that is in no set has 0.
 const SETS: std::ops::Range<u32> = 1..256;
 
+/// Where the QPs and DCTs of a port count while they are in no set. The port shows them too, or it
+/// would hide the retransmissions of programs that make QPs by DEVX, as UCX 1.13 does.
+pub fn strays_of(port: u8) -> u32 {
+    SETS.end + u32::from(port)
+}
+
 pub struct AllocQCounter;
 
 impl Command for AllocQCounter {

@@ -69,9 +69,7 @@ impl Command for CreateDct {
         };
         let made_ready = session.hardware.modify_qp(slot, None, &ready);
         made_ready.inspect_err(|_| session.hardware.destroy_qp(slot))?;
-        if let Some(set) = self.counter_set {
-            session.hardware.bind_counters(slot, set);
-        }
+        session.hardware.bind_counters(slot, self.counter_set.unwrap_or(super::strays_of(port)));
         let ece = Ece::offered(Service::Dct, self.ece).agree(self.ece);
         let object = Object {
             slot,

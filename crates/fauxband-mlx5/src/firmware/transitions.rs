@@ -210,6 +210,9 @@ impl Command for ModifyQp {
         session.hardware.modify_qp(slot, from, &qp)?;
         session.object(name)?.qp = Some(extras.into());
         counter_set.map_or(Ok(()), |set| session.bind_counter_set(qpn, set))?;
+        if extras.counter_set == 0 {
+            session.hardware.bind_counters(slot, super::strays_of(qp.attributes.port));
+        }
         Ok(if transition.has_ece() { extras.ece } else { Ece(0) })
     }
 }

@@ -5,6 +5,7 @@ mod harness;
 
 mod administration;
 mod bystanders;
+mod captures;
 mod checker;
 mod connections;
 mod devinfo;
@@ -18,6 +19,7 @@ mod faults;
 mod fio;
 mod late;
 mod libfabric;
+mod link_faults;
 mod manual;
 mod memory;
 mod monitoring;

@@ -11,6 +11,7 @@ const SCRIPT: &str = r#"
         --mca pml ucx --mca osc ucx --bind-to none --mca mpi_yield_when_idle 1 "$0"
     for node in node1 node2 node3 node4; do
         fauxband ssh $node cat '/sys/class/infiniband/mlx5_0/ports/1/counters/port_*_data'
+        fauxband ssh $node cat /sys/class/infiniband/mlx5_0/ports/1/hw_counters/packet_seq_err >>naks
     done"#;
 
 /// Each of a node's two ranks moves 2 MiB each way point to point, 1 MiB by a put and 1 MiB by a
@@ -18,11 +19,13 @@ const SCRIPT: &str = r#"
 const LEAST_BYTES: u64 = 10 << 20;
 const BYTES_PER_COUNT: u64 = 4;
 
-fn eight_ranks_over_four_nodes(link: &str) {
+/// Returns how many NAKs of sequence errors the nodes got.
+fn eight_ranks_over_four_nodes(fabric: &[&str], variables: &[(&str, &str)]) -> u64 {
     installed("mpirun", "openmpi-bin");
     installed("mpicc", "libopenmpi-dev");
     let sandbox = Sandbox::new();
-    let run = sandbox.fauxband(&format!("run --nodes 4 --link {link} -- sh -ec")).arg(SCRIPT);
+    let run = sandbox.fauxband("run --nodes 4").args(fabric).words("-- sh -ec").arg(SCRIPT);
+    let run = variables.iter().fold(run, |run, (name, value)| run.env(name, value));
     // Open MPI warns if the user has no shell that it knows.
     let run = run.env("SHELL", "/bin/sh").env("TMPDIR", sandbox.path(""));
     let run = run.arg(sandbox.build(&MPI_CHECK)).succeed();
@@ -37,14 +40,25 @@ fn eight_ranks_over_four_nodes(link: &str) {
     // Left to itself, UCX takes the transports that it takes on a cluster.
     let chosen = sandbox.shell("grep -ho '[a-z]*_[a-z0-9]*/mlx5_0' ucx-*.log | sort -u").succeed();
     assert!(chosen.stdout.contains("rc_mlx5/") && !chosen.stdout.contains("_verbs"), "{chosen}");
+    let naks = std::fs::read_to_string(sandbox.path("naks")).unwrap();
+    naks.lines().map(|count| count.parse::<u64>().unwrap()).sum()
 }
 
 #[test]
 fn eight_ranks_over_four_infiniband_nodes() {
-    eight_ranks_over_four_nodes("ib");
+    assert_eq!(eight_ranks_over_four_nodes(&["--link", "ib"], &[]), 0);
 }
 
 #[test]
 fn eight_ranks_over_four_roce_nodes() {
-    eight_ranks_over_four_nodes("roce");
+    assert_eq!(eight_ranks_over_four_nodes(&["--link", "roce"], &[]), 0);
+}
+
+/// With UCX's own timeout of a second, it takes half a minute.
+#[test]
+fn eight_ranks_outlive_one_percent_of_loss() {
+    let timeouts = ["UCX_RC_TIMEOUT", "UCX_DC_MLX5_TIMEOUT"].map(|name| (name, "10ms"));
+    assert!(
+        eight_ranks_over_four_nodes(&["--fault", "loss --on switch1 --rate 0.01"], &timeouts) > 0
+    );
 }
