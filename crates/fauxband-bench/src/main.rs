@@ -50,6 +50,9 @@ impl Options {
                 (self.memory != Some(MemoryPath::Procfs))
                     .then(|| ("Faults and captures", rows::watched())),
             )
+            .chain(
+                (self.memory != Some(MemoryPath::Procfs)).then(|| ("Adapters", rows::adapters())),
+            )
             .map(|(title, rows)| (title, rows.into_iter().filter(is_wanted).collect::<Vec<Row>>()))
             .filter(|(_, rows)| !rows.is_empty())
             .collect()

@@ -22,6 +22,7 @@ pub enum Probe {
     Latency { program: &'static str, path: MemoryPath },
     Bandwidth { program: &'static str, bytes: u32, post_list: u32, path: MemoryPath },
     BandwidthUnder { program: &'static str, condition: Condition },
+    OnAdapter { model: &'static str, program: &'static str, bytes: u32 },
     StartUp(MemoryPath),
     Idle { qps: u32, path: MemoryPath },
     Objects { kind: &'static str, count: u32, path: MemoryPath },
@@ -100,6 +101,17 @@ impl Probe {
                 watched::bandwidth(rig, program, condition)
             }
             Self::TcpBandwidth => watched::tcp_bandwidth(rig),
+            Self::OnAdapter { model, program, bytes } => {
+                let options = ["--adapter", model, "--link", "roce", "--mtu", "9000"];
+                let fabric = rig.fabric(MemoryPath::Default, &options)?;
+                if program.ends_with("_lat") {
+                    let options = format!("-s {bytes} -n {LATENCY_ROUNDS}");
+                    latency_readings(&perftest(&fabric, program, &options)?)
+                } else {
+                    let options = format!("-s {bytes} -n {} --noPeak", messages(bytes));
+                    bandwidth_readings(&perftest(&fabric, program, &options)?)
+                }
+            }
             Self::StartUp(path) => start_up(rig, path),
             Self::Idle { qps, path } => {
                 let [percent] = last_numbers(&objects(rig, path, "idle", qps)?)?;

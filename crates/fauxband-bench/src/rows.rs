@@ -111,6 +111,26 @@ pub fn watched() -> Vec<Row> {
     rows.into_iter().flatten().collect()
 }
 
+/// HiSilicon's against ConnectX, both on RoCE.
+pub fn adapters() -> Vec<Row> {
+    let (slower, faster) = (Target::AtMost(1.2), Target::AtLeast(0.8));
+    let measures = [
+        ("ib_send_lat", SMALL, Quantity::MeanLatency, slower),
+        ("ib_write_lat", SMALL, Quantity::MeanLatency, slower),
+        ("ib_write_bw", SMALL, Quantity::MessageRate, faster),
+        ("ib_send_bw", LARGE, Quantity::Throughput, faster),
+        ("ib_write_bw", LARGE, Quantity::Throughput, faster),
+    ];
+    let rows = ["hip08", "hip09"].map(|own| {
+        measures.map(|(program, bytes, quantity, target)| {
+            let source = |model| (Probe::OnAdapter { model, program, bytes }, quantity);
+            Row::new(format!("`{program}`, {bytes} bytes, on {own}"), source(own), target)
+                .against("on connectx6", source("connectx6"))
+        })
+    });
+    rows.into_iter().flatten().collect()
+}
+
 pub fn ucx() -> Vec<Row> {
     let latencies = ["rc_mlx5", "ud_mlx5", "rc_verbs"].into_iter().flat_map(|transport| {
         [("mean", Quantity::MeanLatency), ("median", Quantity::MedianLatency)].map(

@@ -31,12 +31,16 @@ fn packaged_suite() -> PathBuf {
 }
 
 fn suite_never_fails_and_passes_exactly(link: &str, listed: &str) {
+    suite_passes_and_fails_exactly(["link", link], listed, "");
+}
+
+fn suite_passes_and_fails_exactly([option, choice]: [&str; 2], listed: &str, failing: &str) {
     installed("ip", "iproute2");
     let sandbox = Sandbox::new();
     // Many cases misuse the verbs on purpose.
     sandbox.allow_warnings();
     let runner = sandbox
-        .fauxband(&format!("run --link {link} --"))
+        .fauxband(&format!("run --{option} {choice} --"))
         // The cases with raw Ethernet queues skip unless they seem to be run by root.
         .args([installed("unshare", "util-linux"), "--map-root-user"])
         .arg(installed("/usr/bin/python3", "python3"))
@@ -53,15 +57,15 @@ fn suite_never_fails_and_passes_exactly(link: &str, listed: &str) {
     };
 
     assert_eq!(outcomes.len(), CASES_IN_THE_SUITE);
-    let failed = one_per_line(cases("failed").iter());
-    assert!(failed.is_empty(), "{runner}\nthese cases failed:\n{failed}");
+    let failed = one_per_line(cases("failed").symmetric_difference(&names(failing)));
+    assert!(failed.is_empty(), "{runner}\nthese cases failed, or no longer do:\n{failed}");
     let (passed, listed) = (cases("passed"), names(listed));
     let lost = one_per_line(listed.difference(&passed));
     assert!(lost.is_empty(), "{runner}\nthese listed cases no longer pass:\n{lost}");
     let gained = one_per_line(passed.difference(&listed));
     assert!(
         gained.is_empty(),
-        "these cases pass; add them to pyverbs-passing-{link}.txt:\n{gained}"
+        "these cases pass; add them to pyverbs-passing-{choice}.txt:\n{gained}"
     );
 }
 
@@ -73,6 +77,20 @@ fn suite_on_infiniband() {
 #[test]
 fn suite_on_roce() {
     suite_never_fails_and_passes_exactly("roce", PASSING_ON_ROCE);
+}
+
+#[test]
+fn suite_on_hip08() {
+    let passing = include_str!("pyverbs-passing-hip08.txt");
+    let failing = include_str!("pyverbs-failing-hip08.txt");
+    suite_passes_and_fails_exactly(["adapter", "hip08"], passing, failing);
+}
+
+#[test]
+fn suite_on_hip09() {
+    let passing = include_str!("pyverbs-passing-hip09.txt");
+    let failing = include_str!("pyverbs-failing-hip09.txt");
+    suite_passes_and_fails_exactly(["adapter", "hip09"], passing, failing);
 }
 
 #[test]

@@ -90,7 +90,7 @@ impl Sandbox {
         self.set("LD_LIBRARY_PATH", format!("{0}:{0}/libibverbs", lib.display()));
         if self.rdma_core != prefix {
             // A copy still looks for its list of providers in the original's place.
-            self.set("RDMAV_DRIVERS", "mlx5");
+            self.set("RDMAV_DRIVERS", "mlx5:hns");
         }
     }
 

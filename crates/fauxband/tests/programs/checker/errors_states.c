@@ -192,7 +192,7 @@ SOLO(errors, attributes_out_of_range_are_refused) {
     struct end *end = aimed_at_itself(IBV_QPT_RC);
     EXPECT_VALUE_REFUSED(end, IBV_QPS_INIT, port_num = 0);
     EXPECT_VALUE_REFUSED(end, IBV_QPS_INIT, port_num = device->limits.phys_port_cnt + 1);
-    EXPECT_VALUE_REFUSED(end, IBV_QPS_INIT, pkey_index = device->port.pkey_tbl_len);
+    EXPECT_VALUE_REFUSED(end, IBV_QPS_INIT, pkey_index = has(INFINIBAND) ? device->port.pkey_tbl_len : 0xffff);
     end_raise(end, IBV_QPS_INIT);
     EXPECT_VALUE_REFUSED(end, IBV_QPS_RTR, path_mtu = 0);
     EXPECT_VALUE_REFUSED(end, IBV_QPS_RTR, path_mtu = IBV_MTU_4096 + 1);

@@ -49,7 +49,8 @@ static void check_receive(struct end *end, const struct transfer *transfer, uint
         CHECK_EQ(be32toh(wc.imm_data), immediate);
     if (wc.wc_flags & IBV_WC_WITH_INV)
         CHECK_EQ(wc.invalidated_rkey, immediate);
-    if (datagram) {
+    /* The libhns of rdma-core 44 leaves these out with an SRQ. */
+    if (datagram && (!end->options.srq || has(CONNECTX) || has(LONG_INLINE))) {
         CHECK_EQ(!!(wc.wc_flags & IBV_WC_GRH), end->options.global);
         CHECK_EQ(wc.src_qp, end->peer.qpn);
         CHECK_EQ(wc.slid, end->peer.lid);
