@@ -189,13 +189,16 @@ mod tests {
 
     proptest! {
         #[test]
-        fn specifications_are_taken_whole_or_refused(specs in prop::collection::vec(any_spec(), 0..4)) {
+        fn specifications_are_taken_whole_or_refused(
+            specs in prop::collection::vec(any_spec(), 0..4),
+        ) {
             let bytes = specs.concat();
             let (size, num_of_specs) = (bytes.len() as u16, specs.len() as u8);
             let attributes = FlowAttr { size, num_of_specs, ..FlowAttr::default() };
             if parse(attributes, &bytes).is_ok() && size > 0 {
                 let cut = FlowAttr { size: size - 1, ..attributes };
-                prop_assert!(parse(cut, &bytes).is_err() && parse(attributes, &bytes[1..]).is_err());
+                prop_assert!(parse(cut, &bytes).is_err());
+                prop_assert!(parse(attributes, &bytes[1..]).is_err());
             }
         }
     }

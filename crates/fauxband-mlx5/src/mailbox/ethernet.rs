@@ -28,7 +28,8 @@ prm! {
         tis_lst_sz: u16 = 0x100/16, tis_num_0: u32 = 0x168/24, wq: Wq = 0x180/1536,
     }
     struct SqIn[272] {
-        sq_state: u8 = 0x40/4, sqn: u32 = 0x48/24, bitmask: u64 = 0x80/64, context: Sqc = 0x100/1920,
+        sq_state: u8 = 0x40/4, sqn: u32 = 0x48/24, bitmask: u64 = 0x80/64,
+        context: Sqc = 0x100/1920,
     }
     struct SqOut[272] { context: Sqc = 0x100/1920 }
     struct Rqc[240] {
@@ -38,7 +39,8 @@ prm! {
         counter_set_id: u8 = 0x60/8, wq: Wq = 0x180/1536,
     }
     struct RqIn[272] {
-        rq_state: u8 = 0x40/4, rqn: u32 = 0x48/24, bitmask: u64 = 0x80/64, context: Rqc = 0x100/1920,
+        rq_state: u8 = 0x40/4, rqn: u32 = 0x48/24, bitmask: u64 = 0x80/64,
+        context: Rqc = 0x100/1920,
     }
     struct RqOut[272] { context: Rqc = 0x100/1920 }
     /// An input or an output. The numbers of its RQs follow it.

@@ -144,7 +144,8 @@ SOLO(frames, a_changed_table_or_tir_steers_the_next_frame) {
     CHECK_EQ(get_bits((uint8_t *)&cqe, 12 * 8, 32), 0x12345);
     CHECK_EQ(OUT(query(tir, QUERY_TIR), TIR_KEY(1)), 0x12345 << 1);
 
-    struct mailbox *counts = COMMAND((enum opcode)QUERY_FLOW_COUNTER, {COUNTER_NUMBER, counter.number});
+    struct mailbox *counts =
+        COMMAND((enum opcode)QUERY_FLOW_COUNTER, {COUNTER_NUMBER, counter.number});
     OK(mlx5dv_devx_obj_query(counter.handle, BOTH_WAYS(counts)));
     CHECK_EQ(OUT(counts, COUNTED_FRAMES), 3);
     CHECK_EQ(OUT(counts, COUNTED_BYTES), 3 * FRAME_BYTES);

@@ -24,7 +24,8 @@ void states(void) {
     send_frame(near, &frame);
     post_receives(far, 2);
     expect_nothing(far);
-    CHECK_EQ(read_number(far->end->context->device->ibdev_path, "ports/1/hw_counters/out_of_buffer"), 1);
+    const char *device = far->end->context->device->ibdev_path;
+    CHECK_EQ(read_number(device, "ports/1/hw_counters/out_of_buffer"), 1);
 
     note("in error");
     move_qp(far->qp, IBV_QPS_ERR);

@@ -91,7 +91,8 @@ struct ibv_qp *new_rss_qp(struct queue **queues, unsigned log_count, uint64_t fi
 void post_receive_of(struct queue *queue, uint32_t length) {
     struct end *end = queue->end;
     uintptr_t buffer = (uintptr_t)end->buffers[1 + end->buffers_used++ % (BUFFERS - 1)];
-    struct ibv_sge pieces[] = {{buffer, 21, end->mr->lkey}, {buffer + 21, length - 21, end->mr->lkey}};
+    struct ibv_sge pieces[] = {{buffer, 21, end->mr->lkey},
+                               {buffer + 21, length - 21, end->mr->lkey}};
     struct ibv_recv_wr request = {.wr_id = buffer, .sg_list = pieces, .num_sge = 2}, *bad;
     memset((void *)buffer, 0xee, ROOM);
     OK(queue->wq ? ibv_post_wq_recv(queue->wq, &request, &bad)

@@ -12,7 +12,8 @@ static void prepare(void) {
 }
 
 /* `reached` has the digits of the queues that get it. Returns the last one's tag. */
-#define EXPECT(reached, ...) (note("line %d", __LINE__), expect(reached, (struct headers){__VA_ARGS__}))
+#define EXPECT(reached, ...) \
+    (note("line %d", __LINE__), expect(reached, (struct headers){__VA_ARGS__}))
 static uint32_t expect(const char *reached, struct headers headers) {
     headers.to = headers.to ?: mac;
     struct frame frame = build(headers, 128);
@@ -57,7 +58,8 @@ void filters(void) {
     RULE(0, four, 2, 0);
     four.ports.type = IBV_FLOW_SPEC_TCP;
     RULE(1, four, 2, 0);
-    struct ibv_flow_spec_ipv6 six = {IBV_FLOW_SPEC_IPV6, sizeof six, .val.src_ip = {0xfd, [15] = 9}};
+    struct ibv_flow_spec_ipv6 six = {IBV_FLOW_SPEC_IPV6, sizeof six,
+                                     .val.src_ip = {0xfd, [15] = 9}};
     memset(six.mask.src_ip, 0xff, 16);
     six.val.flow_label = htonl(0x12345), six.mask.flow_label = htonl(0xfffff);
     RULE(2, six, 1, 0);
@@ -91,7 +93,8 @@ void priorities(void) {
     RULE(2, own, 1, .priority = 5);
     RULE(2, own, 1, .priority = 5);
     EXPECT("02", 0);
-    struct ibv_flow *copying = RULE(3, own, 1, .priority = 4, .flags = IBV_FLOW_ATTR_FLAGS_DONT_TRAP);
+    struct ibv_flow *copying =
+        RULE(3, own, 1, .priority = 4, .flags = IBV_FLOW_ATTR_FLAGS_DONT_TRAP);
     EXPECT("023", 0);
     EXPECT("13", .destination_port = 80);
     OK(ibv_destroy_flow(copying));
