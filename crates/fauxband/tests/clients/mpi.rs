@@ -2,7 +2,8 @@
 
 use crate::harness::{CProgram, Sandbox, installed};
 
-const MPI_CHECK: CProgram = CProgram { name: "mpi_check", source: "mpi_check.c", flags: "-lmpi" };
+pub const MPI_CHECK: CProgram =
+    CProgram { name: "mpi_check", source: "mpi_check.c", flags: "-lmpi" };
 
 const SCRIPT: &str = r#"
     mpirun -x UCX_LOG_LEVEL=info -x UCX_LOG_FILE=$PWD/ucx-%p.log \
