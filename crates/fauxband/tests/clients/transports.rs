@@ -64,6 +64,7 @@ fn perftest(link: &str, options: &str, programs: &[&str]) {
     }
 }
 
+/// perftest insists on `/tmp/xrc_domain_{client,server}`: remove any that another user left.
 #[test]
 fn perftest_runs_over_xrc() {
     perftest("ib", "-c XRC", &["ib_send_lat", "ib_write_bw", "ib_atomic_bw"]);

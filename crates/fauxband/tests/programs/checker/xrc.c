@@ -1,6 +1,7 @@
 /* XRC: its traffic, and the domains and receive QPs that processes share. */
 #include "checker.h"
 
+#include <dlfcn.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -28,6 +29,12 @@ static struct ibv_qp *try_open_qp(struct ibv_xrcd *domain, uint32_t qpn) {
     return ibv_open_qp(adapter()->context, &which);
 }
 
+/* libmlx5's ibv_destroy_qp would go on to free a doorbell that an opened QP lacks, and crash. */
+static int close_qp(struct ibv_qp *opened) {
+    int (*destroy)(struct ibv_qp *) = MADE(dlsym(RTLD_DEFAULT, "ibv_cmd_destroy_qp"));
+    return destroy(opened);
+}
+
 /* Gives an end an SRQ that completes to its receive CQ, and returns the SRQ's number. */
 static uint32_t add_srq(struct end *end, struct ibv_xrcd *domain) {
     struct ibv_srq_init_attr_ex init = {
@@ -46,12 +53,13 @@ static uint32_t add_srq(struct end *end, struct ibv_xrcd *domain) {
 }
 
 static struct end *as_sender(struct end *end) {
+    uint32_t with_builders = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     end_destroy_qp(end);
     struct ibv_qp_init_attr_ex init = {
         .send_cq = end->send_cq,
         .cap = {.max_send_wr = 16, .max_send_sge = 1, .max_inline_data = 64},
         .qp_type = IBV_QPT_XRC_SEND,
-        .comp_mask = IBV_QP_INIT_ATTR_PD | (end->options.builders ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
+        .comp_mask = IBV_QP_INIT_ATTR_PD | (end->options.builders ? with_builders : 0),
         .pd = end->pd,
         .send_ops_flags = RELIABLE_OPERATIONS,
     };
@@ -110,7 +118,11 @@ PAIR(xrc, each_request_has_the_pd_and_the_cq_of_the_srq_that_it_names) {
         verify_traffic(end);
     }
     end->peer.srqn = first.srqn;
-    verify_refusal(end, (struct work){.length = 100}, IBV_WC_REM_ACCESS_ERR);
+    verify_failure(end, (struct work){.length = 100}, IBV_WC_REM_ACCESS_ERR);
+    TARGET {
+        expect_async_event(IBV_EVENT_QP_ACCESS_ERR, end->qp);
+        expect_clean(&other->exposed);
+    }
 }
 
 PAIR(xrc, srq_that_is_foreign_or_gone_is_an_invalid_request) {
@@ -119,7 +131,9 @@ PAIR(xrc, srq_that_is_foreign_or_gone_is_an_invalid_request) {
         struct ibv_xrcd *domain;
         struct end *end = connection((struct options){0}, &domain);
         verify_traffic(end);
-        uint32_t own = add_srq(UNCONNECTED(), kind == OF_ANOTHER_DOMAIN ? private_domain() : domain);
+        if (kind == OF_ANOTHER_DOMAIN)
+            domain = private_domain();
+        uint32_t own = add_srq(UNCONNECTED(), domain);
         uint32_t theirs = own;
         SHARE_FROM_TARGET(theirs);
         if (kind == DESTROYED && plays(ROLE_TARGET))
@@ -148,7 +162,7 @@ SOLO(xrc, a_file_names_one_domain_for_as_long_as_it_is_open) {
     end_destroy_qp(receiver);
     OK(ibv_close_xrcd(first));
     CHECK_EQ(ibv_close_xrcd(second), EBUSY);
-    OK(ibv_destroy_qp(opened));
+    OK(close_qp(opened));
     OK(ibv_close_xrcd(second));
     CHECK_ERRNO(!try_domain(file, 0), EAGAIN);
 
@@ -209,9 +223,9 @@ SOLO(xrc, receive_qp_lasts_while_any_process_has_it_open) {
     verify_traffic(sender);
     expect_state(receiver, IBV_QPS_RTS);
 
-    end_destroy_qp(receiver);
+    OK(close_qp(receiver->qp));
     struct ibv_qp *again;
-    WAIT_UNTIL(!(again = try_open_qp(domain, address.qpn)) || ibv_destroy_qp(again));
+    WAIT_UNTIL(!(again = try_open_qp(domain, address.qpn)) || close_qp(again));
     CHECK(!again);
     verify_failure(sender, (struct work){.length = 100}, IBV_WC_RETRY_EXC_ERR);
 }
@@ -224,9 +238,9 @@ SOLO(xrc, every_handle_on_a_receive_qp_gets_its_events) {
     FOR_EACH(qp, opened) {
         *qp = MADE(try_open_qp(domain, end->qp->qp_num));
     }
-    OK(ibv_destroy_qp(opened[0]));
+    OK(close_qp(opened[0]));
     OK(ibv_modify_qp(opened[1], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
-    OK(ibv_destroy_qp(opened[1]));
+    OK(close_qp(opened[1]));
     expect_async_event(IBV_EVENT_QP_LAST_WQE_REACHED, opened[2]);
     expect_async_event(IBV_EVENT_QP_LAST_WQE_REACHED, end->qp);
     expect_no_async_event();
