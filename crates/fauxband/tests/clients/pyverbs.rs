@@ -98,9 +98,7 @@ fn suite_on_hip09() {
 fn passing_lists_cover_what_soft_roce_passes() {
     let path = repository_root().join("../shared/data/pyverbs-pass-on-rxe.txt");
     let list = fs::read_to_string(&path).unwrap_or_else(|error| panic!("{path:?}: {error}"));
-    for (passing, impossible) in
-        [(PASSING_ON_ROCE, &["xrc"][..]), (PASSING_ON_INFINIBAND, &["xrc", "roce"])]
-    {
+    for (passing, impossible) in [(PASSING_ON_ROCE, &[][..]), (PASSING_ON_INFINIBAND, &["roce"])] {
         let mut required = names(&list);
         required.retain(|name| !impossible.iter().any(|feature| name.contains(feature)));
         assert!(!required.is_empty(), "{path:?} names no case");
