@@ -106,7 +106,8 @@ enum status {
 #define XRC_UMEM 0x2c0, 32
 #define ARM_LIMIT 0x70, 16
 
-enum { OPTION_WRITE = 1 << 3, OPTION_COUNTER_SET = 1 << 25, MAILBOX_BYTES = 1024, RING_ENTRIES = 8 };
+enum { OPTION_WRITE = 1 << 3, OPTION_COUNTER_SET = 1 << 25 };
+enum { MAILBOX_BYTES = 1024, RING_ENTRIES = 8 };
 
 struct setting {
     unsigned at, bits;

@@ -5,7 +5,7 @@
 
 #include "devx.h"
 
-enum { COMPLETION = 0x00, PORT_CHANGE = 0x09, PAGE_FAULT = 0x0c, LAST_WQE = 0x13, SRQ_LIMIT = 0x14 };
+enum { COMPLETION = 0, PORT_CHANGE = 9, PAGE_FAULT = 0xc, LAST_WQE = 0x13, SRQ_LIMIT = 0x14 };
 
 #define EVENT_TYPE 0x8, 8
 #define EVENT_SUBTYPE 0x18, 8
@@ -50,7 +50,7 @@ static void receive_one(struct end *sender, struct receiver *receiver) {
 SOLO(devx, events_reach_those_who_subscribed_to_them) {
     struct receiver *receiver = receiver_create(), *other = receiver_create();
     struct end *sender = receiver_connect(receiver);
-    struct mlx5dv_devx_event_channel *channel = channel_create(false), *idle = channel_create(false);
+    struct mlx5dv_devx_event_channel *channel = channel_create(false), *idle = channel_create(true);
     OK(subscribe(channel, receiver->cq.handle, COMPLETION, 1));
     OK(subscribe(channel, receiver->rmp.handle, SRQ_LIMIT, 2));
     OK(subscribe(channel, receiver->qp.handle, LAST_WQE, 3));
@@ -62,7 +62,8 @@ SOLO(devx, events_reach_those_who_subscribed_to_them) {
     receiver_arm(receiver);
     receive_one(sender, receiver);
     expect_event(channel, 1, COMPLETION, receiver->cq);
-    modify(receiver->rmp, COMMAND(MODIFY_RMP, {QUEUE_STATE, 1}, {RMP_SETS_LIMIT, 1}, {WQ_LIMIT, 2}));
+    modify(receiver->rmp,
+           COMMAND(MODIFY_RMP, {QUEUE_STATE, 1}, {RMP_SETS_LIMIT, 1}, {WQ_LIMIT, 2}));
     receive_one(sender, receiver);
     expect_event(channel, 2, SRQ_LIMIT, receiver->rmp);
 
@@ -127,7 +128,7 @@ SOLO(devx, queries_are_answered_later_in_order) {
     struct mlx5dv_devx_obj *qp = receiver->qp.handle;
     OK(mlx5dv_devx_obj_query_async(qp, box->in, 16, MAILBOX_BYTES, 11, answers));
     OK(mlx5dv_devx_obj_query_async(qp, box->in, 16, 16, 12, answers));
-    CHECK_EQ(mlx5dv_devx_obj_query_async(receiver->cq.handle, box->in, 16, 16, 13, answers), EINVAL);
+    CHECK_EQ(mlx5dv_devx_obj_query_async(receiver->cq.handle, box->in, 16, 16, 0, answers), EINVAL);
 
     struct {
         uint64_t id;
