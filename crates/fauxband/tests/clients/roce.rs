@@ -104,6 +104,7 @@ fn mixed_versions_and_addresses_exceed_the_retries() {
     assert_has(&explained, "it is RoCE v1, and the receiving QP's GID is for v2");
     assert_has(&explained, "it is RoCE v2, and the receiving QP's GID is for v1");
     assert_has(&explained, "where the receiving QP's address vector has");
+    assert_has(&explained, "retries exceeded: nothing acknowledged it in 2 tries: it is RoCE v1");
 }
 
 #[test]

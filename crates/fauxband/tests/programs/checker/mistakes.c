@@ -58,7 +58,7 @@ PAIR(mistakes, wrong_gid) {
 /* The first packet is lost for one reason, and the last for another. */
 PAIR(mistakes, wrong_psn_after_an_early_start) {
     struct end *end = UNCONNECTED();
-    end->attr.timeout = 15;
+    end->attr.timeout = 16;
     end_meet(end);
     end->attr.rq_psn = (end->attr.rq_psn - 5) & PSN_MASK;
     INITIATOR {
