@@ -47,6 +47,7 @@ pub struct Wire {
 
 impl Sender<'_> {
     #[cold]
+    #[inline(never)]
     pub(crate) fn serve_on_wire(
         &mut self,
         (requester, flow): (&mut Requester, &mut Flow),
@@ -96,6 +97,7 @@ impl Sender<'_> {
     }
 
     #[cold]
+    #[inline(never)]
     pub(crate) fn transmit_on_wire(
         &mut self,
         path: &Path,

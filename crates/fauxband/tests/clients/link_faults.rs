@@ -179,13 +179,15 @@ fn errors_that_programs_make_move_the_q_counters() {
         "errors/error_state_flushes_in_order_even_what_is_posted_later",
     ];
     // From within the directory, where a file is known only by its name.
-    let read = format!("cat {}", moved.join(" "));
-    let script = format!(
-        "cd /sys/class/infiniband/mlx5_0/ports/1/hw_counters
-        {read}; for case; do $0 $case >&2; done; {read}"
-    );
-    let run = cluster.sandbox.run_shell(&script).arg(checker).args(cases).succeed();
-    let counts: Vec<&str> = run.stdout.lines().collect();
-    let (before, after) = counts.split_at(moved.len());
-    assert!(before.iter().all(|&count| count == "0") && !after.contains(&"0"), "{run}");
+    let read = format!("cd /sys/class/infiniband/*/ports/1/hw_counters; cat {}", moved.join(" "));
+    let have_moved = || {
+        let [one, other] =
+            NODES.map(|node| cluster.job(node, "sh -ec").arg(&read).succeed().stdout);
+        one.lines().zip(other.lines()).map(|counts| counts != ("0", "0")).collect::<Vec<bool>>()
+    };
+    assert_eq!(have_moved(), [false; 10]);
+    for case in cases {
+        cluster.sandbox.run(&checker).arg(case).succeed();
+    }
+    assert_eq!(have_moved(), [true; 10], "{moved:?}");
 }

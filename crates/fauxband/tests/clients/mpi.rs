@@ -6,7 +6,7 @@ pub const MPI_CHECK: CProgram =
     CProgram { name: "mpi_check", source: "mpi_check.c", flags: "-lmpi" };
 
 const SCRIPT: &str = r#"
-    mpirun -x UCX_LOG_LEVEL=info -x UCX_LOG_FILE=$PWD/ucx-%p.log \
+    mpirun -x UCX_LOG_LEVEL=info -x UCX_LOG_FILE=$PWD/ucx-%p.log "$@" \
         --host node1:2,node2:2,node3:2,node4:2 \
         --mca plm_rsh_agent 'fauxband ssh' --mca oob_tcp_if_include 198.18.0.0/15 \
         --mca pml ucx --mca osc ucx --bind-to none --mca mpi_yield_when_idle 1 "$0"
@@ -21,15 +21,15 @@ const LEAST_BYTES: u64 = 10 << 20;
 const BYTES_PER_COUNT: u64 = 4;
 
 /// Returns how many NAKs of sequence errors the nodes got.
-fn eight_ranks_over_four_nodes(fabric: &[&str], variables: &[(&str, &str)]) -> u64 {
+fn eight_ranks_over_four_nodes(fabric: &[&str], mpirun_options: &str) -> u64 {
     installed("mpirun", "openmpi-bin");
     installed("mpicc", "libopenmpi-dev");
     let sandbox = Sandbox::new();
     let run = sandbox.fauxband("run --nodes 4").args(fabric).words("-- sh -ec").arg(SCRIPT);
-    let run = variables.iter().fold(run, |run, (name, value)| run.env(name, value));
+
     // Open MPI warns if the user has no shell that it knows.
     let run = run.env("SHELL", "/bin/sh").env("TMPDIR", sandbox.path(""));
-    let run = run.arg(sandbox.build(&MPI_CHECK)).succeed();
+    let run = run.arg(sandbox.build(&MPI_CHECK)).words(mpirun_options).succeed();
     assert_eq!(sandbox.warnings(), [""; 0]);
     let lines: Vec<&str> = run.stdout.lines().collect();
     assert_eq!((lines.len(), run.stderr.as_str()), (16, ""), "{run}");
@@ -47,19 +47,18 @@ fn eight_ranks_over_four_nodes(fabric: &[&str], variables: &[(&str, &str)]) -> u
 
 #[test]
 fn eight_ranks_over_four_infiniband_nodes() {
-    assert_eq!(eight_ranks_over_four_nodes(&["--link", "ib"], &[]), 0);
+    assert_eq!(eight_ranks_over_four_nodes(&["--link", "ib"], ""), 0);
 }
 
 #[test]
 fn eight_ranks_over_four_roce_nodes() {
-    assert_eq!(eight_ranks_over_four_nodes(&["--link", "roce"], &[]), 0);
+    assert_eq!(eight_ranks_over_four_nodes(&["--link", "roce"], ""), 0);
 }
 
-/// With UCX's own timeout of a second, it takes half a minute.
+/// With UCX's own timeout, the ranks would spin for a second whenever a last packet is lost.
 #[test]
 fn eight_ranks_outlive_one_percent_of_loss() {
-    let timeouts = ["UCX_RC_TIMEOUT", "UCX_DC_MLX5_TIMEOUT"].map(|name| (name, "10ms"));
-    assert!(
-        eight_ranks_over_four_nodes(&["--fault", "loss --on switch1 --rate 0.01"], &timeouts) > 0
-    );
+    let fabric = ["--fault", "loss --on switch1 --rate 0.01"];
+    let timeouts = "-x UCX_RC_TIMEOUT=10ms -x UCX_DC_MLX5_TIMEOUT=10ms";
+    assert!(eight_ranks_over_four_nodes(&fabric, timeouts) > 0);
 }
