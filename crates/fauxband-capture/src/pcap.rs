@@ -88,7 +88,7 @@ impl Pcap {
                 length: ((extra + length) as u32).into(),
             };
             let erf = ErfHeader {
-                time: (seconds << 32 | (nanoseconds << 32) / SECOND).into(),
+                time: ((seconds << 32) | ((nanoseconds << 32) / SECOND)).into(),
                 kind: INFINIBAND,
                 flags: OF_VARYING_LENGTH,
                 record_length: (captured as u16).into(),

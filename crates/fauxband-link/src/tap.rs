@@ -107,7 +107,9 @@ impl Links {
         for end in self.cable_ends.iter().filter(|end| end.taps.load(Relaxed) & !others != 0) {
             end.taps.fetch_and(others, Relaxed);
         }
-        self.rings.part(index * LANES * LANE_BYTES, LANES * LANE_BYTES).map(Bytes::discard);
+        if let Some(rings) = self.rings.part(index * LANES * LANE_BYTES, LANES * LANE_BYTES) {
+            rings.discard();
+        }
     }
 
     pub fn free_lanes_of(&self, dead: ProcessId) {
