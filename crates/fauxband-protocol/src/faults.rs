@@ -265,7 +265,7 @@ impl FaultKind {
 /// In the largest of `units` that leaves a whole number. Each is `step` times the one before.
 fn scaled(mut amount: u64, step: u64, units: &[&str]) -> String {
     let mut unit = 0;
-    while amount != 0 && amount % step == 0 && unit + 1 < units.len() {
+    while amount != 0 && amount.is_multiple_of(step) && unit + 1 < units.len() {
         (amount, unit) = (amount / step, unit + 1);
     }
     format!("{amount}{}", units[unit])

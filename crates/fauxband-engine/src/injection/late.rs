@@ -1,9 +1,9 @@
 //! The late device: it leaves requests unread, and the newest completion unwritten, until their
 //! program has shown that it waits for them.
 //!
-//! A wait ends when the thread that posted has polled a few times, or has run for a while, or has
-//! been given that while and is asleep. The clock alone would not do: a thread that lost its core
-//! just after a post would come back to find the request done, and its bug hidden.
+//! A wait ends when the thread that posted has polled or yielded a few times, or has run for a
+//! while, or has been given that while and is asleep. The clock alone would not do: a thread that
+//! lost its core just after a post would come back to find the request done, and its bug hidden.
 
 use crate::{Engine, Pass, ThreadState, thread_state};
 use fauxband_transport::context::Slot;
@@ -21,6 +21,7 @@ const SHORTEST_PAUSE: u64 = 50_000;
 /// What a program has done that may end a wait.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Nudge {
+    /// A poll, or a yield.
     Poll,
     /// A command, or its own end, which must find all that was posted done.
     Hurry,
@@ -107,7 +108,7 @@ impl Lateness {
     }
 
     /// Has the requests before `posted`, and the completion that is held, wait. Returns until when.
-    pub fn begin_wait(
+    pub(crate) fn begin_wait(
         &mut self,
         pass: &Pass<'_>,
         slot: Slot,

@@ -142,7 +142,7 @@ impl<'a> Watch<'a> {
     #[cold]
     pub fn hold(&mut self, sent: Sent) -> Result<bool, Busy> {
         self.write_held_completion()?;
-        let is_unlucky = |late: Late<'_>| chance(!late.seed, sent.index) % 4 != 0;
+        let is_unlucky = |late: Late<'_>| !chance(!late.seed, sent.index).is_multiple_of(4);
         let holds = sent.status == Status::Success && self.late.is_some_and(is_unlucky);
         (self.queue.lateness.completion, self.queue.lateness.holds_completion) = (sent, holds);
         Ok(holds)

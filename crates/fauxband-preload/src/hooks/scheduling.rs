@@ -22,8 +22,21 @@ fn serve_doorbells(attachment: &Attachment) {
     });
 }
 
+/// A thread that yields is waiting, and may take long to use any CPU time on a busy machine.
+#[cold]
+fn nudge_late_device(attachment: &Attachment) {
+    let _errno = KeptErrno::new();
+    _ = inside(|| {
+        attachment.queues.nudge(fauxband_engine::injection::Nudge::Poll);
+        Ok(())
+    });
+}
+
 hooks! {
     sched_yield: () -> c_int = |next| {
+        if let Some(attachment) = attachment::current().filter(|it| it.engine().has_late_qps()) {
+            nudge_late_device(attachment);
+        }
         if_it_rings_by_itself().map(serve_doorbells);
         next()
     };

@@ -16,7 +16,7 @@ const FIRST_POLL: CProgram = CProgram {
 };
 
 fn bug_is_shown(sample: &CProgram, symptom: &str) {
-    for adapter in ["connectx6", "hip08"] {
+    for adapter in ["connectx6", "hip09"] {
         let sandbox = Sandbox::new();
         let sample = sandbox.build(sample);
         sandbox.up(&format!("--adapter {adapter}"));

@@ -238,6 +238,12 @@ SOLO(injected, a_late_device_keeps_order_and_is_done_before_a_command) {
         expect_sent(end, 1, IBV_WC_SUCCESS);
         expect_sent(end, 2, IBV_WC_SUCCESS);
     }
+    POST(end, .id = 4, .length = 8);
+    for (unsigned yields = 0; yields < 20; yields++)
+        sched_yield();
+    struct ibv_wc wc;
+    CHECK_EQ(ibv_poll_cq(end->send_cq, 1, &wc), 1);
+
     POST(end, .id = 3, .length = 8);
     end_move(end, IBV_QPS_ERR);
     expect_sent(end, 3, IBV_WC_SUCCESS);
