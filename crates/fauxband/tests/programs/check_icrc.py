@@ -3,9 +3,9 @@ have another."""
 
 import sys
 
-from scapy.contrib.roce import BTH
-from scapy.layers.inet import IP
-from scapy.utils import rdpcap
+from scapy.contrib.roce import BTH  # type: ignore[import-not-found]
+from scapy.layers.inet import IP  # type: ignore[import-not-found]
+from scapy.utils import rdpcap  # type: ignore[import-not-found]
 
 
 def main() -> None:
