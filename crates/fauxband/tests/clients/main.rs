@@ -3,6 +3,7 @@
 #[macro_use]
 mod harness;
 
+mod adapters;
 mod administration;
 mod bystanders;
 mod captures;
