@@ -10,7 +10,7 @@ macro_rules! prm {
         pub struct $name { $(pub $field: $type),* }
 
         const _: () = {
-            $(assert!($at + $bits <= $size * 8);)*
+            $(assert!(usize::div_ceil($at + $bits, 8) <= $size);)*
             $(assert!($bits <= <$type as fauxband_wire::bits::Field>::BITS);)*
         };
 
