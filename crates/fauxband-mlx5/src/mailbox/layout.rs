@@ -9,6 +9,7 @@ macro_rules! prm {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub struct $name { $(pub $field: $type),* }
 
+        #[allow(clippy::int_plus_one, reason = "some fields are one bit wide")]
         const _: () = {
             $(assert!(usize::div_ceil($at + $bits, 8) <= $size);)*
             $(assert!($bits <= <$type as fauxband_wire::bits::Field>::BITS);)*
