@@ -131,7 +131,7 @@ fn general(x: &Exchange, device: &ExQueryDeviceResp) -> General {
         log_max_mkey: log(base.max_mr),
         log_max_pd: log(base.max_pd),
         log_max_mrw_sz: u64::BITS as u8,
-        max_indirection: MAX_INDIRECTION as u8,
+        max_indirection: MAX_INDIRECTION,
         log_max_klm_list_size: log(MAX_KEY_ENTRIES),
         fixed_buffer_size: true,
         dump_fill_mkey: true,

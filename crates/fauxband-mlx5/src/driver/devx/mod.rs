@@ -231,7 +231,7 @@ impl Mlx5Driver {
         arguments: &mut dyn Arguments,
     ) -> Outcome<u32> {
         let vector = arguments.word(query_eqn::USER_VEC)?;
-        let eqn = COMPLETION_EQS.into_iter().nth(vector as usize);
+        let eqn = COMPLETION_EQS.clone().nth(vector as usize);
         let cause = Cause::BadValue { what: "a completion vector", value: vector.into() };
         let eqn = eqn.ok_or(Refusal::new(Errno::ENOENT, cause))?;
         arguments.room(query_eqn::DEV_EQN, size_of_val(&eqn))?;
