@@ -11,8 +11,8 @@ use fauxband_wire::verbs::{Access, ObjectKind, QpMask, QpState, Service};
 use std::collections::HashMap;
 use std::mem::offset_of;
 
-/// The core knows a DCT by a number from here up, which no QP has.
-const FIRST_STAND_IN: u32 = 1 << 24;
+/// The core knows a DCT by a number from here up, above those of QPs and of RSS QPs.
+const FIRST_STAND_IN: u32 = 2 * super::ethernet::RSS_QP;
 
 #[derive(Clone, Copy)]
 struct Dct {

@@ -60,8 +60,13 @@ impl Session<'_> {
         set.map_or(Ok(()), |set| self.usable((ObjectKind::QCounter, set)).map(drop))
     }
 
-    pub(super) fn bind_counter_set(&mut self, qpn: u32, set: u32) -> Outcome<()> {
-        self.put_in_counter_set((ObjectKind::Qp, qpn), set)
+    /// Has a QP count among its port's strays, and lets go of any set that it was in.
+    pub(super) fn take_out_of_counter_set(&mut self, name: super::Name, port: u8) -> Outcome<()> {
+        let qp = self.object(name)?;
+        let others = qp.uses.iter().copied().filter(|&(kind, _)| kind != ObjectKind::QCounter);
+        let (slot, uses) = (qp.slot, others.collect());
+        self.hardware.bind_counters(slot, strays_of(port));
+        self.replace_uses(name, uses)
     }
 
     /// For any object that has a QP's context.

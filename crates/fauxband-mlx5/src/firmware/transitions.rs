@@ -199,19 +199,20 @@ impl Command for ModifyQp {
             changes.apply(transition, &mut qp, &mut extras);
         }
         // Programs give it on the way to INIT or to RTR, with no bit in the mask.
-        let sets_counters = matches!(transition, Transition::ResetToInit | Transition::InitToRtr)
-            || changes.optional & optional::COUNTER_SET != 0;
+        let is_in_mask = changes.optional & optional::COUNTER_SET != 0;
+        let sets_counters =
+            is_in_mask || matches!(transition, Transition::ResetToInit | Transition::InitToRtr);
         let counter_set = changes.counter_set.filter(|_| sets_counters);
         session.check_counter_set(counter_set)?;
-        extras.counter_set = counter_set.unwrap_or(extras.counter_set);
+        extras.counter_set = counter_set.unwrap_or(if is_in_mask { 0 } else { extras.counter_set });
 
         let name = (ObjectKind::Qp, qpn);
         let slot = session.object(name)?.slot;
         session.hardware.modify_qp(slot, from, &qp)?;
         session.object(name)?.qp = Some(extras.into());
-        counter_set.map_or(Ok(()), |set| session.bind_counter_set(qpn, set))?;
+        counter_set.map_or(Ok(()), |set| session.put_in_counter_set(name, set))?;
         if extras.counter_set == 0 {
-            session.hardware.bind_counters(slot, super::strays_of(qp.attributes.port));
+            session.take_out_of_counter_set(name, qp.attributes.port)?;
         }
         Ok(if transition.has_ece() { extras.ece } else { Ece(0) })
     }

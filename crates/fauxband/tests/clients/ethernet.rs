@@ -98,6 +98,11 @@ fn queues_are_listed_and_not_destroyed_while_they_are_used() {
 }
 
 #[test]
+fn a_dc_target_is_not_taken_for_an_rss_qp() {
+    case("beside_dc_targets", &[]);
+}
+
+#[test]
 fn a_broken_sq_or_rq_is_reported_to_its_qp_or_work_queue() {
     case("broken_queues", &["its doorbell record is corrupt"]);
 }

@@ -6,6 +6,7 @@ mod matchers;
 mod qp;
 mod wq;
 
+pub use qp::RSS_QP;
 pub use wq::DELAY_DROP_TIMEOUT;
 
 use super::Mlx5Driver;

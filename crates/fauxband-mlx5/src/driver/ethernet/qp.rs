@@ -21,7 +21,7 @@ use fauxband_wire::uverbs::write::{self, QueryQpResp};
 use fauxband_wire::verbs::{ObjectKind, QpMask, QpState, Service};
 
 /// An RSS QP has no number. The driver knows it by its TIR's, above the 24 bits of a QP's.
-const RSS_QP: u32 = 1 << 24;
+pub const RSS_QP: u32 = 1 << 24;
 const LOOPBACK_FLAGS: u32 = own::QP_SELF_LOOPBACK_UNICAST | own::QP_SELF_LOOPBACK_MULTICAST;
 
 #[derive(Clone, Default)]

@@ -137,3 +137,25 @@ SOLO(devx, a_q_counter_counts_the_qps_that_name_it) {
     end_destroy_qp(end->target);
     OK(mlx5dv_devx_obj_destroy(set.handle));
 }
+
+SOLO(devx, a_qp_leaves_its_q_counter_by_naming_none_or_by_a_reset) {
+    struct end *end = LOOPBACK();
+    struct ibv_qp *qp = end->target->qp;
+    for (int by_reset = 0; by_reset < 2; by_reset++) {
+        note("by_reset = %d", by_reset);
+        struct object set = create(command(ALLOC_Q_COUNTER));
+        struct mailbox *box =
+            COMMAND(RTS2RTS_QP, {NUMBER, qp->qp_num}, {QP_OPTIONS, OPTION_COUNTER_SET},
+                    {QP_COUNTER_SET, set.number});
+        OK(mlx5dv_devx_qp_modify(qp, BOTH_WAYS(box)));
+        if (by_reset) {
+            OK(end_modify(end->target, IBV_QPS_RESET, 0));
+        } else {
+            CHANGED(box, {QP_COUNTER_SET, 0});
+            OK(mlx5dv_devx_qp_modify(qp, BOTH_WAYS(box)));
+            PERFORM(end, .length = 8);
+        }
+        CHECK_EQ(counted_writes(set, false), 0);
+        OK(mlx5dv_devx_obj_destroy(set.handle));
+    }
+}

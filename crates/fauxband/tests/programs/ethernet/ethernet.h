@@ -93,6 +93,7 @@ void dead_link(void);
 void lossy_link(void);
 void states(void);
 void uses(void);
+void beside_dc_targets(void);
 void broken_queues(void);
 void filters(void);
 void priorities(void);

@@ -10,7 +10,7 @@ static const struct {
     CASE(loopback),      CASE(dead_link),    CASE(states),     CASE(uses),
     CASE(broken_queues), CASE(filters),      CASE(priorities), CASE(special_rules),
     CASE(bad_rules),     CASE(matchers),     CASE(rss),        CASE(delay_drop),
-    CASE(unprivileged),  CASE(lossy_link),
+    CASE(unprivileged),  CASE(lossy_link),   CASE(beside_dc_targets),
 };
 
 int main(int count, char **words) {

@@ -103,6 +103,31 @@ void uses(void) {
     OK(ibv_dealloc_pd(end->pd));
 }
 
+/* Neither an RSS QP nor a new DCT has a QP's number, so the driver makes some up. */
+void beside_dc_targets(void) {
+    struct end *end = open_end(0), *other = open_end(0);
+    struct queue *wq = new_wq(end, 0);
+    struct ibv_qp *rss = MADE(new_rss_qp(&wq, 0, 0, NULL)), *targets[4];
+    struct ibv_cq *cq = MADE(ibv_create_cq(other->context, 1, NULL, NULL, 0));
+    struct ibv_qp_init_attr_ex shape = {
+        .send_cq = cq,
+        .recv_cq = cq,
+        .srq = MADE(ibv_create_srq(other->pd, &(struct ibv_srq_init_attr){.attr = {1, 1}})),
+        .qp_type = IBV_QPT_DRIVER,
+        .comp_mask = IBV_QP_INIT_ATTR_PD,
+        .pd = other->pd};
+    struct mlx5dv_qp_init_attr own = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC,
+                                      .dc_init_attr.dc_type = MLX5DV_DCTYPE_DCT};
+    FOR_EACH(target, targets) {
+        *target = MADE(mlx5dv_create_qp(other->context, &shape, &own));
+        OK(ibv_modify_qp(*target, &(struct ibv_qp_attr){.qp_state = IBV_QPS_INIT, .port_num = 1},
+                         IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+    }
+    FOR_EACH(target, targets)
+        OK(ibv_destroy_qp(*target));
+    OK(ibv_destroy_qp(rss));
+}
+
 static struct ibv_async_event next_event(struct end *end, enum ibv_event_type type) {
     struct ibv_async_event event;
     OK(ibv_get_async_event(end->context, &event));
