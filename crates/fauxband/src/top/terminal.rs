@@ -10,23 +10,28 @@ use crossterm::style::{Color, Print, Stylize};
 use crossterm::terminal::{self, Clear, ClearType};
 use crossterm::{cursor, execute, queue};
 use fauxband_protocol::Readings;
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signalfd::SignalFd;
+use rustix::event::{PollFd, PollFlags, poll};
 use std::io::{self, Write, stdout};
 use std::time::{Duration, Instant};
 
-/// How long a signal may go unnoticed.
-const LONGEST_WAIT: Duration = Duration::from_millis(100);
+struct Screen;
 
-struct Screen {
-    endings: SignalFd,
+/// Ends the process on a signal, or when the terminal hangs up. The main thread cannot: it may be
+/// waiting for the daemon, and crossterm reads a terminal that has gone for ever.
+fn watch_for_the_end(endings: SignalFd) {
+    let output = stdout();
+    let mut sources = [PollFd::new(&endings, PollFlags::IN), PollFd::new(&output, PollFlags::HUP)];
+    _ = rustix::io::retry_on_intr(|| poll(&mut sources, None));
+    let _no_more_frames = output.lock();
+    drop(Screen);
+    std::process::exit(0);
 }
 
 impl Screen {
     fn enter() -> io::Result<Self> {
-        let endings = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
-        endings.thread_block()?;
-        let screen = Self { endings: SignalFd::with_flags(&endings, SfdFlags::SFD_NONBLOCK)? };
+        let (endings, screen, _not_yet) = (crate::signals::endings()?, Self, stdout().lock());
+        std::thread::Builder::new().spawn(|| watch_for_the_end(endings))?;
         terminal::enable_raw_mode()?;
         execute!(
             stdout(),
@@ -58,10 +63,7 @@ impl Screen {
         let end = Instant::now() + time;
         self.draw(view, sample)?;
         while let Some(left) = end.checked_duration_since(Instant::now()) {
-            if self.endings.read_signal()?.is_some() {
-                return Ok(false);
-            }
-            if !event::poll(left.min(LONGEST_WAIT))? {
+            if !event::poll(left)? {
                 continue;
             }
             if let Event::Key(key) = event::read()? {

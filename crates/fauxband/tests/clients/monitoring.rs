@@ -103,6 +103,24 @@ fn top_gives_the_terminal_back_however_it_ends() {
     assert_has(&screen, "first restored second restored fauxband: the daemon of fabric default");
 }
 
+#[test]
+fn top_ends_when_its_terminal_is_closed() {
+    const CLOSE: &str = r#"
+import os, pty, signal
+for on_hangup in signal.SIG_DFL, signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, on_hangup)
+    pid, terminal = pty.fork()
+    if pid == 0:
+        os.system("stty rows 24 cols 80")
+        os.execvp("fauxband", ["fauxband", "top"])
+    screen = b""
+    while b"QPs" not in screen:
+        screen += os.read(terminal, 4096)
+    os.close(terminal)
+    os.waitpid(pid, 0)"#;
+    Cluster::up("").sandbox.command("/usr/bin/python3").args(["-c", CLOSE]).succeed();
+}
+
 /// The value of the one sample that has this name and these labels.
 #[track_caller]
 fn sample(cluster: &Cluster, name: &str, labels: &[&str]) -> u64 {
