@@ -94,10 +94,11 @@ pub(super) fn parse(
     let text = fauxband_topology::text_of(bytes);
     let (mut lines, mut faults) = ((1..).zip(text.lines().map(str::trim)), Vec::new());
     while let Some((number, line)) = lines.next().map(|(number, line)| (number, line.to_owned())) {
-        let mut line = line;
-        while line.ends_with('\\') && !line.starts_with('#') {
+        let (mut line, mut last) = (line, 0);
+        while is_continued(&line[last..]) {
             line.pop();
             line.push(' ');
+            last = line.len();
             line.push_str(lines.next().map_or("", |(_, rest)| rest));
         }
         faults.extend(parse_line(&line).map_err(|cause| (number, cause))?.map(|it| (number, it)));
@@ -106,6 +107,12 @@ pub(super) fn parse(
         }
     }
     Ok(faults)
+}
+
+/// A backslash in a comment is part of the comment, and must not swallow the next fault.
+fn is_continued(line: &str) -> bool {
+    // `shlex` fails on a last backslash that escapes nothing, and skips comments.
+    line.ends_with('\\') && shlex::split(&as_typed(line)).is_none()
 }
 
 /// Undoes what a word processor or a web page does to quotes and hyphens.

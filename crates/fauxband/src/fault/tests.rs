@@ -38,6 +38,7 @@ fn a_file_is_read_however_it_was_saved() {
     assert_eq!(listed(&utf16.collect::<Vec<u8>>()), EVERY_KIND);
     for text in [
         format!("\u{feff}# it's a title \\\n\n{}", EVERY_KIND.replace('\n', "  # why\r\n")),
+        EVERY_KIND.replace('\n', " # see C:\\notes\\\n"),
         EVERY_KIND.replace('\n', "\r"),
         EVERY_KIND.trim_end().replace(" --", "\t--"),
         EVERY_KIND.replace(" --", " \\\n    --"),
