@@ -1,5 +1,6 @@
 //! `fauxband run`.
 
+use crate::capture::Capture;
 use crate::explain::{self, Follower};
 use crate::fabric::Fabric;
 use crate::fault::scenario;
@@ -60,13 +61,16 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         explain::leave_hint_to(&mut command, &mut fabric, &options.which)?;
         return Err(cannot_run(command.exec()));
     }
+    let recorder = options.capture.open(&fabric)?;
     let relay = Relay::new().map_err(cannot_run)?;
     let follower = Follower::start(&mut fabric, options.explain)?;
-    let capture = options.capture.start(&fabric)?;
+    let capture = recorder.map(Capture::start).transpose()?;
     scenario.start(&mut fabric, true)?;
     let ending =
         relay.spawn(&mut command).and_then(|child| relay.wait(child)).map_err(cannot_run)?;
-    capture.into_iter().for_each(crate::capture::Capture::finish);
+    if let Some(capture) = capture {
+        capture.finish(|| relay.stand_down());
+    }
     let verdict = follower.finish(&fabric, &options.which, !ending.success());
     if let Some(doubt) = program.doubt.filter(|_| !ending.success()) {
         say(&doubt.to_string());

@@ -4,6 +4,7 @@
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, raise, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -88,6 +89,18 @@ impl Relay {
                 _ = kill(Pid::from_raw(child.id() as i32), signal);
             }
         }
+    }
+}
+
+impl Relay {
+    /// Once the command has ended: signals from now on act on this process.
+    pub fn stand_down(self) {
+        let has_signal = |signals: &SignalFd| {
+            let mut source = [PollFd::new(signals, PollFlags::IN)];
+            poll(&mut source, Some(&Timespec::default())) == Ok(1)
+        };
+        while has_signal(&self.signals) && self.signals.read_signal().is_ok() {}
+        _ = self.mask_before.thread_set_mask();
     }
 }
 

@@ -7,13 +7,16 @@ use crate::problem::{OWN_FAILURE, Problem, Result, say};
 use crate::{Which, signals};
 use fauxband_capture::WHOLE_PACKETS;
 use recorder::{Order, Recorder, Summary};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread::JoinHandle;
+
+/// How long the last packets may take to be written before a signal can cut them off.
+const GRACE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -63,9 +66,8 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// Every packet from now on is captured. An error that ends it is printed at once.
-    fn start(fabric: &Fabric, order: &Order<'_>) -> Result<Self> {
-        let recorder = Recorder::open(fabric, order)?;
+    /// An error that ends it is printed at once.
+    pub fn start(recorder: Recorder) -> Result<Self> {
         let (leash, collar) = UnixStream::pair().map_err(cannot_start)?;
         let record =
             move || recorder.run(&collar).map_err(|problem| say(&problem.to_string())).ok();
@@ -78,7 +80,11 @@ impl Capture {
     }
 
     /// Returns when all is written. It says something only if packets are missing.
-    pub fn finish(self) {
+    pub fn finish(self, if_slow: impl FnOnce()) {
+        _ = self.leash.shutdown(Shutdown::Write);
+        if poll(&mut [PollFd::new(&self.leash, PollFlags::IN)], Some(&GRACE)) != Ok(1) {
+            if_slow();
+        }
         if let Some(summary) = self.summary().filter(|summary| summary.dropped > 0) {
             say(&summary.to_string());
         }
@@ -90,22 +96,26 @@ impl RunOptions {
         self.capture.is_some()
     }
 
-    pub fn start(&self, fabric: &Fabric) -> Result<Option<Capture>> {
+    /// Call it before signals are blocked: a FIFO waits for its reader.
+    pub fn open(&self, fabric: &Fabric) -> Result<Option<Recorder>> {
         let (place, snap_length) = (self.capture_on.as_deref(), snap_length(self.snap_length));
         let order =
             self.capture.as_deref().map(|path| Order { path, place, snap_length, most: None });
-        order.map(|order| Capture::start(fabric, &order)).transpose()
+        order.map(|order| Recorder::open(fabric, &order)).transpose()
     }
 }
 
 /// Captures until it is interrupted or the fabric ends.
 pub fn capture(options: &Options) -> Result<ExitCode> {
     let fabric = Fabric::require(&options.which)?;
-    let endings = signals::endings().map_err(cannot_start)?;
+
     let (path, place) = (&*options.write, options.on.as_deref());
     let order =
         Order { path, place, snap_length: snap_length(options.snap_length), most: options.count };
-    let capture = Capture::start(&fabric, &order)?;
+    // A FIFO waits for its reader, which a signal must be able to end.
+    let recorder = Recorder::open(&fabric, &order)?;
+    let endings = signals::endings().map_err(cannot_start)?;
+    let capture = Capture::start(recorder)?;
     say(&format!("capturing {} to {}", place.unwrap_or("the whole fabric"), order.file_name()));
 
     // A second signal does not wait for a reader that has stopped reading.

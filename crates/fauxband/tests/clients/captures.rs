@@ -251,3 +251,36 @@ fn run_captures_its_command_and_a_mistake_touches_no_file() {
     let refused = sandbox.fauxband("run --capture no/such.pcap -- true").finish();
     assert_has(&refused.stderr, "cannot create no/such.pcap");
 }
+
+#[test]
+fn a_signal_ends_a_capture_whose_reader_does_not_come_or_does_not_read() {
+    let cluster = Cluster::up("");
+    let sandbox = &cluster.sandbox;
+    sandbox.shell("mkfifo pipe gate").succeed();
+    // Only the last gets as far as its command, whose packets are more than a pipe holds.
+    let scripts = [
+        "exec fauxband capture -w pipe",
+        "exec fauxband run --capture pipe -- true",
+        "exec fauxband run --capture pipe -- sh -c 'echo on; read line <gate' 3<>pipe",
+    ];
+    for script in scripts {
+        let script = format!("echo $$ >pid; echo ready; {script}");
+        let mut capture = sandbox.shell(&script).spawn();
+        capture.wait_for_line("ready");
+        if script.contains("echo on") {
+            capture.wait_for_line("on");
+            cluster.exchange(NODES, "ibv_rc_pingpong -e -n 2 -s 1048576");
+            sandbox.shell("echo >gate").succeed();
+        }
+        let process = format!("/proc/{}", fs::read_to_string(sandbox.path("pid")).unwrap().trim());
+        let has =
+            |file, text| fs::read_to_string(format!("{process}/{file}")).unwrap().contains(text);
+        capture.wait_until("it waits, and heeds signals", |_| {
+            has("maps", "memfd:")
+                && has("status", "State:\tS")
+                && has("status", "SigBlk:\t0000000000000000")
+        });
+        capture.signal(Signal::TERM);
+        assert_eq!(capture.finish().status.code(), None);
+    }
+}
