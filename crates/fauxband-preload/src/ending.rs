@@ -5,7 +5,7 @@
 
 use crate::{KeptErrno, errno_of, fork, inside, settings};
 use fauxband_protocol::{
-    Channel, HINT_VARIABLE, LogReply, LogRequest, Reply, Request, Tally, hint,
+    Channel, HINT_VARIABLE, LogReply, LogRequest, Reply, Request, Tally, hint, mark_of_stderr,
 };
 use fauxband_wire::Errno;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
@@ -72,17 +72,18 @@ pub fn give_hint(status: c_int) {
 }
 
 fn say_hint(order: &[u8]) -> Option<()> {
-    let mut fields = str::from_utf8(order).ok()?.splitn(5, ':').skip(1);
+    let mut fields = str::from_utf8(order).ok()?.splitn(4, ':').skip(1);
     let mut number = || fields.next()?.parse::<u64>().ok();
-    let (stream, before) = ((number()?, number()?), number()?);
-    // SAFETY: it is only looked at, and written to if it is still what `run` was given.
-    let stderr = unsafe { rustix::fd::BorrowedFd::borrow_raw(libc::STDERR_FILENO) };
-    rustix::fs::fstat(stderr).ok().filter(|now| (now.st_dev, now.st_ino) == stream)?;
+    let (stream, before) = (number()?, number()?);
     let records =
         ask(LogRequest::Tally).ok()?.records.checked_sub(before).filter(|&new| new > 0)?;
     let line = format!("fauxband: {}\n", hint(records, fields.next()?));
-    // A reader that has gone must not turn the status into death by SIGPIPE.
-    // SAFETY: no handler is installed, and the process is ending.
-    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
-    rustix::io::write(stderr, line.as_bytes()).ok().map(drop)
+    // Only now, since other threads went on while the daemon was asked.
+    mark_of_stderr().filter(|&now| now == stream)?;
+    // A reader that has gone, or a limit on files, must not turn the status into death by a signal.
+    for signal in [libc::SIGPIPE, libc::SIGXFSZ] {
+        // SAFETY: no handler is installed, and the process is ending.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+    rustix::io::write(rustix::stdio::stderr(), line.as_bytes()).ok().map(drop)
 }

@@ -1,6 +1,7 @@
 //! The fabric's log, as its clients see it.
 
 use serde::{Deserialize, Serialize};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogLine {
@@ -65,8 +66,18 @@ pub enum LogReply {
 }
 
 /// Set by a `run` that lets its command take its place, so that the library can give the [`hint`].
-/// It holds `PID:STDERR'S DEVICE:ITS INODE:RECORDS SO FAR:COMMAND TO SUGGEST`.
+/// It holds `PID:STDERR'S MARK:RECORDS SO FAR:COMMAND TO SUGGEST`.
 pub const HINT_VARIABLE: &str = "FAUXBAND_HINT";
+
+/// Differs once standard error leads somewhere else. The name counts because a file that a program
+/// makes can get the inode of one that has been deleted.
+pub fn mark_of_stderr() -> Option<u64> {
+    let file = rustix::fs::fstat(rustix::stdio::stderr()).ok()?;
+    let name = rustix::fs::readlink("/proc/self/fd/2", Vec::new()).ok()?;
+    let mut hasher = DefaultHasher::new();
+    (file.st_dev, file.st_ino, name).hash(&mut hasher);
+    Some(hasher.finish())
+}
 
 /// What `run` says after a command that failed.
 pub fn hint(records: u64, advice: &str) -> String {

@@ -39,10 +39,9 @@ fn advice(which: &Which) -> String {
 /// For a command that takes the place of `run`. The `run` that a private fabric belongs to speaks
 /// for all of it.
 pub fn leave_hint_to(command: &mut Command, fabric: &mut Fabric, which: &Which) -> Result<()> {
-    if let Some(stderr) = rustix::fs::fstat(io::stderr()).ok().filter(|_| !fabric.is_fleeting()) {
+    if let Some(stderr) = mark_of_stderr().filter(|_| !fabric.is_fleeting()) {
         let (pid, records) = (std::process::id(), fabric.tally()?.records);
-        let order =
-            format!("{pid}:{}:{}:{records}:{}", stderr.st_dev, stderr.st_ino, advice(which));
+        let order = format!("{pid}:{stderr}:{records}:{}", advice(which));
         command.env(HINT_VARIABLE, order);
     }
     Ok(())

@@ -252,6 +252,20 @@ fn hint_comes_on_a_fabric_that_is_up_and_only_for_new_records() {
 }
 
 #[test]
+fn hint_stays_out_of_a_programs_own_file_and_never_changes_its_status() {
+    let sandbox = Sandbox::new();
+    sandbox.up("");
+    let status_after = |script: &str| {
+        let command = format!("sh -c 'fauxband fault add late; {script}; exit 3'");
+        sandbox.shell(&format!("exec fauxband run -- {command} 2>first")).finish().status.code()
+    };
+    // On ext4 and XFS, the second file gets the inode of the first.
+    assert_eq!(status_after("rm first; exec 2>&-; exec 2>second"), Some(3));
+    assert_eq!(sandbox.shell("cat second").succeed().stdout, "");
+    assert_eq!(status_after("ulimit -f 0"), Some(3));
+}
+
+#[test]
 fn only_the_latest_logs_of_private_fabrics_are_kept() {
     let sandbox = Sandbox::new();
     let shelf = ".local/state/fauxband";
