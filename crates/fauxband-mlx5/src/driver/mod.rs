@@ -13,6 +13,7 @@ mod methods;
 mod qp;
 pub(crate) mod queries;
 mod queues;
+mod xrc;
 
 #[cfg(test)]
 mod tests;
@@ -44,6 +45,8 @@ pub struct Mlx5Driver {
     qps: HashMap<u32, qp::Qp>,
     dcts: dct::Dcts,
     srqs: HashMap<u32, SrqRequest>,
+    /// They have no handle left, and are still in use.
+    closed_xrcds: Vec<u32>,
     /// By port.
     counter_sets: HashMap<u8, u32>,
 }
@@ -61,6 +64,7 @@ impl Mlx5Driver {
             qps: HashMap::new(),
             dcts: dct::Dcts::default(),
             srqs: HashMap::new(),
+            closed_xrcds: Vec::new(),
             counter_sets: HashMap::new(),
         }
     }
@@ -269,6 +273,7 @@ impl Driver for Mlx5Driver {
             ObjectKind::Qp if self.dcts.contains(number) => return self.destroy_dct(call, number),
             ObjectKind::Vendor => return self.destroy_object(call, number),
             ObjectKind::Dm => return self.free_dm(call, number),
+            ObjectKind::Xrcd => return self.close_xrcd(call, number),
             ObjectKind::Mr | ObjectKind::Mw => {
                 Destroy { kind: ObjectKind::Mr, number: Key(number).index() }
             }

@@ -154,7 +154,7 @@ impl Mlx5Driver {
 
     /// The uid for a command on an object. What contexts can share is the kernel's.
     pub(super) fn owner_of(&self, call: &Call<'_>, (kind, number): Name) -> Uid {
-        let can_be_shared = matches!(kind, ObjectKind::Qp | ObjectKind::Xrcd);
+        let can_be_shared = kind == ObjectKind::Qp;
         if can_be_shared && self.firmware.owns(KERNEL, kind, number) {
             KERNEL
         } else {

@@ -145,6 +145,10 @@ impl Firmware {
         })
     }
 
+    pub fn is_used_by(&self, uid: Uid, name: Name) -> bool {
+        self.objects.values().any(|object| object.uid == uid && object.uses.contains(&name))
+    }
+
     pub fn owns(&self, uid: Uid, kind: ObjectKind, number: u32) -> bool {
         self.objects.get(&(kind, number)).is_some_and(|object| object.uid == uid)
     }

@@ -222,6 +222,7 @@ impl Mlx5Driver {
             _ = self.execute(call, ChangeMembership { qpn, group, attach: false });
         }
         self.devx.table.remove(&number);
+        self.free_closed_xrcds(call);
         Ok(())
     }
 

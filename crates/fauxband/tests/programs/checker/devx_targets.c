@@ -114,6 +114,28 @@ SOLO(devx, an_xrc_srq_receives_through_its_domain) {
     OK(mlx5dv_devx_obj_destroy(domain.handle));
 }
 
+static struct mailbox *xrc_target_command(uint32_t domain) {
+    return COMMAND(CREATE_QP, {QP_SERVICE, 3}, {QP_NO_SQ, 1}, {QP_XRCD, domain});
+}
+
+SOLO(devx, closing_a_context_does_not_wait_for_strangers_in_its_xrc_domain) {
+    struct ibv_context *other = MADE(ibv_open_device(adapter()->context->device));
+    /* The verbs do not tell a domain's number, but numbers rise. */
+    uint32_t number = create(command(ALLOC_XRCD)).number + 1;
+    struct ibv_xrcd_init_attr private = {IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1,
+                                         O_CREAT};
+    struct ibv_xrcd *domain = MADE(ibv_open_xrcd(other, &private));
+    CHECK_EQ(try_to_create(other, xrc_target_command(number)), 0);
+    struct object target = create(xrc_target_command(number));
+    CHECK_EQ(ibv_close_xrcd(domain), EINVAL);
+
+    OK(ibv_close_device(other));
+    CHECK_EQ(OUT(query(target, QUERY_QP), QP_XRCD), number);
+    OK(mlx5dv_devx_obj_destroy(target.handle));
+    struct mailbox *late = xrc_target_command(number);
+    CHECK_STATUS(try_to_create(adapter()->context, late), late, BAD_RESOURCE);
+}
+
 static uint32_t counted_writes(struct object set, bool clear) {
     struct mailbox *box =
         COMMAND(QUERY_Q_COUNTER, {COUNTERS_SET, set.number}, {COUNTERS_CLEAR, clear});
