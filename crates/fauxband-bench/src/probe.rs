@@ -105,7 +105,8 @@ impl Probe {
                 let options = ["--adapter", model, "--link", "roce", "--mtu", "9000"];
                 let fabric = rig.fabric(MemoryPath::Default, &options)?;
                 if program.ends_with("_lat") {
-                    let options = format!("-s {bytes} -n {LATENCY_ROUNDS}");
+                    // perftest sends inline only on cards that it knows.
+                    let options = format!("-s {bytes} -n {LATENCY_ROUNDS} -I 0");
                     latency_readings(&perftest(&fabric, program, &options)?)
                 } else {
                     let options = format!("-s {bytes} -n {} --noPeak", messages(bytes));
