@@ -105,14 +105,15 @@ impl Relay {
 }
 
 /// Turns the signals that ask a process to end into events. Those that are ignored, as under
-/// `nohup`, stay so.
-pub fn endings() -> io::Result<SignalFd> {
+/// `nohup`, stay so, unless they are among `always`.
+pub fn endings(always: &[Signal]) -> io::Result<SignalFd> {
     let all = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM];
     let mut heeded: SigSet = all.into_iter().collect();
     heeded.thread_block()?;
     for ending in all {
         // SAFETY: no handler is installed.
-        if matches!(unsafe { signal(ending, SigHandler::SigDfl) }?, SigHandler::SigIgn) {
+        let before = unsafe { signal(ending, SigHandler::SigDfl) }?;
+        if matches!(before, SigHandler::SigIgn) && !always.contains(&ending) {
             heeded.remove(ending);
         }
     }

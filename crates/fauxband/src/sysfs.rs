@@ -63,7 +63,7 @@ pub fn keep(Options { which, place, directory }: &Options) -> Result<()> {
         Problem::new(reason, "name a new or empty directory that only this writes to")
     };
     let mut announcement = Some(format!("{} is the sysfs of {node}", directory.display()));
-    let mut source = Source { channel, endings: signals::endings().map_err(unusable)?, node };
+    let mut source = Source { channel, endings: signals::endings(&[]).map_err(unusable)?, node };
     let mut mirror = Mirror::new(directory).map_err(unusable)?;
     while let Some(tree) = source.tree() {
         mirror.update(tree?).map_err(unusable)?;

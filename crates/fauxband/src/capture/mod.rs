@@ -114,7 +114,8 @@ pub fn capture(options: &Options) -> Result<ExitCode> {
         Order { path, place, snap_length: snap_length(options.snap_length), most: options.count };
     // A FIFO waits for its reader, which a signal must be able to end.
     let recorder = Recorder::open(&fabric, &order)?;
-    let endings = signals::endings().map_err(cannot_start)?;
+    // A script's background jobs ignore SIGINT, and scripts end tcpdump with it all the same.
+    let endings = signals::endings(&[nix::sys::signal::Signal::SIGINT]).map_err(cannot_start)?;
     let capture = Capture::start(recorder)?;
     say(&format!("capturing {} to {}", place.unwrap_or("the whole fabric"), order.file_name()));
 

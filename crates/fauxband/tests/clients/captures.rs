@@ -284,3 +284,10 @@ fn a_signal_ends_a_capture_whose_reader_does_not_come_or_does_not_read() {
         assert_eq!(capture.finish().status.code(), None);
     }
 }
+
+#[test]
+fn a_script_ends_its_background_capture_with_sigint() {
+    let script = "mkfifo said; fauxband capture -w /dev/null 2>said &
+        exec <said; read ready; kill -INT $!; wait $!; cat";
+    assert_has(&Sandbox::new().run_shell(script).succeed().stdout, "0 packets captured");
+}
