@@ -107,8 +107,6 @@ pub fn of_fault(fault: &Fault) -> Option<String> {
         BadMulticast => "set is_global in the address handle, and send to QP 0xffffff",
         RoceVersion { .. } => "use GID indices of the same RoCE version on both sides",
         OtherGid { .. } => "set each side's dgid to the GID at the other's sgid_index",
-        #[allow(unreachable_patterns)]
-        _ => return None,
     };
     Some(fix.into())
 }
@@ -120,7 +118,7 @@ pub fn of_cause(cause: &Cause) -> Option<String> {
     use Cause::*;
     let fix = match cause {
         OverLimit { limit, .. } => return Some(format!("ask for at most {limit}")),
-        BadValue { .. } => "clear the struct before filling it in, and check that field",
+        BadValue { .. } => "check that value; if you did not set it, zero the struct first",
         UnknownFlags { .. } => "leave them out; ibv_query_device_ex says what the device has",
         NotBuilt(_) | NoSuchMethod { .. } | NoSuchCommand(_) => {
             "check the device's capabilities first, and do without it"
@@ -201,8 +199,6 @@ pub fn of_cause(cause: &Cause) -> Option<String> {
             "register less at a time; on a real host, raise `ulimit -l` or LimitMEMLOCK"
         }
         Firmware { cause, .. } => return of_cause(cause),
-        #[allow(unreachable_patterns)]
-        _ => return None,
     };
     Some(fix.into())
 }
