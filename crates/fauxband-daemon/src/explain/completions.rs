@@ -197,6 +197,14 @@ impl Daemon {
                     format!("nothing acknowledged it in {}: {}", count(tries), reason.words);
                 reason
             }
+            (Fault::Unanswered(_), _, None) => {
+                let mut reason = self.reason_for(fault, local);
+                if let Some((id, time)) = self.longest_hold() {
+                    reason.words += &format!(", while {id} held packets back for up to {time:?}");
+                    reason = reason.with("fault", id.0);
+                }
+                reason
+            }
             (Fault::NeverReady(tries), ..) => {
                 let peer = peer.as_ref().map_or("the responder".into(), Party::to_string);
                 let words = format!("{peer} had no receive posted in {}", count(tries));

@@ -2,7 +2,7 @@
 
 use crate::Daemon;
 use fauxband_link::{MAX_RULES, PortId, Rule, RuleKind};
-use fauxband_protocol::faults::{FaultId, Impairment};
+use fauxband_protocol::faults::{FaultId, FaultKind, FaultPhase, Impairment};
 use fauxband_wire::ib::Qpn;
 use std::time::Duration;
 
@@ -43,6 +43,18 @@ impl Daemon {
 
     pub(super) fn unimpair(&mut self, id: FaultId) {
         self.kernel.subnet.links.unimpair(id.0);
+    }
+
+    /// The fault that has held packets back the longest, with that time. Its packets are not lost,
+    /// so a QP that gives up on them has noted no reason.
+    pub(crate) fn longest_hold(&self) -> Option<(FaultId, Duration)> {
+        let active = self.faults.list.iter().filter(|(_, it)| it.phase == FaultPhase::Active);
+        let holds = active.filter_map(|(&id, entry)| match entry.spec.kind {
+            FaultKind::Impair(Impairment::Delay { delay, jitter }) => Some((id, delay + jitter)),
+            FaultKind::Impair(Impairment::Reorder { delay, .. }) => Some((id, delay)),
+            _ => None,
+        });
+        holds.filter(|&(id, _)| self.packets_hit(id) > 0).max_by_key(|&(_, time)| time)
     }
 
     /// Of a fault that is in force.

@@ -101,6 +101,14 @@ fn a_delay_holds_back_data_and_mads() {
 }
 
 #[test]
+fn a_timeout_names_the_delay_that_outlasted_it() {
+    let cluster = Cluster::up("");
+    cluster.inject("delay --on node2 --delay 60s");
+    assert_has(&cluster.failing_client("ibv_rc_pingpong -e").stderr, "retry counter exceeded");
+    cluster.assert_log_has(&["in 8 tries, while fault 1 held packets back for up to 60s"]);
+}
+
+#[test]
 fn reordered_packets_are_sent_again_and_received_once() {
     let cluster = Cluster::up("");
     cluster.inject("reorder --on node1 --rate 0.05 --delay 200us");
