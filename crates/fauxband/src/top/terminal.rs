@@ -30,7 +30,7 @@ fn watch_for_the_end(endings: SignalFd) {
 
 impl Screen {
     fn enter() -> io::Result<Self> {
-        let (endings, screen, _not_yet) = (crate::signals::endings()?, Self, stdout().lock());
+        let (endings, screen, _not_yet) = (crate::signals::endings(&[])?, Self, stdout().lock());
         std::thread::Builder::new().spawn(|| watch_for_the_end(endings))?;
         terminal::enable_raw_mode()?;
         execute!(
