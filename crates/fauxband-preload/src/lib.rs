@@ -62,7 +62,7 @@ extern "C" fn at_exit() {
     if let Some(attachment) = attachment::current().filter(|_| fork::is_own_process()) {
         _ = inside(|| {
             attachment.queues.serve_doorbells();
-            attachment.queues.nudge(fauxband_engine::injection::Nudge::Hurry);
+            attachment.queues.finish_sending();
             engine_thread::stop_for_memory_checkers(attachment);
             Ok(())
         });

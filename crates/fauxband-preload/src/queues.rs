@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 pub type Queue = (ObjectKind, Slot);
 
@@ -185,7 +186,19 @@ impl Queues {
         {
             self.serve_doorbells();
         }
+        self.finish_sending();
+    }
+
+    /// Lets go what a late device or a slow link still holds of this process's.
+    pub fn finish_sending(&self) {
         self.nudge(Nudge::Hurry);
+        self.engine.land_unreliable_packets(|slot, due| {
+            while let Some(left) = due.checked_sub(fauxband_shm::now()) {
+                let left = Duration::from_nanos(left).try_into().unwrap_or_default();
+                _ = rustix::thread::nanosleep(&left);
+            }
+            self.serve((ObjectKind::Qp, slot));
+        });
     }
 
     pub fn flush_and_forget(&self) {

@@ -103,11 +103,19 @@ impl Line {
 
 /// Those of a process's QPs that nobody is serving just now.
 #[derive(Default)]
-pub struct Lines(Mutex<BTreeMap<Slot, Line>>);
+pub struct Lines {
+    parked: Mutex<BTreeMap<Slot, Line>>,
+    /// When the last packet of each UC or UD QP arrives.
+    unreliable: Mutex<BTreeMap<Slot, u64>>,
+}
 
 impl Lines {
     fn all(&self) -> MutexGuard<'_, BTreeMap<Slot, Line>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.parked.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn unreliable(&self) -> MutexGuard<'_, BTreeMap<Slot, u64>> {
+        self.unreliable.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn take(&self, qp: Slot) -> Line {

@@ -17,7 +17,7 @@ use crate::send::Sender;
 use capture::Drafts;
 use fauxband_link::{Lot, Record};
 use fauxband_transport::Busy;
-use fauxband_transport::context::Path;
+use fauxband_transport::context::{Path, Slot};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::headers::Headers;
 use fauxband_transport::keys::Denial;
@@ -113,6 +113,16 @@ impl Sender<'_> {
     }
 }
 
+impl crate::Engine {
+    /// Lets the UC and UD packets that are on a slow link arrive, before something that may end
+    /// their QP. They have left the card, and a program need not have waited for a completion.
+    pub fn land_unreliable_packets(&self, wait_and_serve: impl Fn(Slot, u64)) {
+        let awaited = self.lines.unreliable().clone();
+        awaited.iter().for_each(|(&slot, &due)| wait_and_serve(slot, due));
+        self.lines.unreliable().retain(|slot, due| awaited.get(slot) != Some(due));
+    }
+}
+
 /// For a payload that could not be read.
 fn unsent(error: DmaError) -> Undelivered {
     if error == DmaError::Busy { Undelivered::Busy } else { Undelivered::BadPayload }
@@ -140,7 +150,7 @@ impl Wire {
             Ok(departure) => departure,
             Err(fault) => {
                 sender.note_loss(fault);
-                return Ok(self.sent(request));
+                return Ok(self.sent(sender, request));
             }
         };
         let (flow, lot) = self.flow.after(from.port, request);
@@ -187,14 +197,15 @@ impl Wire {
             self.arrive(sender, (path, request, payload), (lot, now), drafts)?;
         }
         self.flow = flow;
-        Ok(self.sent(request))
+        Ok(self.sent(sender, request))
     }
 
     /// An unreliable send completes only when nothing of its QP is on its way any more. Otherwise a
     /// program that exits on the completion would take its last packets with it.
-    fn sent(&mut self, request: &Request) -> Transmitted {
+    fn sent(&mut self, sender: &Sender<'_>, request: &Request) -> Transmitted {
         let arrival = self.line.last_arrival().filter(|_| !request.service.is_reliable());
         let Some(due) = arrival else { return Transmitted::Sent };
+        sender.pass.engine.lines.unreliable().insert(sender.slot, due);
         let last = request.psn.plus(request.mtu.packets(request.length) - 1);
         let packet = Packet::Reply(Reply::Ack(last));
         self.line.push(due, Flight { packet, payload: Vec::new(), is_astray: false });

@@ -156,7 +156,8 @@ fn a_multicast_is_lost_on_one_branch_and_late_on_all() {
         receiver
     });
     cluster.inject("loss --on node3 --rate 1");
-    cluster.inject("delay --on node1 --delay 1ms");
+    // The sender destroys its QP at once, with no wait for a completion.
+    cluster.inject("delay --on node1 --delay 200ms");
     served.finish_with(cluster.job("node2", &format!("{common} -b {CLIENT} -s")));
     let received =
         ["node1", "node3"].map(|node| cluster.port_counter(node, "multicast_rcv_packets"));
