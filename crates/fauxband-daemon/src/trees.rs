@@ -37,16 +37,34 @@ fn write_entry(path: &Path, entry: &Entry) -> io::Result<()> {
     }
 }
 
+/// Making files is most of a node's start, and most are empty table entries or counters at 0. So
+/// those are links to one file. An update replaces a name, and leaves the others alone.
 fn write_tree(root: &Path, tree: &Tree) -> io::Result<()> {
-    let mut directories = HashSet::new();
-    for (path, entry) in &tree.0 {
-        let path = place(root, path);
+    let (mut directories, mut originals) = (HashSet::new(), HashMap::<_, PathBuf>::new());
+    for (name, entry) in &tree.0 {
+        let path = place(root, name);
         if let Some(parent) = path.parent().filter(|it| directories.insert(it.to_path_buf())) {
             fs::create_dir_all(parent)?;
         }
-        write_entry(&path, entry)?;
+        let Some(text) = shareable(name, entry) else {
+            write_entry(&path, entry)?;
+            continue;
+        };
+        if originals.get(text).is_none_or(|original| fs::hard_link(original, &path).is_err()) {
+            write_entry(&path, entry)?;
+            originals.insert(text, path);
+        }
     }
     Ok(())
+}
+
+/// The text of a file that nobody writes to, as root might to one that Linux lets it.
+fn shareable<'a>(name: &str, entry: &'a Entry) -> Option<&'a str> {
+    let is_in_table = ["/pkeys/", "/gids/", "counters/"].iter().any(|table| name.contains(table));
+    match entry {
+        Entry::File(text) if is_in_table && !name.ends_with("/lifespan") => Some(text),
+        _ => None,
+    }
 }
 
 /// A reader sees each file as it was or as it is, never in between.
