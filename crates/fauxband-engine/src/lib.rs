@@ -48,13 +48,18 @@ use fauxband_wire::ib::Key;
 use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::verbs::QpState;
 use rustix::fd::BorrowedFd;
+use rustix::time::Timespec;
 use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 use tables::{ProcessSlot, Tables};
 
 /// How long after meeting a held lock to try again, in nanoseconds.
 const RETRY_DELAY: u64 = 100_000;
+/// For a lock that another thread of the same process holds.
+const OWN_THREAD_PATIENCE: Duration = Duration::from_millis(100);
+const OWN_THREAD_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000 };
 
 /// What the data path needs from the process that it runs in.
 pub trait Host: Send + Sync {
@@ -214,7 +219,7 @@ impl<'a> Pass<'a> {
     #[cold]
     fn lock_contended<'l, T>(&self, lock: &'l Locked<T>) -> Result<Guard<'l, T>, Busy> {
         let me = self.engine.me;
-        self.patiently(|| match lock.holder() {
+        let attempt = || match lock.holder() {
             None => lock.try_lock(me),
             // It is the daemon that frees the locks of the dead, while there is one.
             Some(holder)
@@ -223,7 +228,21 @@ impl<'a> Pass<'a> {
                 lock.take_over(holder, me)
             }
             Some(_) => None,
-        })
+        };
+        // That holder has only lost its core. If a post returned meanwhile, the answer to its
+        // message could complete before it does, which no card allows for.
+        let mut since = None;
+        loop {
+            let outcome = self.patiently(attempt);
+            let is_own = me != ProcessId::DAEMON && lock.holder().is_none_or(|holder| holder == me);
+            if outcome.is_ok()
+                || !is_own
+                || since.get_or_insert_with(Instant::now).elapsed() >= OWN_THREAD_PATIENCE
+            {
+                return outcome;
+            }
+            _ = rustix::thread::nanosleep(&OWN_THREAD_PAUSE);
+        }
     }
 
     /// Tries for about as long as a holder that is running needs.
