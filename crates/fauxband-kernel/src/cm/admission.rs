@@ -55,10 +55,10 @@ impl ConnectionManager {
         };
         let listeners =
             subnet.host_of(port).into_iter().flat_map(|host| self.listeners(host, service_id));
-        let Some((listener, ([source, destination], data))) =
-            { listeners }.find_map(|(key, listener)| Some((key, addresses(listener)?)))
-        else {
-            return Admission::NoListener;
+        let found = { listeners }.find_map(|(key, listener)| Some((key, addresses(listener)?)));
+        let Some((listener, ([source, destination], data))) = found else {
+            let may_listen_again = by_ip.is_some_and(|ends| self.excuses_once(ends[0]));
+            return if may_listen_again { Admission::Busy } else { Admission::NoListener };
         };
         let parent = self.id(listener);
         let child = Id {
@@ -79,6 +79,15 @@ impl ConnectionManager {
         self.id(listener).backlog -= 1;
         self.accepted.insert((port, from.lid, terms.remote_id), key);
         Admission::New(key, listener, data)
+    }
+
+    /// A server that still has a connection on this address may be between two listeners. On a
+    /// cluster, its client's route takes longer to resolve than that. Here the client may win, so
+    /// its first request goes unanswered and is sent again.
+    fn excuses_once(&mut self, address: Address) -> bool {
+        let accepted: Vec<Key> = self.accepted.values().copied().collect();
+        let connection = accepted.into_iter().filter(|&key| self.id(key).source == address).max();
+        connection.is_some() && std::mem::replace(&mut self.excused, connection) != connection
     }
 
     pub(super) fn announce(&mut self, key: Key, listener: Key, event: EventResponse) {

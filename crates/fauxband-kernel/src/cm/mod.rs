@@ -89,6 +89,8 @@ pub struct ConnectionManager {
     ids: HashMap<Key, Id>,
     /// The passive sides, by their ports and their peers' LIDs and IDs.
     accepted: HashMap<(PortId, Lid, u32), Key>,
+    /// The last connection on whose account a request went unanswered.
+    excused: Option<Key>,
     joins: HashMap<Key, multicast::Join>,
     /// The joins that the subnet administrator has, or may have, as members.
     members: BTreeSet<(multicast::Membership, Key)>,
