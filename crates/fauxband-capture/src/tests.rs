@@ -44,22 +44,26 @@ fn file_of(pcap: &Pcap, record: Record) -> Vec<u8> {
     out
 }
 
-/// `infiniband.cap` of the Wireshark wiki's sample captures, taken from a real cable.
-#[test]
-#[ignore = "reads ../shared"]
-fn both_crcs_agree_with_a_real_capture() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/data/infiniband.pcap");
-    let file = std::fs::read(path).unwrap();
-    let checks: Vec<[bool; 2]> = packets(&file[24..]).into_iter().map(has_right_crcs).collect();
-    assert_eq!(checks, [[true; 2]; 43]);
-}
+/// Packets 11, 6 and 5 of `infiniband.cap`, of the Wireshark wiki's sample captures, which was
+/// taken from a real cable: an ACK, a datagram, and a multicast with a GRH.
+const REAL_PACKETS: [&str; 3] = [
+    "00020004000700011140ffff0087040800d40a551f000001a80355503081",
+    "00020004001700016440ffff00000405000d43bc00000b1b0000040408060000002008001404000280000404\
+     fe800000000000000002c9020020b4dd0a00003a80000405fe800000000000000002c9020024f6360a000122\
+     06e87bdb685c",
+    "0003c000002100046000000000541b00fe800000000000000002c9020024f636ff12401bffff000000000000\
+     ffffffff6440ffff00ffffff000020af00000b1b0000040508060000002008001404000180000405fe800000\
+     000000000002c9020024f6360a00012200000000000000000000000000000000000000000a00003abd6bd6a8\
+     8883",
+];
 
-/// The first ACK of that capture.
 #[test]
-fn both_crcs_agree_with_a_real_packet() {
-    let words = [0x0002_0004, 0x0007_0001, 0x1140_ffff, 0x0087_0408, 0x00d4_0a55, 0x1f00_0001_u32];
-    let packet = [words.map(u32::to_be_bytes).as_flattened(), b"\xa8\x03\x55\x50\x30\x81"].concat();
-    assert_eq!(has_right_crcs(&packet), [true; 2]);
+fn both_crcs_agree_with_real_packets() {
+    for hex in REAL_PACKETS {
+        let byte = |at: usize| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
+        let packet: Vec<u8> = (0..hex.len()).step_by(2).map(byte).collect();
+        assert_eq!(has_right_crcs(&packet), [true; 2], "{hex}");
+    }
 }
 
 #[test]
