@@ -26,7 +26,8 @@ pub struct Caller<'a> {
 pub enum Admission<'a> {
     /// With the listener, and the program's part of the private data.
     New(Key, Key, &'a [u8]),
-    NoListener,
+    /// With the IP address that was asked for.
+    NoListener(Option<Address>),
     /// Its backlog is full.
     Busy,
 }
@@ -57,8 +58,7 @@ impl ConnectionManager {
             subnet.host_of(port).into_iter().flat_map(|host| self.listeners(host, service_id));
         let found = { listeners }.find_map(|(key, listener)| Some((key, addresses(listener)?)));
         let Some((listener, ([source, destination], data))) = found else {
-            let may_listen_again = by_ip.is_some_and(|ends| self.excuses_once(ends[0]));
-            return if may_listen_again { Admission::Busy } else { Admission::NoListener };
+            return Admission::NoListener(by_ip.map(|ends| ends[0]));
         };
         let parent = self.id(listener);
         let child = Id {
@@ -79,15 +79,6 @@ impl ConnectionManager {
         self.id(listener).backlog -= 1;
         self.accepted.insert((port, from.lid, terms.remote_id), key);
         Admission::New(key, listener, data)
-    }
-
-    /// A server that still has a connection on this address may be between two listeners. On a
-    /// cluster, its client's route takes longer to resolve than that. Here the client may win, so
-    /// its first request goes unanswered and is sent again.
-    fn excuses_once(&mut self, address: Address) -> bool {
-        let accepted: Vec<Key> = self.accepted.values().copied().collect();
-        let connection = accepted.into_iter().filter(|&key| self.id(key).source == address).max();
-        connection.is_some() && std::mem::replace(&mut self.excused, connection) != connection
     }
 
     pub(super) fn announce(&mut self, key: Key, listener: Key, event: EventResponse) {

@@ -154,6 +154,7 @@ impl ConnectionManager {
         let id = self.id(key);
         id.state = State::Listening;
         id.backlog = if (1..MAX_BACKLOG).contains(&backlog) { backlog } else { MAX_BACKLOG };
+        self.retake_early_requests(subnet);
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use super::admission::{Admission, Caller};
 use super::channels::{event, event_with};
+use super::early::Arrival;
 use super::id::{Key, State, Terms, first_psn};
 use super::private_data::{carrying, given_data, ip_header, private_data};
 use super::route::service_of;
@@ -129,7 +130,8 @@ impl ConnectionManager {
         }
     }
 
-    pub(super) fn take_request(&mut self, subnet: &Subnet, port: PortId, from: &Peer, mad: &Mad) {
+    pub(super) fn take_request(&mut self, subnet: &Subnet, arrival: &Arrival) {
+        let &Arrival { port, ref from, ref mad, .. } = arrival;
         let (request, transaction) = (Request::decode(&mad.body), mad.header.transaction.get());
         if let Some(&key) = self.accepted.get(&(port, from.lid, request.local_id)) {
             return self.take_repeated_request(key);
@@ -181,7 +183,8 @@ impl ConnectionManager {
         let caller = Caller { port, from, service_id, service, path, private_data, terms };
         let reason = match known.map(|_| self.admit(subnet, &caller)) {
             None => reject::BAD_TRANSPORT,
-            Some(Admission::NoListener) => reject::NO_SUCH_SERVICE,
+            Some(Admission::NoListener(Some(at))) if self.hold_back(arrival, at) => return,
+            Some(Admission::NoListener(_)) => reject::NO_SUCH_SERVICE,
             Some(Admission::Busy) => return,
             Some(Admission::New(key, listener, data)) => {
                 self.id(key).state = State::RequestReceived;

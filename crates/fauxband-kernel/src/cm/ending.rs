@@ -49,6 +49,7 @@ impl ConnectionManager {
     pub(super) fn take_reject(&mut self, port: PortId, from: &Peer, mad: &Mad) {
         let refusal = Reject::decode(&mad.body);
         let Reject { local_id, remote_id, .. } = refusal;
+        self.forget_early_request((port, from.lid, local_id));
         let passive = self.accepted.get(&(port, from.lid, local_id)).filter(|_| remote_id == 0);
         let ids = Ids { local_id, remote_id: passive.copied().unwrap_or(remote_id) };
         use State::*;

@@ -79,7 +79,7 @@ impl ConnectionManager {
                     event_with(EventKind::ConnectRequest, 0, carrying(data)),
                 );
             }
-            Admission::NoListener => lookup_status::UNSUPPORTED,
+            Admission::NoListener(_) => lookup_status::UNSUPPORTED,
             Admission::Busy => lookup_status::REJECTED,
         };
         let reply = LookupReply { request_id, status, ..Field::ZERO };

@@ -10,6 +10,7 @@ mod binding;
 mod channels;
 mod commands;
 mod connecting;
+mod early;
 mod ending;
 mod id;
 mod listing;
@@ -28,6 +29,7 @@ pub use commands::Written;
 pub use listing::Listed;
 
 use channels::Channel;
+use early::Arrival;
 use fauxband_fabric::Subnet;
 use fauxband_link::PortId;
 use fauxband_protocol::FileId;
@@ -89,8 +91,8 @@ pub struct ConnectionManager {
     ids: HashMap<Key, Id>,
     /// The passive sides, by their ports and their peers' LIDs and IDs.
     accepted: HashMap<(PortId, Lid, u32), Key>,
-    /// The last connection on whose account a request went unanswered.
-    excused: Option<Key>,
+    /// Requests that wait for a listener, oldest first.
+    early: Vec<Arrival>,
     joins: HashMap<Key, multicast::Join>,
     /// The joins that the subnet administrator has, or may have, as members.
     members: BTreeSet<(multicast::Membership, Key)>,
@@ -216,11 +218,15 @@ impl ConnectionManager {
     }
 
     pub fn next_deadline(&self) -> Option<u64> {
-        self.timers.first().map(|(deadline, _)| *deadline)
+        let timer = self.timers.first().map(|(deadline, _)| *deadline);
+        timer.into_iter().chain(self.end_of_grace()).min()
     }
 
     pub fn advance(&mut self, subnet: &Subnet, now: u64) {
         self.now = now;
+        if self.end_of_grace().is_some_and(|end| end <= now) {
+            self.retake_early_requests(subnet);
+        }
         while let Some(&(_, key)) = self.timers.first().filter(|(deadline, _)| *deadline <= now) {
             self.timers.pop_first();
             let id = self.id(key);
@@ -241,7 +247,12 @@ impl ConnectionManager {
     /// Takes a message of communication management that came in at `port`.
     pub fn receive(&mut self, subnet: &Subnet, port: PortId, from: &Peer, mad: &Mad) {
         match mad.header.attribute.get() {
-            REQUEST => self.take_request(subnet, port, from, mad),
+            REQUEST => {
+                self.take_request(
+                    subnet,
+                    &Arrival { time: self.now, port, from: *from, mad: *mad },
+                );
+            }
             RECEIPT => self.take_receipt(port, from, mad),
             REPLY => self.take_reply(port, from, mad),
             READY => self.take_ready(port, from, mad),

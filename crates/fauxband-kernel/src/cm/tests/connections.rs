@@ -84,6 +84,45 @@ fn a_port_with_no_listener_rejects_at_once_and_the_log_says_why() {
     });
 }
 
+/// A server that has a connection and no listener, and two more clients that have asked it.
+fn between_two_listeners(world: &mut World) -> [Handle; 2] {
+    let (listener, first) = (world.listener(port_space::TCP, 0), world.client(port_space::TCP));
+    world.connect(first, parameters(1, &[])).unwrap();
+    let server = world.take_request(listener);
+    world.finish([first, server]);
+    world.destroy(listener);
+    [3, 4].map(|qpn| {
+        let client = world.client(port_space::TCP);
+        world.connect(client, parameters(qpn, &[])).unwrap();
+        client
+    })
+}
+
+#[test]
+fn a_request_between_two_listeners_reaches_the_second_unless_its_client_has_left() {
+    on_both_links(|world| {
+        let [leaves, stays] = between_two_listeners(world);
+        world.wait(999 * MILLISECOND);
+        world.destroy(leaves);
+        let listener = world.listener(port_space::TCP, 0);
+        let server = world.take_request(listener);
+        world.expect_nothing(listener.file);
+        world.finish([stays, server]);
+    });
+}
+
+#[test]
+fn requests_are_rejected_after_a_second_if_their_server_does_not_listen_again() {
+    on_both_links(|world| {
+        let clients = between_two_listeners(world);
+        world.wait_exactly(clients[0].file, 1000);
+        for client in clients {
+            world.expect(client.file, Rejected, reject::NO_SUCH_SERVICE.into());
+        }
+        assert_eq!(world.kernel.next_deadline(), None);
+    });
+}
+
 #[test]
 fn too_much_private_data_fails_a_connect_harmlessly_and_an_accept_for_good() {
     on_both_links(|world| {

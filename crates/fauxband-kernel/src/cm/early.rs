@@ -1,0 +1,53 @@
+//! Requests that come while their server is between two listeners.
+//!
+//! Some servers listen again on a port after their first connection, and their clients do not wait
+//! for that. Such a server seldom loses the race on a host of its own, but does when it shares its
+//! cores with the client. So the request is held back, as a slow fabric might hold it.
+
+use super::ConnectionManager;
+use super::address::Address;
+use fauxband_fabric::Subnet;
+use fauxband_link::PortId;
+use fauxband_wire::bits::Field;
+use fauxband_wire::ib::Lid;
+use fauxband_wire::mad::communication::Request;
+use fauxband_wire::mad::{Mad, Peer};
+
+/// In nanoseconds. It ends well before the client's first retry.
+const GRACE: u64 = 1_000_000_000;
+const MOST_HELD: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub time: u64,
+    pub port: PortId,
+    pub from: Peer,
+    pub mad: Mad,
+}
+
+impl ConnectionManager {
+    /// Whether it has taken a request for `address`, at which nothing listens.
+    pub(super) fn hold_back(&mut self, arrival: &Arrival, address: Address) -> bool {
+        let is_early = self.now < arrival.time + GRACE
+            && self.early.len() < MOST_HELD
+            && self.accepted.values().any(|key| self.ids[key].source == address);
+        self.early.extend(is_early.then_some(*arrival));
+        is_early
+    }
+
+    pub(super) fn end_of_grace(&self) -> Option<u64> {
+        self.early.first().map(|oldest| oldest.time + GRACE)
+    }
+
+    pub(super) fn retake_early_requests(&mut self, subnet: &Subnet) {
+        for arrival in std::mem::take(&mut self.early) {
+            self.take_request(subnet, &arrival);
+        }
+    }
+
+    /// Its client has given up.
+    pub(super) fn forget_early_request(&mut self, caller: (PortId, Lid, u32)) {
+        self.early
+            .retain(|it| (it.port, it.from.lid, Request::decode(&it.mad.body).local_id) != caller);
+    }
+}
