@@ -157,7 +157,11 @@ impl Command for ChangeMembership {
 
     fn run(self, session: &mut Session<'_>) -> Outcome<()> {
         let slot = session.object((ObjectKind::Qp, self.qpn))?.slot;
-        if self.attach {
+        if !self.group.is_multicast() {
+            return Err(
+                Refusal::invalid(Cause::Malformed("the GID is no multicast group's")).into()
+            );
+        } else if self.attach {
             session.hardware.attach(slot, self.group)?;
         } else if !session.hardware.detach(slot, self.group) {
             return Err(Refusal::invalid(Cause::NotAttached(self.group)).into());

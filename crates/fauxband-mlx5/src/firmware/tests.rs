@@ -18,6 +18,7 @@ use std::rc::Rc;
 
 const OWNER: Uid = 1;
 const STRANGER: Uid = 2;
+const BAD_PARAMETER: u8 = 0x03;
 const BAD_RESOURCE: u8 = 0x05;
 const BAD_RESOURCE_STATE: u8 = 0x09;
 

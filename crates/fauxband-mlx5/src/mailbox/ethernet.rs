@@ -1,5 +1,6 @@
 //! Raw Ethernet queues, what leads to them, and flow counters.
 
+use super::counters::named_set;
 use super::layout::{Done, Header, Numbered, prm};
 use super::queues::{CYCLIC, Wq};
 use super::{Exchange, log, none_of};
@@ -180,10 +181,6 @@ pub fn query_sq(x: &mut Exchange, header: Header) -> Outcome<SqOut> {
     Ok(SqOut { context })
 }
 
-fn counter_set(rq: &Rqc) -> Option<u32> {
-    Some(rq.counter_set_id.into()).filter(|&set| set != 0)
-}
-
 pub fn create_rq(x: &mut Exchange, RqIn { context: rq, .. }: RqIn) -> Outcome<Numbered> {
     none_of([(rq.hairpin, "hairpin queues"), (rq.mem_rq_type != 0, "RQs on an RMP")])?;
     let options = QueueOptions {
@@ -193,7 +190,7 @@ pub fn create_rq(x: &mut Exchange, RqIn { context: rq, .. }: RqIn) -> Outcome<Nu
         domain: 0,
     };
     let queue = x.work_queue(&rq.wq, SEGMENT, (rq.state, rq.cqn, rq.user_index))?;
-    let (signature, counter_set) = (rq.wq.wq_signature, counter_set(&rq));
+    let (signature, counter_set) = (rq.wq.wq_signature, named_set(rq.counter_set_id));
     let created = x.execute(CreateRq { queue, signature, options, counter_set })?;
     x.has_made_half(ObjectKind::Wq, created)
 }
@@ -208,7 +205,7 @@ pub fn modify_rq(x: &mut Exchange, request: RqIn) -> Outcome<Done> {
         from: Some(state(request.rq_state)?),
         to: state(rq.state)?,
         strips_vlan: (changes & VSD != 0).then_some(!rq.vsd),
-        counter_set: counter_set(&rq).filter(|_| changes & COUNTER_SET != 0),
+        counter_set: (changes & COUNTER_SET != 0).then_some(rq.counter_set_id.into()),
     })?;
     Ok(Done {})
 }

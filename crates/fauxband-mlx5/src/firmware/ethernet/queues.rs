@@ -262,6 +262,7 @@ pub struct ModifyRq {
     pub from: Option<QueueState>,
     pub to: QueueState,
     pub strips_vlan: Option<bool>,
+    /// 0 takes it out of its set.
     pub counter_set: Option<u32>,
 }
 
@@ -274,12 +275,16 @@ impl Command for ModifyRq {
 
     fn run(self, session: &mut Session<'_>) -> Outcome<()> {
         let name = (ObjectKind::Wq, self.rqn);
-        session.check_counter_set(self.counter_set)?;
+        session.check_counter_set(self.counter_set.filter(|&set| set != 0))?;
         session.modify_half(name, (self.from, self.to), |attributes| {
             let own = &mut attributes.ethernet.strips_vlan;
             *own = self.strips_vlan.unwrap_or(*own);
         })?;
-        self.counter_set.map_or(Ok(()), |set| session.put_in_counter_set(name, set))
+        match self.counter_set {
+            None => Ok(()),
+            Some(0) => session.take_out_of_counter_set(name, 1),
+            Some(set) => session.put_in_counter_set(name, set),
+        }
     }
 }
 

@@ -75,6 +75,28 @@ fn the_room_of_a_destroyed_table_is_used_again() {
 }
 
 #[test]
+fn counter_set_0_takes_an_rq_out_of_its_set() {
+    let mut adapter = Adapter::default();
+    let (set, counters) = (adapter.populate(OWNER), adapter.run(OWNER, AllocQCounter).unwrap());
+    let rq = CreateRq { counter_set: Some(counters), ..new_rq(set) };
+    let (rqn, name) = (adapter.run(OWNER, rq).unwrap().number, (ObjectKind::QCounter, counters));
+    assert_eq!(adapter.destroy(OWNER, name), Err(BAD_RESOURCE_STATE));
+    let (to, counter_set) = (QueueState::Ready, Some(0));
+    adapter.run(OWNER, ModifyRq { rqn, from: None, to, strips_vlan: None, counter_set }).unwrap();
+    assert_eq!(adapter.destroy(OWNER, name), Ok(()));
+}
+
+#[test]
+fn a_unicast_gid_is_no_group() {
+    let mut adapter = Adapter::default();
+    let (qpn, group) = (adapter.populate(OWNER).qp, Gid([0xfe; 16]));
+    assert_eq!(
+        adapter.run(OWNER, ChangeMembership { qpn, group, attach: true }),
+        Err(BAD_PARAMETER)
+    );
+}
+
+#[test]
 fn the_delay_drop_timeout_counts_hundreds_of_microseconds() {
     assert_eq!(Adapter::default().run(KERNEL, SetDelayDropParams { timeout: 7 }), Ok(()));
 }

@@ -5,7 +5,6 @@ use crate::models::device_memory::*;
 use fauxband_wire::memory::Extent;
 use fauxband_wire::verbs::Access;
 
-const BAD_PARAMETER: u8 = 0x03;
 const NO_RESOURCES: u8 = 0x0f;
 
 #[test]

@@ -4,7 +4,6 @@ use super::*;
 use fauxband_transport::migration::{AlternatePath, Migration};
 use fauxband_wire::verbs::Access;
 
-const BAD_PARAMETER: u8 = 0x03;
 const BAD_QP_STATE: u8 = 0x10;
 
 impl Adapter {
