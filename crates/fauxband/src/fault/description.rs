@@ -107,7 +107,7 @@ pub struct Description {
     #[arg(long, value_parser = values::verb)]
     verb: Option<String>,
     /// As in ENOMEM.
-    #[arg(long, value_parser = values::errno)]
+    #[arg(long, value_parser = values::errno, allow_negative_numbers = true)]
     errno: Option<Errno>,
     /// Which call is the first to fail [default: 1].
     #[arg(long, value_name = "N", value_parser = values::positive)]

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 const MAX_FILE_BYTES: usize = 1 << 20;
 /// Of a mistake, which quotes what it is about.
 const MAX_CAUSE_CHARACTERS: usize = 1000;
+const FILE_FIX: &str = "give --scenario a text file with a fault on each line";
 const FIX: &str = "see `fauxband fault add --help`";
 
 #[derive(Args, Default)]
@@ -42,6 +43,13 @@ impl Options {
             let at = |line| format!("{}: line {line}", path.display());
             let parsed = parse(&read_file(path)?)
                 .map_err(|(line, cause)| Problem::new(format!("{}: {cause}", at(line)), FIX))?;
+            // A test that was to meet faults would pass for want of them.
+            if parsed.is_empty() {
+                return Err(Problem::new(
+                    format!("{}: it names no fault", path.display()),
+                    FILE_FIX,
+                ));
+            }
             faults.extend(parsed.into_iter().map(|(line, spec)| (at(line), spec)));
         }
         for text in &self.fault {
@@ -75,14 +83,11 @@ fn read_file(path: &Path) -> Result<Vec<u8>> {
     let read = File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
     let why = match read {
-        // A test that was to meet faults would pass for want of them.
-        Ok(0) => "it is empty".into(),
         Ok(..=MAX_FILE_BYTES) => return Ok(bytes),
         Ok(_) => format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20),
         Err(error) => error.to_string(),
     };
-    let fix = "give --scenario a text file with a fault on each line";
-    Err(Problem::new(format!("cannot read {}: {why}", path.display()), fix))
+    Err(Problem::new(format!("cannot read {}: {why}", path.display()), FILE_FIX))
 }
 
 type Numbered<T> = (usize, T);

@@ -59,6 +59,7 @@ fn values_are_read_as_people_write_them() {
         ("bandwidth --on a --bandwidth 10Gbps", "bandwidth --on a --bandwidth 10Gbit/s"),
         ("speed --on a --speed sdr --width X4", "speed --on a --speed SDR --width 4x"),
         ("status --status IBV_WC_REM_OP_ERR", "status --status REM_OP_ERR"),
+        ("call --verb reg_mr --errno -12", "call --verb ibv_reg_mr --nth 1 --errno ENOMEM"),
         (
             "call --verb post-send --errno enotsup",
             "call --verb ibv_post_send --nth 1 --errno EOPNOTSUPP",

@@ -135,7 +135,7 @@ pub fn verb(text: &str) -> Parsed<String> {
 }
 
 pub fn errno(text: &str) -> Parsed<Errno> {
-    let name = match text.trim().to_uppercase() {
+    let name = match text.trim().trim_start_matches('-').to_uppercase() {
         alias if alias == "ENOTSUP" => "EOPNOTSUPP".into(),
         alias if alias == "EWOULDBLOCK" => "EAGAIN".into(),
         name => name,

@@ -93,7 +93,8 @@ fn a_mistake_in_a_scenario_starts_nothing() {
         ("late\n\nflap --on node1 --period 5\n".into(), "s.txt: line 3: invalid value '5'"),
         ("late\nfatal --on \x1b[2Jnode\x01 --after 1h".into(), "s.txt: line 2: there is no node"),
         ("late\n".repeat(65), "s.txt: line 65: at most 64 faults"),
-        (String::new(), "s.txt: it is empty"),
+        (String::new(), "s.txt: it names no fault"),
+        ("\u{feff}# late\r\n\r\n".into(), "s.txt: it names no fault"),
         ("#".repeat((1 << 20) + 1), "s.txt: it is larger than 1 MiB"),
     ] {
         fs::write(sandbox.path("s.txt"), text).unwrap();
