@@ -23,8 +23,8 @@ pub struct PendingCall {
 pub enum Waiting {
     /// Its call is done, and others may still be touching what it took away.
     Reply(ProcessId, Result<Returned, Errno>, Vec<OwnedFd>),
-    /// Releasing a file met a held lock. The process is the one to tell.
-    Release(FileId, ProcessId),
+    /// Releasing a file met a held lock, or was refused. The process is the one to tell.
+    Release { file: FileId, process: ProcessId, is_logged: bool },
     /// Blocks of the arena that no process has mapped, and that others may still be writing to.
     Blocks(Unsettled, Vec<Extent>),
 }
@@ -47,8 +47,12 @@ impl Daemon {
     fn try_to_finish(&mut self, mut waiting: Waiting) -> Option<Waiting> {
         let engine = self.control.engine().clone();
         match waiting {
-            Waiting::Release(file, process) => {
-                return (!self.release(file, process)).then_some(waiting);
+            Waiting::Release { file, process, ref mut is_logged } => {
+                let failure = self.release(file, process).err()?;
+                if matches!(failure.stop, Stop::Refused(_)) && !std::mem::replace(is_logged, true) {
+                    self.record_refusal(process, failure);
+                }
+                return Some(waiting);
             }
             Waiting::Blocks(ref mut unsettled, ref blocks) => {
                 if !unsettled.is_settled(engine.tables()) {
@@ -114,7 +118,10 @@ impl Daemon {
         self.take_all_mads(file);
         if let Call::Closed = call {
             self.release_if_closed(file, Some(id));
-            if !self.files.is_open(file) && !self.release(file, id) {
+            // What was refused may stay so, and must not keep the program in `close`.
+            if !self.files.is_open(file)
+                && matches!(self.release(file, id), Err(Failure { stop: Stop::Again, .. }))
+            {
                 closed = Returned::Later;
             }
         }
@@ -204,20 +211,19 @@ impl Daemon {
         self.take_all_mads(file);
         let Some(opener) = self.files.remove_if_closed(file) else { return };
         self.kernel.release_at_once(file);
-        self.wait(Waiting::Release(file, closer.unwrap_or(opener)));
+        self.wait(Waiting::Release { file, process: closer.unwrap_or(opener), is_logged: false });
     }
 
-    /// Returns false if it has to be tried again.
-    fn release(&mut self, file: FileId, process: ProcessId) -> bool {
+    fn release(&mut self, file: FileId, process: ProcessId) -> Result<(), Failure> {
         if self.kernel.adapter_of(file).is_none() {
-            return true;
+            return Ok(());
         }
         let (outcome, _) =
             self.on_behalf_of(process, file, &mut Inquiry::default(), |kernel, on| {
                 kernel.release(file, on)
             });
         self.tidy(process);
-        outcome.is_ok()
+        outcome
     }
 
     /// Gives what the last command left unsettled to the process that it was for, and sends the
