@@ -118,6 +118,14 @@ impl Default for WorkRequest {
 }
 
 impl WorkRequest {
+    /// Before another is read into it. One that cannot be read takes one entry.
+    #[inline]
+    pub fn empty(&mut self) {
+        self.entries = 1;
+        self.buffers.clear();
+        self.inline.clear();
+    }
+
     #[inline]
     pub fn length(&self) -> u64 {
         total_length(&self.buffers) + self.inline.len() as u64

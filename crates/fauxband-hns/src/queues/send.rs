@@ -23,9 +23,7 @@ pub fn fetch(
     index: u16,
     into: &mut WorkRequest,
 ) -> Result<(), Denial> {
-    into.entries = 1;
-    into.buffers.clear();
-    into.inline.clear();
+    into.empty();
     let mut entry = SendEntry::ZERO;
     memory.read(qp.send_ring.entry(index.into()), entry.as_mut_bytes())?;
     into.opcode = entry.get(send::OPCODE) as u8;

@@ -52,6 +52,12 @@ pub struct Origin {
     attribute: u16,
 }
 
+impl Origin {
+    fn new(key: SendKey, mad: &Mad) -> Self {
+        Self { key, attribute: mad.header.attribute.get() }
+    }
+}
+
 pub struct Pending {
     pub send: Send,
     /// `None` for a single MAD.
@@ -125,7 +131,7 @@ impl MadLayer {
         }
         let mad = prepare(id, &agent, &mut send.message)?;
         let key = SendKey::new(id, &mad.header, mad.header.is_response().then_some(send.to.lid));
-        let origin = Origin { key, attribute: mad.header.attribute.get() };
+        let origin = Origin::new(key, &mad);
         if self.pending.contains_key(&key) {
             // An agent that does its own RMPP sends many segments of one transaction.
             if agent.has_rmpp() || !mad.segment().is_active() {
@@ -162,10 +168,7 @@ impl MadLayer {
     /// For the kernel's own agents that keep their own transactions and timers.
     pub fn send_once(&mut self, devices: &mut dyn Devices, id: AgentId, to: &Peer, mad: Mad) {
         let Some(agent) = self.agents.get(id) else { return };
-        let origin = Origin {
-            key: SendKey::new(id, &mad.header, None),
-            attribute: mad.header.attribute.get(),
-        };
+        let origin = Origin::new(SendKey::new(id, &mad.header, None), &mad);
         self.transmit(devices, (agent.port, agent.qp), to, mad, Some(origin));
         self.deliver_all(devices);
     }
@@ -225,7 +228,7 @@ impl MadLayer {
         self.timers.remove(&(pending.deadline, Timer::Send(key)));
         pending.deadline = self.now + u64::from(timeout_ms) * MILLISECOND;
         self.timers.insert((pending.deadline, Timer::Send(key)));
-        let origin = Origin { key, attribute: first.header.attribute.get() };
+        let origin = Origin::new(key, &first);
         for mad in pending.window.is_none().then_some(first).into_iter().chain(segments) {
             self.transmit(devices, (agent.port, agent.qp), &to, mad, Some(origin));
         }
@@ -254,10 +257,8 @@ impl MadLayer {
     }
 
     fn explain(&mut self, key: SendKey, why: Loss) {
-        let attribute = |pending: &Pending| Mad::starting(&pending.send.message).header.attribute;
-        let origin =
-            self.pending.get(&key).map(|it| Origin { key, attribute: attribute(it).get() });
-        self.lose(origin, why);
+        let origin = |pending: &Pending| Origin::new(key, &Mad::starting(&pending.send.message));
+        self.lose(self.pending.get(&key).map(origin), why);
     }
 
     fn time_out(&mut self, key: SendKey) {

@@ -24,9 +24,7 @@ pub fn fetch(
     index: u16,
     into: &mut WorkRequest,
 ) -> Result<(), Denial> {
-    into.entries = 1;
-    into.buffers.clear();
-    into.inline.clear();
+    into.empty();
     let mut blocks = ArrayVec::<[u8; BLOCK], { MAX_SEND_WQE_BYTES as usize / BLOCK }>::new();
     let place = |block: u16| qp.send_ring.entry(u32::from(index) + u32::from(block));
     blocks.push([0; BLOCK]);
