@@ -6,6 +6,10 @@ use fauxband_wire::ib::LinkSpeed;
 
 pub const DEFAULT_MODEL: &str = "connectx6";
 
+/// Where, in each 4 KiB of doorbell registers, a program asks for a completion event.
+pub(crate) const ARMING_REGISTERS: [usize; 2] =
+    [fauxband_mlx5::Mlx5Format::ARMING_REGISTER, fauxband_hns::HnsFormat::ARMING_REGISTER];
+
 pub fn models() -> impl Iterator<Item = &'static Model> {
     fauxband_mlx5::MODELS.iter().chain(fauxband_hns::MODELS)
 }

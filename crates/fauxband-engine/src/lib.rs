@@ -17,6 +17,7 @@ mod delivery;
 mod diagnosis;
 mod ethernet;
 pub mod injection;
+pub mod lookout;
 mod memory;
 mod migration;
 mod multicast;
@@ -37,6 +38,7 @@ mod xrc;
 mod tests;
 
 pub use outbox::Notice;
+pub use registers::Rung;
 pub use revocation::{ThreadState, thread_state};
 
 use fauxband_shm::{Guard, Locked};

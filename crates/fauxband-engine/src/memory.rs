@@ -63,11 +63,15 @@ pub enum Failure {
 impl Engine {
     /// Whether `process_vm_*` are how this process reaches `peer`.
     #[inline]
-    fn uses_process_vm(&self, peer: ProcessId) -> bool {
-        let shares_pids = peer == self.me
+    pub(crate) fn shares_pids_with(&self, peer: ProcessId) -> bool {
+        peer == self.me
             || !(self.slot().foreign.load(Relaxed)
-                || self.tables.process(peer).foreign.load(Relaxed));
-        shares_pids
+                || self.tables.process(peer).foreign.load(Relaxed))
+    }
+
+    #[inline]
+    fn uses_process_vm(&self, peer: ProcessId) -> bool {
+        self.shares_pids_with(peer)
             && self.denied[peer.slot()].load(Relaxed) != peer.0
             && self.host.tries_process_vm()
     }

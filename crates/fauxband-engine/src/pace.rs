@@ -62,9 +62,9 @@ impl<'a> Pace<'a> {
     pub fn next_look(&mut self, look: Range<u64>, core: usize, found_work: bool) -> u64 {
         let now = look.end;
         if !self.is_watching {
-            // A slow switch counts as its own time, but a long wait for the core does not.
+            // About half of a switch counts as its own time, and a long wait for the core does not.
             let lateness = look.start.saturating_sub(self.due).min(LONGEST_BEAT);
-            self.in_the_way_since = look.start - lateness;
+            self.in_the_way_since = look.start - lateness / 2;
         } else if found_work {
             self.in_the_way_since = now;
         }
@@ -92,7 +92,7 @@ impl<'a> Pace<'a> {
             beat => beat.clamp(SHORTEST_BEAT, LONGEST_BEAT),
         };
         // The program gets back the time that it has lost.
-        let rest = (now - self.in_the_way_since).clamp(beat / 3, LONGEST_REST);
+        let rest = (now - self.in_the_way_since).clamp(beat / 4, LONGEST_REST);
         let pause = ((now - self.last_work) / PAUSE_SHARE).clamp(rest, LONGEST_PAUSE);
         let lead = core as u64 % 2 * (beat / 2);
         (now + pause + lead).next_multiple_of(beat) - lead

@@ -1,17 +1,27 @@
-//! Doorbells that have no record in memory, and so must be caught as they are rung.
+//! Doorbell registers, and the doorbells that have no record and so must be caught as they are rung.
 //!
 //! A card sees every store to a register. Here a store lasts only until the next, which any thread
 //! of the process may make.
 
-use crate::adapters::in_format;
+use crate::adapters::{ARMING_REGISTERS, in_format};
 use crate::{Engine, Pass};
 use fauxband_transport::Busy;
 use fauxband_transport::adapter::Arming;
 use fauxband_transport::context::{QpContext, Slot};
 use fauxband_wire::memory::DevicePage;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use zerocopy::FromZeros;
+
+/// In bytes. A larger page repeats their layout.
+const REGISTERS: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rung {
+    Nothing,
+    OnlyPosts,
+    Anything,
+}
 
 /// The last request for an event that was caught.
 #[derive(FromZeros)]
@@ -33,6 +43,18 @@ impl ArmingLatch {
 }
 
 impl Engine {
+    /// What this process has rung since the last call. All its doorbell registers are one page,
+    /// which says that something was posted or armed; the doorbell records say what.
+    pub fn take_doorbells(&self) -> Rung {
+        let words = self.tables.page(DevicePage::Doorbell, self.me).iter().enumerate();
+        let written = words.filter(|(_, it)| it.load(Relaxed) != 0 && it.swap(0, SeqCst) != 0);
+        let arms =
+            |index: usize| ARMING_REGISTERS.contains(&(index * size_of::<u64>() % REGISTERS));
+        let rung =
+            written.map(|(index, _)| if arms(index) { Rung::Anything } else { Rung::OnlyPosts });
+        rung.max().unwrap_or(Rung::Nothing)
+    }
+
     /// Takes in the request for an event that was just rung, if the CQ has no record of it.
     /// Returns false if it has been overwritten, and must be rung again.
     pub fn catch_arming(&self, slot: Slot) -> bool {

@@ -57,6 +57,8 @@ pub struct Header {
     /// Whether any adapter's backlog was ever locked. Even reading one makes it take memory.
     pub(crate) has_backlogs: AtomicBool,
     pub(crate) injections: crate::injection::Injections,
+    /// The process whose engine thread last found work, or 0.
+    pub(crate) last_worker: Padded<AtomicU32>,
 }
 
 #[derive(FromZeros)]
@@ -72,6 +74,8 @@ pub struct ProcessSlot {
     pub heartbeat: Heartbeat,
     pub(crate) gates_used: AtomicU32,
     alarm: Padded<Alarm>,
+    /// When its engine thread means to look next.
+    pub(crate) due: Padded<AtomicU64>,
     pub(crate) gates: [Gate; GATES],
     pub(crate) outbox: Outbox,
 }
@@ -318,14 +322,6 @@ impl Tables {
     pub(crate) fn page(&self, page: DevicePage, process: ProcessId) -> &'static [AtomicU64] {
         let words = self.pages.words_per_page;
         &self.pages.values[Self::page_number(page, process) * words..][..words]
-    }
-
-    /// Whether `process` has rung any doorbell since the last call. All its doorbell registers
-    /// are one page, which says that something was posted; the doorbell records say what.
-    pub fn take_doorbells(&self, process: ProcessId) -> bool {
-        let written =
-            self.page(DevicePage::Doorbell, process).iter().filter(|word| word.load(Relaxed) != 0);
-        written.fold(0, |all, word| all | word.swap(0, SeqCst)) != 0
     }
 
     /// For [`crate::pace::Pace`].

@@ -4,6 +4,7 @@
 use crate::attachment::Attachment;
 use crate::queues::Queues;
 use crate::{fork, inside, slice, valgrind};
+use fauxband_engine::lookout::Lookout;
 use fauxband_engine::pace::Pace;
 use fauxband_shm::now;
 use fauxband_wire::Errno;
@@ -101,7 +102,7 @@ fn is_last_thread() -> bool {
 fn serve(queues: &Queues) {
     let (engine, slot) = (&queues.engine, queues.engine.slot());
     let (mut next_survey, mut next_error_scan) = (now() + SURVEY_PERIOD, None);
-    let mut pace = Pace::new(engine.tables().beat());
+    let (mut pace, mut lookout) = (Pace::new(engine.tables().beat()), Lookout::default());
     let mut was_orphaned = false;
     loop {
         let alarms = slot.alarms();
@@ -109,7 +110,6 @@ fn serve(queues: &Queues) {
             return;
         }
         let start = now();
-        engine.tables().set_clock(start);
         let surveys = start >= next_survey;
         if surveys && is_last_thread() {
             RUNNING.store(false, SeqCst);
@@ -124,6 +124,7 @@ fn serve(queues: &Queues) {
         queues.serve_timers();
 
         let end = now();
+        engine.tables().set_clock(end);
         // Work that a wrapper was about to serve is no reason to look more often.
         let found_work = scan.is_some_and(|scan| scan.found_work)
             && (!wrapper_ran || queues.rings_by_itself.load(Relaxed));
@@ -140,6 +141,9 @@ fn serve(queues: &Queues) {
             next_error_scan = scan.has_failed_qp.then_some(end + rest.min(SURVEY_PERIOD));
         }
         let until = pace.next_look(start..end, rustix::thread::sched_getcpu(), found_work);
+        if let Some(late) = lookout.after_look(engine, end, until, found_work) {
+            slice::reconsider(late);
+        }
         queues.sleeps_until.store(until, SeqCst);
         let until = until.min(queues.next_deadline.load(SeqCst));
         if until > end {

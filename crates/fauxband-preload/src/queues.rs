@@ -2,8 +2,8 @@
 
 use crate::attachment::lock;
 use crate::settings::Settings;
-use fauxband_engine::Engine;
 use fauxband_engine::injection::Nudge;
+use fauxband_engine::{Engine, Rung};
 use fauxband_transport::context::Slot;
 use fauxband_wire::verbs::{ObjectKind, QpState};
 use std::collections::{BTreeMap, BTreeSet};
@@ -130,7 +130,8 @@ impl Queues {
     }
 
     fn scan_among(&self, all: &BTreeSet<Queue>, regardless: bool) -> Option<Scan> {
-        if !self.engine.tables().take_doorbells(self.engine.id()) && !regardless {
+        let rung = self.engine.take_doorbells();
+        if rung == Rung::Nothing && !regardless {
             return None;
         }
         let mut scan = Scan::default();
@@ -146,6 +147,9 @@ impl Queues {
                 if !has_work && !has_failed {
                     continue;
                 }
+            } else if rung == Rung::OnlyPosts && !regardless {
+                // Looking would take its lock out of the cache of the core that delivers to it.
+                continue;
             }
             self.serve(queue);
         }

@@ -8,6 +8,7 @@ mod garbage;
 mod host;
 mod indirect;
 mod interruptions;
+mod lookouts;
 mod mixed;
 mod multicast;
 mod notices;

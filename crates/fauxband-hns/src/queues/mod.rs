@@ -38,6 +38,7 @@ pub struct HnsFormat;
 
 impl HnsFormat {
     pub const TAG: FormatTag = FormatTag(1);
+    pub const ARMING_REGISTER: usize = doorbell::REGISTER;
 }
 
 /// The adapter keeps only the DSCP of a path that is RoCE v2.

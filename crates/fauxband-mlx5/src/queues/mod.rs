@@ -32,6 +32,8 @@ pub struct Mlx5Format;
 
 impl Mlx5Format {
     pub const TAG: FormatTag = FormatTag(0);
+    /// `MLX5_CQ_DOORBELL`.
+    pub const ARMING_REGISTER: usize = 0x20;
 }
 
 #[inline]
