@@ -122,6 +122,12 @@ impl Engine {
         self.tables.process(ProcessId::DAEMON).heartbeat.thread().is_none()
     }
 
+    /// Its id, if that means the same thread in this process.
+    pub fn daemon_thread(&self) -> Option<u32> {
+        let thread = self.tables.process(ProcessId::DAEMON).heartbeat.thread();
+        thread.filter(|_| self.shares_pids_with(ProcessId::DAEMON))
+    }
+
     /// The state of a QP of this process.
     #[inline]
     pub fn own_qp_state(&self, slot: Slot) -> Option<QpState> {

@@ -9,7 +9,7 @@ use fauxband_wire::memory::ProcessId;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// In nanoseconds. The scheduler lets the running thread finish the shortest slice in any case.
-const FIRST_PATIENCE: u64 = 110_000;
+const FIRST_PATIENCE: u64 = 95_000;
 /// Each takes a cache line from another core.
 const FINDS_PER_INTRODUCTION: u32 = 32;
 
@@ -51,7 +51,7 @@ impl Lookout {
         if now < self.overdue.1 {
             return None;
         }
-        self.overdue.1 = now + (now - since);
+        self.overdue.1 = now + (now - since) / 4;
         tables.thread_of(partner)
     }
 }

@@ -1,7 +1,7 @@
 //! When to look again for doorbells that a program rings by itself.
 //!
 //! The thread that looks may have a core to itself. Then more work comes while it **watches**, and
-//! it does not sleep at all. Otherwise the program cannot go on until it sleeps, and it wakes on a
+//! it does not sleep at all. Otherwise a program cannot go on until it sleeps, and it wakes on a
 //! **beat** that the whole fabric keeps. Odd cores are half a beat behind even ones, so that a
 //! message and its answer take one beat together.
 
@@ -18,9 +18,14 @@ const WATCH: u64 = 25_000;
 const LONGEST_REST: u64 = 1_000_000;
 const COST_STEP: u64 = 16;
 
-/// A beat is this many hundredths of what a look costs. A thread that takes more than half of a
-/// core from one that spins is made to wait for the scheduler's next tick.
+/// A beat is this many hundredths of what a look costs. Half a beat has room for a look, and then
+/// for the peer to answer before its own thread takes its core.
 const BEAT_PER_COST: u64 = 250;
+/// Away from its program's core, the peer answers while the next thread wakes. But a thread that
+/// takes more than half of a core from one that spins is made to wait.
+const BEAT_PER_COST_APART: u64 = 225;
+/// A setting shortens the beat by at most this part, so that the slowest thread has its way.
+const SHORTENING: u64 = 32;
 /// Each change of the beat costs one, so it is set only after so many looks.
 const LOOKS_PER_SETTING: u32 = 512;
 /// A pause is at least this part of the time since the last work.
@@ -31,6 +36,8 @@ const LONGEST_BACKOFF: u32 = 1024;
 pub struct Pace<'a> {
     /// The fabric's, or 0 until somebody has set it.
     beat: &'a AtomicU64,
+    /// Whether the thread keeps off its program's cores.
+    pub is_apart: bool,
     last_work: u64,
     due: u64,
     /// From when on it may have been keeping the program from its core.
@@ -47,6 +54,7 @@ impl<'a> Pace<'a> {
     pub fn new(beat: &'a AtomicU64) -> Self {
         Self {
             beat,
+            is_apart: false,
             last_work: 0,
             due: 0,
             in_the_way_since: 0,
@@ -104,7 +112,10 @@ impl<'a> Pace<'a> {
         self.cost = moved.clamp(COST_STEP, LONGEST_BEAT / 2);
         self.looks = (self.looks + 1) % LOOKS_PER_SETTING;
         if self.looks == 0 {
-            self.beat.store(self.cost * BEAT_PER_COST / 100, Relaxed);
+            let hundredths = if self.is_apart { BEAT_PER_COST_APART } else { BEAT_PER_COST };
+            let before = self.beat.load(Relaxed);
+            self.beat
+                .store((self.cost * hundredths / 100).max(before - before / SHORTENING), Relaxed);
         }
     }
 }
@@ -151,6 +162,16 @@ mod tests {
         for cost in [3000, 12_000, 5000] {
             pauses(&mut pace, cost, |pause| pause > 0);
             assert!((2 * cost..3 * cost).contains(&beat.load(Relaxed)), "{beat:?} for {cost}");
+        }
+    }
+
+    #[test]
+    fn a_quick_thread_does_not_hurry_a_slow_one() {
+        let beat = AtomicU64::new(0);
+        let mut threads = [(Pace::new(&beat), 5000), (Pace::new(&beat), 10_000)];
+        for _ in 0..8 * LOOKS_PER_SETTING {
+            threads.iter_mut().for_each(|(pace, cost)| pace.note_cost(*cost));
+            assert!(!(1..24_000).contains(&beat.load(Relaxed)), "{beat:?}");
         }
     }
 

@@ -3,7 +3,7 @@
 
 use crate::attachment::Attachment;
 use crate::queues::Queues;
-use crate::{fork, inside, slice, valgrind};
+use crate::{fork, inside, placement, slice, valgrind};
 use fauxband_engine::lookout::Lookout;
 use fauxband_engine::pace::Pace;
 use fauxband_shm::now;
@@ -130,6 +130,7 @@ fn serve(queues: &Queues) {
             && (!wrapper_ran || queues.rings_by_itself.load(Relaxed));
         if found_work && !queues.rings_by_itself.swap(true, Relaxed) {
             slice::shorten_own();
+            pace.is_apart = placement::leave_programs_cores(engine);
         }
         if let Some(scan) = scan {
             let rest = if scan.found_work { 0 } else { (end - start) * IDLE_SCAN_SHARE };

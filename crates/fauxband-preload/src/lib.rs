@@ -21,6 +21,7 @@ mod netlink;
 mod network;
 mod next;
 mod paths;
+mod placement;
 mod private_fd;
 mod providers;
 mod queues;
