@@ -24,7 +24,7 @@ pub struct Lookout {
 
 impl Lookout {
     /// After a look that ended `now`, with the next one `due`. If it found nothing, returns the
-    /// partner's engine thread if that is kept waiting, ever more seldom while it stays so: it may have been stopped.
+    /// partner's engine thread if that is kept waiting, but ever more seldom: it may be stopped.
     pub fn after_look(
         &mut self,
         engine: &Engine,

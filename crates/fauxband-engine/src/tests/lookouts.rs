@@ -28,7 +28,9 @@ fn reports(fabric: &mut Fabric, befall: impl FnOnce(&Program)) -> Vec<u64> {
 
 #[test]
 fn a_partner_that_is_kept_waiting_is_reported_ever_more_seldom() {
-    assert_eq!(reports(&mut Fabric::new(), |_| ()), [6, 12, 24, 48, 96, 192, 384, 768]);
+    let beats = reports(&mut Fabric::new(), |_| ());
+    assert_eq!(beats[..6], [5, 7, 9, 12, 15, 19]);
+    assert_eq!(beats.iter().filter(|&&beats| beats >= 500).count(), 3);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The data path with no preload: all "processes" are this one, and the clock is virtual.
 
 mod bursts;
+mod doorbells;
 mod entries;
 mod fabric;
 mod faulty_links;

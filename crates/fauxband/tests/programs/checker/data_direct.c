@@ -1,6 +1,8 @@
 /* Programs that own their queue memory, or drive it without the provider. */
 #include "checker.h"
 
+#include <dirent.h>
+
 /* Packs queues and doorbell records into shared pages, with guard bytes between them. */
 struct arena {
     struct buffer memory;
@@ -201,6 +203,35 @@ PAIR(data, releasing_a_spin_lock_serves_a_doorbell_rung_under_it) {
         }
         CHECK(served_at_once > 0 || getenv("FAUXBAND_WRAPPERS"));
     }
+}
+
+static bool has_thread_on(const cpu_set_t *cores) {
+    DIR *threads = MADE(opendir("/proc/self/task"));
+    bool is_found = false;
+    for (struct dirent *entry; (entry = readdir(threads));) {
+        cpu_set_t its;
+        is_found |= atoi(entry->d_name) > 0 &&
+                    sched_getaffinity(atoi(entry->d_name), sizeof its, &its) == 0 &&
+                    CPU_EQUAL(&its, cores);
+    }
+    SYS(closedir(threads));
+    return is_found;
+}
+
+/* The fabric was started on the same cores as this program. */
+SOLO(data, device_keeps_off_the_core_that_its_program_is_bound_to) {
+    NEEDS(CONNECTX);
+    cpu_set_t all, own, others;
+    SYS(sched_getaffinity(0, sizeof all, &all));
+    CPU_ZERO(&own);
+    CPU_SET(sched_getcpu(), &own);
+    CPU_XOR(&others, &all, &own);
+    SYS(sched_setaffinity(0, sizeof own, &own));
+    struct raw_end raw = take_over(end_loop_back(UNCONNECTED(), UNCONNECTED()));
+    raw_perform(&raw, MLX5_OPCODE_NOP, 0);
+    WAIT_UNTIL(CPU_COUNT(&others) == 0 || has_thread_on(&others));
+    SYS(sched_getaffinity(0, sizeof all, &all));
+    CHECK(CPU_EQUAL(&all, &own));
 }
 
 PAIR(errors, hand_built_request_with_an_unknown_opcode_fails) {
