@@ -84,8 +84,18 @@ impl Pass<'_> {
     }
 
     pub(crate) fn has_new_sends(&self, slot: Slot) -> bool {
-        let shared = &self.tables.qps[slot as usize];
-        let Some(half) = shared.send.0.try_lock(self.engine.me) else { return true };
+        let (shared, me) = (&self.tables.qps[slot as usize], self.engine.me);
+        match shared.send.0.try_lock(me) {
+            Some(half) => self.has_unseen_sends(shared, &half),
+            // A thread that posts all the time would be disturbed at every look.
+            None if shared.send.0.holder() == Some(me) => {
+                self.has_unseen_sends(shared, &shared.send.0.peek())
+            }
+            None => true,
+        }
+    }
+
+    fn has_unseen_sends(&self, shared: &QpSlot, half: &SendHalf) -> bool {
         if crate::ethernet::is_receive_queue(&half.context) {
             return self.has_backlog(&half.context);
         }

@@ -219,3 +219,13 @@ fn a_post_waits_for_a_thread_of_its_own_process_that_holds_its_cq() {
         assert!(from.completions().len() == 2 || start.elapsed() >= patience);
     });
 }
+
+#[test]
+fn a_send_queue_that_another_thread_is_serving_is_left_to_it() {
+    let Scene { fabric, sender, from, .. } = &mut Scene::new(false, true);
+    sender.settle(from.slot);
+    let _held = fabric.tables.qps[from.slot as usize].send.0.try_lock(sender.engine.id()).unwrap();
+    assert!(!sender.engine.has_new_sends(from.slot));
+    from.post(&Entry::signalled(SEND, &[]));
+    assert!(sender.engine.has_new_sends(from.slot));
+}
