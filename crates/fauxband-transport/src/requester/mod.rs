@@ -215,6 +215,8 @@ impl Requester {
     }
 
     /// Does all that can be done now for the requests before index `posted`.
+    // Left to the compiler, this and `retire` cost a small send 5%.
+    #[inline(always)]
     pub fn run(
         &mut self,
         qp: &QpContext,
@@ -255,7 +257,7 @@ impl Requester {
     }
 
     /// Completes the requests whose packets are all acknowledged.
-    #[inline]
+    #[inline(always)]
     fn retire(
         &mut self,
         qp: &QpContext,
