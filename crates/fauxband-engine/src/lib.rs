@@ -54,13 +54,14 @@ use rustix::time::Timespec;
 use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 use tables::{ProcessSlot, Tables};
 
 /// How long after meeting a held lock to try again, in nanoseconds.
 const RETRY_DELAY: u64 = 100_000;
-/// The wait for a lock that another thread of the same process holds: 0.1 s in all.
-const OWN_THREAD_PAUSES: u32 = 2000;
-const OWN_THREAD_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000 };
+/// For a lock that another thread of the same process holds.
+const OWN_THREAD_PATIENCE: Duration = Duration::from_millis(100);
+const OWN_THREAD_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000 };
 
 /// What the data path needs from the process that it runs in.
 pub trait Host: Send + Sync {
@@ -238,15 +239,18 @@ impl<'a> Pass<'a> {
         };
         // That holder has only lost its core. If a post returned meanwhile, the answer to its
         // message could complete before it does, which no card allows for.
-        let is_own = || me != ProcessId::DAEMON && lock.holder().is_none_or(|holder| holder == me);
-        self.patiently(attempt).or_else(|Busy| {
-            let mut pauses = (0..OWN_THREAD_PAUSES).take_while(|_| is_own());
-            let taken = pauses.find_map(|_| {
-                _ = rustix::thread::nanosleep(&OWN_THREAD_PAUSE);
-                attempt()
-            });
-            taken.ok_or(Busy)
-        })
+        let mut since = None;
+        loop {
+            let outcome = self.patiently(attempt);
+            let is_own = me != ProcessId::DAEMON && lock.holder().is_none_or(|holder| holder == me);
+            if outcome.is_ok()
+                || !is_own
+                || since.get_or_insert_with(Instant::now).elapsed() >= OWN_THREAD_PATIENCE
+            {
+                return outcome;
+            }
+            _ = rustix::thread::nanosleep(&OWN_THREAD_PAUSE);
+        }
     }
 
     /// Tries for about as long as a holder that is running needs.

@@ -205,18 +205,16 @@ fn a_post_waits_for_a_thread_of_its_own_process_that_holds_its_cq() {
     let Scene { fabric, sender, from, .. } = &Scene::new(false, true);
     let cq = &fabric.tables.cqs[from.context.send_cq as usize].0;
     let (me, is_held) = (sender.engine.id(), std::sync::Barrier::new(2));
-    let pause = std::time::Duration::try_from(crate::OWN_THREAD_PAUSE).unwrap();
-    let patience = pause * crate::OWN_THREAD_PAUSES;
     std::thread::scope(|threads| {
         threads.spawn(|| {
             let _held = cq.try_lock(me).unwrap();
             is_held.wait();
-            std::thread::sleep(patience / 20);
+            std::thread::sleep(crate::OWN_THREAD_PATIENCE / 20);
         });
         is_held.wait();
         let start = std::time::Instant::now();
         sender.engine.serve_qp(from.slot);
-        assert!(from.completions().len() == 2 || start.elapsed() >= patience);
+        assert!(from.completions().len() == 2 || start.elapsed() >= crate::OWN_THREAD_PATIENCE);
     });
 }
 
