@@ -20,6 +20,7 @@ const MOST_HELD: usize = 1024;
 #[derive(Clone, Copy)]
 pub struct Arrival {
     pub time: u64,
+    pub was_held: bool,
     pub port: PortId,
     pub from: Peer,
     pub mad: Mad,
@@ -30,8 +31,9 @@ impl ConnectionManager {
     pub(super) fn hold_back(&mut self, arrival: &Arrival, address: Address) -> bool {
         let is_early = self.now < arrival.time + GRACE
             && self.early.len() < MOST_HELD
-            && self.accepted.values().any(|key| self.ids[key].source == address);
-        self.early.extend(is_early.then_some(*arrival));
+            && (arrival.was_held
+                || self.accepted.values().any(|key| self.ids[key].source == address));
+        self.early.extend(is_early.then_some(Arrival { was_held: true, ..*arrival }));
         is_early
     }
 

@@ -248,10 +248,9 @@ impl ConnectionManager {
     pub fn receive(&mut self, subnet: &Subnet, port: PortId, from: &Peer, mad: &Mad) {
         match mad.header.attribute.get() {
             REQUEST => {
-                self.take_request(
-                    subnet,
-                    &Arrival { time: self.now, port, from: *from, mad: *mad },
-                );
+                let arrival =
+                    Arrival { time: self.now, was_held: false, port, from: *from, mad: *mad };
+                self.take_request(subnet, &arrival);
             }
             RECEIPT => self.take_receipt(port, from, mad),
             REPLY => self.take_reply(port, from, mad),

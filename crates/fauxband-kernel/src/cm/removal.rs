@@ -10,6 +10,7 @@ use std::ops::Range;
 impl ConnectionManager {
     /// Their peers cannot be told. A listener on every address goes on, for the other devices.
     pub fn lose_device(&mut self, ports: Range<PortId>) {
+        self.early.retain(|request| !ports.contains(&request.port));
         let bound = self.ids.iter().filter(|(_, id)| id.port.is_some_and(|it| ports.contains(&it)));
         let mut keys: Vec<Key> = bound.map(|(&key, _)| key).collect();
         keys.sort_unstable();

@@ -84,18 +84,23 @@ fn a_port_with_no_listener_rejects_at_once_and_the_log_says_why() {
     });
 }
 
-/// A server that has a connection and no listener, and two more clients that have asked it.
+/// Two clients that have asked a server when it had a connection and no listener. That connection
+/// has ended since, and another host has begun to listen.
 fn between_two_listeners(world: &mut World) -> [Handle; 2] {
     let (listener, first) = (world.listener(port_space::TCP, 0), world.client(port_space::TCP));
     world.connect(first, parameters(1, &[])).unwrap();
     let server = world.take_request(listener);
     world.finish([first, server]);
     world.destroy(listener);
-    [3, 4].map(|qpn| {
+    let clients = [3, 4].map(|qpn| {
         let client = world.client(port_space::TCP);
         world.connect(client, parameters(qpn, &[])).unwrap();
         client
-    })
+    });
+    world.destroy(server);
+    let unrelated = world.create(2, port_space::TCP);
+    world.tell(unrelated, LISTEN, 0).unwrap();
+    clients
 }
 
 #[test]
@@ -120,6 +125,16 @@ fn requests_are_rejected_after_a_second_if_their_server_does_not_listen_again() 
             world.expect(client.file, Rejected, reject::NO_SUCH_SERVICE.into());
         }
         assert_eq!(world.kernel.next_deadline(), None);
+    });
+}
+
+#[test]
+fn a_request_that_waits_for_a_listener_is_lost_with_its_device() {
+    on_both_links(|world| {
+        between_two_listeners(world);
+        world.kernel.management.connections.manager.lose_device(1..2);
+        let listener = world.listener(port_space::TCP, 0);
+        world.expect_nothing(listener.file);
     });
 }
 
