@@ -156,6 +156,11 @@ impl Engine {
         self.own_qp_state(slot).is_some() && Pass::new(self).has_new_sends(slot)
     }
 
+    /// Whether another thread of this process is serving a QP, and has seen all that is posted.
+    pub fn is_in_hand(&self, slot: Slot) -> bool {
+        self.own_qp_state(slot).is_some() && Pass::new(self).is_in_hand(slot)
+    }
+
     /// Answers a new request for a completion event, if a completion is already there. Returns as
     /// [`Self::serve_qp`] does.
     pub fn serve_cq(&self, slot: Slot) -> Option<u64> {

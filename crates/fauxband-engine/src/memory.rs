@@ -61,7 +61,6 @@ pub enum Failure {
 }
 
 impl Engine {
-    /// Whether `process_vm_*` are how this process reaches `peer`.
     #[inline]
     pub(crate) fn shares_pids_with(&self, peer: ProcessId) -> bool {
         peer == self.me
@@ -69,6 +68,7 @@ impl Engine {
                 || self.tables.process(peer).foreign.load(Relaxed))
     }
 
+    /// Whether `process_vm_*` are how this process reaches `peer`.
     #[inline]
     fn uses_process_vm(&self, peer: ProcessId) -> bool {
         self.shares_pids_with(peer)

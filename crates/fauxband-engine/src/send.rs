@@ -84,15 +84,14 @@ impl Pass<'_> {
     }
 
     pub(crate) fn has_new_sends(&self, slot: Slot) -> bool {
-        let (shared, me) = (&self.tables.qps[slot as usize], self.engine.me);
-        match shared.send.0.try_lock(me) {
-            Some(half) => self.has_unseen_sends(shared, &half),
-            // A thread that posts all the time would be disturbed at every look.
-            None if shared.send.0.holder() == Some(me) => {
-                self.has_unseen_sends(shared, &shared.send.0.peek())
-            }
-            None => true,
-        }
+        let shared = &self.tables.qps[slot as usize];
+        shared.send.0.try_lock(self.engine.me).is_none_or(|it| self.has_unseen_sends(shared, &it))
+    }
+
+    pub(crate) fn is_in_hand(&self, slot: Slot) -> bool {
+        let shared = &self.tables.qps[slot as usize];
+        shared.send.0.holder() == Some(self.engine.me)
+            && !self.has_unseen_sends(shared, &shared.send.0.peek())
     }
 
     fn has_unseen_sends(&self, shared: &QpSlot, half: &SendHalf) -> bool {

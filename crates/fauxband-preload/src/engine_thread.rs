@@ -2,7 +2,7 @@
 //! wrapper has: at short intervals while there are some, and ever more seldom when there are none.
 
 use crate::attachment::Attachment;
-use crate::queues::Queues;
+use crate::queues::{IfInHand, Queues};
 use crate::{fork, inside, placement, slice, valgrind};
 use fauxband_engine::lookout::Lookout;
 use fauxband_engine::pace::Pace;
@@ -22,6 +22,8 @@ const SURVEY_PERIOD: u64 = 250_000_000;
 const TIMER_SLACK: u64 = 1000;
 /// While nothing happens, scans take at most one part in so many of the time.
 const IDLE_SCAN_SHARE: u64 = 400;
+/// Now and then it finds work in a program that rings only through wrappers.
+const FINDS_BEFORE_MOVING: u64 = 32;
 
 /// After `mlockall`, the default size alone would use up the usual limit on locked memory.
 const STACK_BYTES: usize = 512 << 10;
@@ -103,7 +105,7 @@ fn serve(queues: &Queues) {
     let (engine, slot) = (&queues.engine, queues.engine.slot());
     let (mut next_survey, mut next_error_scan) = (now() + SURVEY_PERIOD, None);
     let (mut pace, mut lookout) = (Pace::new(engine.tables().beat()), Lookout::default());
-    let mut was_orphaned = false;
+    let (mut was_orphaned, mut finds, mut has_moved) = (false, 0, false);
     loop {
         let alarms = slot.alarms();
         if !RUNNING.load(SeqCst) {
@@ -118,8 +120,8 @@ fn serve(queues: &Queues) {
         let just_orphaned = engine.is_orphaned() && !std::mem::replace(&mut was_orphaned, true);
         let watches_errors = next_error_scan.is_some_and(|time| start >= time);
         let wrapper_ran = queues.wrapper_ran.load(Relaxed);
-        let scan =
-            queues.scan(slot.take_scan_request() || surveys || just_orphaned || watches_errors);
+        let regardless = slot.take_scan_request() || surveys || just_orphaned || watches_errors;
+        let scan = queues.scan(regardless, IfInHand::Leave);
         let wrapper_ran = queues.wrapper_ran.swap(false, Relaxed) || wrapper_ran;
         queues.serve_timers();
 
@@ -130,6 +132,9 @@ fn serve(queues: &Queues) {
             && (!wrapper_ran || queues.rings_by_itself.load(Relaxed));
         if found_work && !queues.rings_by_itself.swap(true, Relaxed) {
             slice::shorten_own();
+        }
+        finds += u64::from(found_work && !wrapper_ran);
+        if finds == FINDS_BEFORE_MOVING && !std::mem::replace(&mut has_moved, true) {
             pace.is_apart = placement::leave_programs_cores(engine);
         }
         if let Some(scan) = scan {

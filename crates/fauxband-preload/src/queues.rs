@@ -30,6 +30,15 @@ pub struct Scan {
     pub has_failed_qp: bool,
 }
 
+/// What a scan does about a send queue that another thread is serving.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfInHand {
+    /// So that what the caller does next comes after the posts.
+    Wait,
+    /// Waiting would disturb a thread that posts all the time.
+    Leave,
+}
+
 pub struct Queues {
     pub engine: Engine,
     /// The QPs, and the CQs that have a channel. Held during a scan.
@@ -125,11 +134,11 @@ impl Queues {
     }
 
     /// Serves every queue if a doorbell has been rung, or in any case if `regardless`.
-    pub fn scan(&self, regardless: bool) -> Option<Scan> {
-        self.scan_among(&lock(&self.all), regardless)
+    pub fn scan(&self, regardless: bool, busy: IfInHand) -> Option<Scan> {
+        self.scan_among(&lock(&self.all), regardless, busy)
     }
 
-    fn scan_among(&self, all: &BTreeSet<Queue>, regardless: bool) -> Option<Scan> {
+    fn scan_among(&self, all: &BTreeSet<Queue>, regardless: bool, busy: IfInHand) -> Option<Scan> {
         let rung = self.engine.take_doorbells();
         if rung == Rung::Nothing && !regardless {
             return None;
@@ -138,7 +147,8 @@ impl Queues {
         let orphaned = self.engine.is_orphaned();
         for &queue @ (kind, slot) in all {
             if kind == ObjectKind::Qp {
-                let has_work = self.engine.has_new_sends(slot);
+                let has_work = self.engine.has_new_sends(slot)
+                    && !(busy == IfInHand::Leave && self.engine.is_in_hand(slot));
                 let has_failed = orphaned || self.engine.own_qp_state(slot) == Some(QpState::Error);
                 scan = Scan {
                     found_work: scan.found_work || has_work,
@@ -157,13 +167,13 @@ impl Queues {
     }
 
     pub fn serve_doorbells(&self) {
-        self.scan(false);
+        self.scan(false, IfInHand::Wait);
     }
 
     /// Unless another thread is at it.
     pub fn serve_doorbells_in_passing(&self) {
         if let Ok(all) = self.all.try_lock() {
-            self.scan_among(&all, false);
+            self.scan_among(&all, false, IfInHand::Leave);
         }
     }
 
@@ -178,7 +188,7 @@ impl Queues {
     }
 
     pub fn serve_all(&self) {
-        self.scan(true);
+        self.scan(true, IfInHand::Wait);
     }
 
     /// So that a post and then a command keep their order. Where wrappers have served the posts,

@@ -9,8 +9,8 @@ pub fn shorten_own() {
     change(0, |_| Some(SLICE));
 }
 
-/// Any change to a waiting thread's slice has its core choose again. A thread whose slice was not
-/// shortened here is left alone.
+/// Any change to a waiting thread's slice has its core choose again. A thread with another slice than
+/// an engine thread's is left alone.
 pub fn reconsider(thread: u32) {
     change(thread, |slice| (slice & !1 == SLICE).then_some(slice ^ 1));
 }

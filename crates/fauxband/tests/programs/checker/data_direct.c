@@ -228,8 +228,8 @@ SOLO(data, device_keeps_off_the_core_that_its_program_is_bound_to) {
     CPU_XOR(&others, &all, &own);
     SYS(sched_setaffinity(0, sizeof own, &own));
     struct raw_end raw = take_over(end_loop_back(UNCONNECTED(), UNCONNECTED()));
-    raw_perform(&raw, MLX5_OPCODE_NOP, 0);
-    WAIT_UNTIL(CPU_COUNT(&others) == 0 || has_thread_on(&others));
+    WAIT_UNTIL((raw_perform(&raw, MLX5_OPCODE_NOP, 0),
+                CPU_COUNT(&others) == 0 || has_thread_on(&others)));
     SYS(sched_getaffinity(0, sizeof all, &all));
     CHECK(CPU_EQUAL(&all, &own));
 }
