@@ -105,7 +105,7 @@ fn serve(queues: &Queues) {
     let (engine, slot) = (&queues.engine, queues.engine.slot());
     let (mut next_survey, mut next_error_scan) = (now() + SURVEY_PERIOD, None);
     let (mut pace, mut lookout) = (Pace::new(engine.tables().beat()), Lookout::default());
-    let (mut was_orphaned, mut finds, mut has_moved) = (false, 0, false);
+    let (mut was_orphaned, mut finds) = (false, 0);
     loop {
         let alarms = slot.alarms();
         if !RUNNING.load(SeqCst) {
@@ -133,9 +133,11 @@ fn serve(queues: &Queues) {
         if found_work && !queues.rings_by_itself.swap(true, Relaxed) {
             slice::shorten_own();
         }
-        finds += u64::from(found_work && !wrapper_ran);
-        if finds == FINDS_BEFORE_MOVING && !std::mem::replace(&mut has_moved, true) {
-            pace.is_apart = placement::leave_programs_cores(engine);
+        if found_work && !wrapper_ran {
+            finds += 1;
+            if finds == FINDS_BEFORE_MOVING {
+                pace.is_apart = placement::leave_programs_cores(engine);
+            }
         }
         if let Some(scan) = scan {
             let rest = if scan.found_work { 0 } else { (end - start) * IDLE_SCAN_SHARE };

@@ -62,18 +62,19 @@ impl Session<'_> {
 
     /// Has a QP count among its port's strays, and lets go of any set that it was in.
     pub(super) fn take_out_of_counter_set(&mut self, name: super::Name, port: u8) -> Outcome<()> {
-        let qp = self.object(name)?;
-        let others = qp.uses.iter().copied().filter(|&(kind, _)| kind != ObjectKind::QCounter);
-        let (slot, uses) = (qp.slot, others.collect());
-        self.hardware.bind_counters(slot, strays_of(port));
-        self.replace_uses(name, uses)
+        self.count_in(name, strays_of(port), None)
     }
 
     /// For any object that has a QP's context.
     pub(super) fn put_in_counter_set(&mut self, name: super::Name, set: u32) -> Outcome<()> {
+        self.count_in(name, set, Some((ObjectKind::QCounter, set)))
+    }
+
+    /// `held` takes the place of any set that it was keeping in use.
+    fn count_in(&mut self, name: super::Name, set: u32, held: Option<super::Name>) -> Outcome<()> {
         let qp = self.object(name)?;
         let others = qp.uses.iter().copied().filter(|&(kind, _)| kind != ObjectKind::QCounter);
-        let (slot, uses) = (qp.slot, others.chain([(ObjectKind::QCounter, set)]).collect());
+        let (slot, uses) = (qp.slot, others.chain(held).collect());
         self.hardware.bind_counters(slot, set);
         self.replace_uses(name, uses)
     }
