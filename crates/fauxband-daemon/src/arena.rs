@@ -1,6 +1,6 @@
 //! The part of the shared region that programs' rings are moved to.
 
-use fauxband_engine::tables::Tables;
+use fauxband_engine::layout::Tables;
 use fauxband_wire::memory::{Extent, ProcessId};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;

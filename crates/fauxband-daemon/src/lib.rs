@@ -25,7 +25,7 @@ mod trees;
 use arena::Arena;
 use connection::{Connection, ConnectionId};
 use fauxband_engine::control::Control;
-use fauxband_engine::tables::{Dimensions, Tables};
+use fauxband_engine::layout::{Dimensions, Tables};
 use fauxband_engine::{Notice, adapters};
 use fauxband_fabric::Subnet;
 use fauxband_kernel::Kernel;

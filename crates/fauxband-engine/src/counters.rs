@@ -2,7 +2,7 @@
 //! added up when it is read.
 
 use crate::Pass;
-use crate::tables::{QpSlot, Tables};
+use crate::layout::{QpSlot, Tables};
 use fauxband_transport::context::{AdapterId, Slot};
 use fauxband_transport::counters::{QCounter, QCounts};
 use std::collections::{BTreeSet, HashMap};

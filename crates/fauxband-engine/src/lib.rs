@@ -7,30 +7,28 @@
 //! one. Work that meets a held lock is left as it is, and its caller is told when to come back.
 
 pub mod adapters;
-mod atomic;
-mod burst;
 mod completion;
 pub mod control;
 mod counters;
 mod dc;
 mod delivery;
 mod diagnosis;
+mod dma;
 mod ethernet;
+mod host;
 pub mod injection;
+pub mod layout;
 pub mod lookout;
-mod memory;
 mod migration;
+mod mr;
 mod multicast;
 mod outbox;
 pub mod pace;
-mod pieces;
 mod read_ahead;
 mod receive;
 mod registers;
-mod revocation;
 mod roce;
 mod send;
-pub mod tables;
 mod wire;
 mod xrc;
 
@@ -39,23 +37,25 @@ mod tests;
 
 pub use outbox::Notice;
 pub use registers::Rung;
-pub use revocation::{ThreadState, thread_state};
+pub use dma::{Suspended, Suspension, ThreadState, thread_state};
+pub use host::Host;
 
-use fauxband_shm::{Guard, Locked};
+use fauxband_shm::{Guard, Locked, PageFile};
 use fauxband_transport::Busy;
 use fauxband_transport::context::Slot;
-use fauxband_transport::keys::{KeyContext, KeyKind};
+use fauxband_transport::adapter::QueueMemory;
+use fauxband_transport::context::Location;
+use fauxband_transport::keys::Denial;
 use fauxband_transport::requester::Wait;
-use fauxband_wire::ib::Key;
 use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::verbs::QpState;
-use rustix::fd::BorrowedFd;
 use rustix::time::Timespec;
 use std::cell::Cell;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use tables::{ProcessSlot, Tables};
+use dma::{AddressSpaces, Dma};
+use layout::{ProcessSlot, Tables};
+use mr::Regions;
 
 /// How long after meeting a held lock to try again, in nanoseconds.
 const RETRY_DELAY: u64 = 100_000;
@@ -63,42 +63,24 @@ const RETRY_DELAY: u64 = 100_000;
 const OWN_THREAD_PATIENCE: Duration = Duration::from_millis(100);
 const OWN_THREAD_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000 };
 
-/// What the data path needs from the process that it runs in.
-pub trait Host: Send + Sync {
-    fn now(&self) -> u64;
-    fn thread_id(&self) -> u32;
-    /// How long a thread of this process has run, in nanoseconds.
-    fn running_time(&self, _thread: u32) -> Option<u64> {
-        None
-    }
-    /// Whether `process_vm_readv` and `process_vm_writev` may be tried.
-    fn tries_process_vm(&self) -> bool;
-    /// Calls `with` on the `/proc/self/mem` of `process`, if that can be had.
-    fn with_memory_file(&self, process: ProcessId, with: &mut dyn FnMut(BorrowedFd<'_>));
-    /// Tells the daemon that there is something in this process's outbox.
-    fn wake_daemon(&self);
-}
-
 /// One process's handle on the data path.
 pub struct Engine {
     tables: Tables,
     me: ProcessId,
-    host: Box<dyn Host>,
-    /// By slot, the process that `process_vm_*` was denied for.
-    denied: Box<[AtomicU32]>,
+    host: Arc<dyn Host>,
+    spaces: AddressSpaces,
     outbox_writer: Mutex<()>,
     lines: wire::Lines,
     late: injection::LateQps,
 }
 
 impl Engine {
-    pub fn new(tables: Tables, me: ProcessId, host: Box<dyn Host>) -> Self {
-        let denied = (0..ProcessId::SLOTS).map(|_| AtomicU32::new(0)).collect();
+    pub fn new(tables: Tables, pages: Arc<PageFile>, me: ProcessId, host: Arc<dyn Host>) -> Self {
         Self {
+            spaces: AddressSpaces::new(tables.clone(), pages, me, host.clone()),
             tables,
             me,
             host,
-            denied,
             outbox_writer: Mutex::new(()),
             lines: Default::default(),
             late: Default::default(),
@@ -107,6 +89,10 @@ impl Engine {
 
     pub fn tables(&self) -> &Tables {
         &self.tables
+    }
+
+    pub fn page_file(&self) -> &Arc<PageFile> {
+        &self.spaces.pages
     }
 
     pub fn id(&self) -> ProcessId {
@@ -126,7 +112,7 @@ impl Engine {
     /// Its id, if that means the same thread in this process.
     pub fn daemon_thread(&self) -> Option<u32> {
         let thread = self.tables.process(ProcessId::DAEMON).heartbeat.thread();
-        thread.filter(|_| self.shares_pids_with(ProcessId::DAEMON))
+        thread.filter(|_| self.spaces.shares_pids_with(ProcessId::DAEMON))
     }
 
     /// The state of a QP of this process.
@@ -168,20 +154,32 @@ impl Engine {
         served.err().map(|Busy| self.host.now() + RETRY_DELAY)
     }
 
-    /// Stops a region of this process from reaching memory that is about to be unmapped.
-    pub fn withdraw(&self, key: Key, unmapped: Extent) {
-        let Some(cell) = self.tables.key(key) else { return };
-        let pass = Pass::new(self);
-        let mark = |entry: &mut KeyContext| {
-            if entry.key == key && entry.kind == KeyKind::Region && entry.owner == self.me {
-                entry.hole = entry.hole.hull(unmapped);
-            }
-        };
-        let deadline = fauxband_shm::now() + revocation::PATIENCE;
-        while pass.patiently(|| cell.update(self.me, mark)).is_err()
-            && fauxband_shm::now() < deadline
-        {}
-        pass.revoke_and_wait(self.me);
+    /// Reads a process's memory as the kernel would a system call's argument.
+    pub fn read(&self, process: ProcessId, address: u64, into: &mut [u8]) -> bool {
+        self.spaces.read(process, address, into)
+    }
+
+    pub fn write(&self, process: ProcessId, address: u64, from: &[u8]) -> bool {
+        self.spaces.write(process, address, from)
+    }
+
+    /// Stops an unpinned Umem of this process from reaching addresses that are about to go.
+    pub fn withdraw(&self, umem: u32, released: Extent) {
+        if let Some(umem) = self.tables.umems.get(umem as usize) {
+            umem.note_release(released);
+            self.spaces.revoke_and_wait(dma::Scope::Addresses(self.me));
+        }
+    }
+
+    /// Keeps copies away from this process's memory. They are tried again, and use up no retry.
+    pub fn suspend(&self, what: Suspended) -> Suspension<'_> {
+        self.spaces.suspend(what)
+    }
+
+    /// Runs a program's own `process_vm_readv` or `process_vm_writev` on process `pid`, at a time
+    /// when that one is not moving its pages.
+    pub fn between_suspensions<T>(&self, pid: u32, call: impl FnOnce() -> T) -> T {
+        self.spaces.between_suspensions(pid, call)
     }
 
     /// Runs `work` again for as long as it is only revocations that get in its way.
@@ -191,7 +189,7 @@ impl Engine {
         for _ in 0..TRIES {
             let pass = Pass::new(self);
             match work(&pass) {
-                Err(Busy) if pass.is_stale() => {}
+                Err(Busy) if pass.mr.dma.is_stale() => {}
                 outcome => return outcome,
             }
         }
@@ -203,8 +201,7 @@ impl Engine {
 struct Pass<'a> {
     engine: &'a Engine,
     tables: &'a Tables,
-    /// The count of revocations before anything was checked. No copy starts once it has changed.
-    revocations: u64,
+    mr: Regions<'a>,
     /// The daemon is woken at the end, when no lock is held.
     has_notices: Cell<bool>,
 }
@@ -212,13 +209,8 @@ struct Pass<'a> {
 impl<'a> Pass<'a> {
     #[inline]
     fn new(engine: &'a Engine) -> Self {
-        let revocations = engine.tables.header.revocations.load(Ordering::Acquire);
-        Self { engine, tables: &engine.tables, revocations, has_notices: Cell::new(false) }
-    }
-
-    #[inline]
-    fn is_stale(&self) -> bool {
-        self.tables.header.revocations.load(Ordering::SeqCst) != self.revocations
+        let mr = Regions { dma: Dma::new(&engine.spaces) };
+        Self { engine, tables: &engine.tables, mr, has_notices: Cell::new(false) }
     }
 
     #[inline]
@@ -246,7 +238,7 @@ impl<'a> Pass<'a> {
         // message could complete before it does, which no card allows for.
         let mut since = None;
         loop {
-            let outcome = self.patiently(attempt);
+            let outcome = self.mr.dma.spin(attempt);
             let is_own = me != ProcessId::DAEMON && lock.holder().is_none_or(|holder| holder == me);
             if outcome.is_ok()
                 || !is_own
@@ -257,18 +249,22 @@ impl<'a> Pass<'a> {
             _ = rustix::thread::nanosleep(&OWN_THREAD_PAUSE);
         }
     }
+}
 
-    /// Tries for about as long as a holder that is running needs.
-    fn patiently<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> Result<T, Busy> {
-        const SPINS: u32 = 256;
-        let yields = if self.engine.me == ProcessId::DAEMON { 0 } else { 4 };
-        for round in 0..SPINS + yields {
-            if let Some(value) = attempt() {
-                return Ok(value);
-            }
-            if round < SPINS { std::hint::spin_loop() } else { rustix::thread::sched_yield() }
-        }
-        Err(Busy)
+impl QueueMemory for Pass<'_> {
+    #[inline(always)]
+    fn read(&self, at: Location, into: &mut [u8]) -> Result<(), Denial> {
+        self.mr.dma.read(at, into)
+    }
+
+    #[inline(always)]
+    fn word(&self, at: Location) -> Result<[u8; 4], Denial> {
+        self.mr.dma.word(at)
+    }
+
+    #[inline(always)]
+    fn publish(&self, at: Location, bytes: &[u8]) -> Result<(), Denial> {
+        self.mr.dma.publish(at, bytes)
     }
 }
 

@@ -43,7 +43,7 @@ impl Lookout {
             }
             return None;
         }
-        let partner = self.partner.filter(|&partner| engine.shares_pids_with(partner))?;
+        let partner = self.partner.filter(|&partner| engine.spaces.shares_pids_with(partner))?;
         let since = tables.process(partner).due.0.load(Relaxed);
         if since != self.overdue.0 {
             self.overdue = (since, since + FIRST_PATIENCE);

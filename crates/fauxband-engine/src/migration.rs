@@ -4,7 +4,7 @@
 //! is one atomic word, and each half catches up with that when it is next used. A half whose copy
 //! says `Migrated` need not look: only a command, which holds both locks, leaves that state.
 
-use crate::tables::QpSlot;
+use crate::layout::QpSlot;
 use crate::{Notice, Pass};
 use fauxband_link::Port;
 use fauxband_transport::adapter::{Cause, Outcome, Refusal, Stop};

@@ -7,7 +7,7 @@
 use crate::adapters::in_format;
 use crate::dc::Connection;
 use crate::delivery::Arrived;
-use crate::memory::reaches_memory_by_pass;
+use crate::mr::reaches_memory_by_pass;
 use crate::outbox::Logged;
 use crate::read_ahead::ReadAhead;
 use crate::{Notice, Pass};
@@ -244,7 +244,7 @@ impl Environment for Receiver<'_> {
     }
 
     fn atomic(&mut self, owner: ProcessId, address: u64, atomic: Atomic) -> Result<u64, DmaError> {
-        self.pass.atomic(self.qp.adapter, owner, address, atomic)
+        self.pass.mr.atomic(self.qp.adapter, owner, address, atomic)
     }
 
     #[cold]

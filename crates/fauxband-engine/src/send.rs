@@ -2,13 +2,13 @@
 
 use crate::Pass;
 use crate::adapters::in_format;
-use crate::burst::Burst;
 use crate::diagnosis::Losses;
 use crate::injection::{Lateness, Watch, Watched};
-use crate::memory::{SEGMENT, reaches_memory_by_pass};
+use crate::dma::SEGMENT;
+use crate::mr::reaches_memory_by_pass;
 use crate::multicast::Progress;
 use crate::receive::{ReceiveHalf, Receiver};
-use crate::tables::QpSlot;
+use crate::layout::QpSlot;
 use crate::wire::{Flow, Wire};
 use fauxband_transport::Busy;
 use fauxband_transport::context::{Path, QpContext, Slot};
@@ -47,10 +47,6 @@ pub(crate) struct Sender<'a> {
     logged: &'a mut Losses,
     pub multicast: &'a mut Progress,
     pub posted: u16,
-    /// Whether more is posted after the request last fetched.
-    more_follows: bool,
-    pub may_burst: bool,
-    burst: Option<Box<Burst>>,
     /// While a link fault or a capture is in force.
     pub wire: Option<Box<Wire>>,
     /// The most bytes that the next packet may stand for.
@@ -154,32 +150,15 @@ impl Pass<'_> {
             logged,
             multicast,
             posted,
-            more_follows: false,
-            may_burst: !requester.is_waiting() && watch.is_none(),
-            burst: None,
             wire: None,
             segment: SEGMENT,
             watch,
         };
-        if self.tables.links.is_watched() || flow.has_line {
-            let outcome = sender.serve_on_wire((requester, flow), &mut scratch);
-            return sender.watch.as_mut().map_or(outcome, |watch| watch.finish(outcome));
-        }
-        loop {
-            let outcome = requester.run(qp, posted, &mut scratch, &mut sender);
-            let Some(mut burst) = sender.burst.take().filter(|burst| !burst.is_empty()) else {
-                return sender.watch.as_mut().map_or(outcome, |watch| watch.finish(outcome));
-            };
-            let delivered =
-                (sender.state() == QpState::Rts).then(|| burst.deliver(self, slot, qp)).flatten();
-            if let Some((ack, _)) = delivered {
-                requester.receive(qp, ack, &mut scratch, &mut sender)?;
-            }
-            if !matches!(delivered, Some((_, true))) {
-                sender.may_burst = false;
-                requester.rewind();
-            }
-        }
+        let outcome = match self.tables.links.is_watched() || flow.has_line {
+            true => sender.serve_on_wire((requester, flow), &mut scratch),
+            false => requester.run(qp, posted, &mut scratch, &mut sender),
+        };
+        sender.watch.as_mut().map_or(outcome, |watch| watch.finish(outcome))
     }
 }
 
@@ -215,23 +194,11 @@ impl Environment for Sender<'_> {
 
     #[inline]
     fn fetch(&mut self, index: u16, into: &mut WorkRequest) -> Result<(), Denial> {
-        in_format!(self.qp, fetch_send(self.pass, self.qp, index, into))?;
-        self.more_follows = index.wrapping_add(into.entries) != self.posted;
-        Ok(())
+        in_format!(self.qp, fetch_send(self.pass, self.qp, index, into))
     }
 
     #[inline]
     fn transmit(&mut self, path: &Path, request: &Request, payload: Payload<'_>) -> Transmitted {
-        if self.may_burst && self.more_follows && Burst::admits(request) {
-            self.burst.get_or_insert_with(Burst::new);
-        }
-        if let Some(burst) = &mut self.burst {
-            if burst.add(self.pass, request, payload) {
-                return Transmitted::Sent;
-            } else if !burst.is_empty() {
-                return Transmitted::Busy;
-            }
-        }
         if let Some(verdict) = self.watch.as_mut().and_then(|watch| watch.before(path, request)) {
             return verdict;
         }

@@ -1,6 +1,6 @@
 //! The objects of one context, by handle, and which of them use which.
 
-use fauxband_transport::adapter::{Cause, Outcome, Refusal, Registration, Tracked};
+use fauxband_transport::adapter::{Cause, Outcome, Pinned, Refusal, Registration, Tracked};
 use fauxband_wire::Errno;
 use fauxband_wire::ib::{Gid, Lid};
 use fauxband_wire::memory::ProcessId;
@@ -19,6 +19,7 @@ pub struct Object {
     pub uses: Vec<Name>,
     pub users: u32,
     pub registration: Option<Registration>,
+    pub pinned: Option<Pinned>,
     /// Of one that a driver's own method has made.
     pub tracked: Option<Tracked>,
     /// Of a CQ.

@@ -6,7 +6,7 @@ use crate::private_fd::PrivateFd;
 use crate::queues::Queues;
 use crate::settings::{self, Settings};
 use crate::{engine_thread, errno_of, next};
-use fauxband_engine::tables::Tables;
+use fauxband_engine::layout::Tables;
 use fauxband_engine::{Engine, Host};
 use fauxband_protocol::{Channel, FileId, Reply, Request};
 use fauxband_shm::Region;

@@ -1,18 +1,24 @@
-//! Memory that several processes use: the shared region, the locks in it, and copies to and from
-//! other processes. The data path's only `unsafe` code is here.
+//! Memory that several processes use: the shared region, the locks in it, the page file, and
+//! copies that can be cancelled.
 #![allow(unsafe_code)]
 
+mod dma;
 mod heartbeat;
 mod lock;
+mod page_file;
 mod pin;
 mod region;
-mod transfer;
+mod rseq;
 
+pub use dma::{
+    Direction, DmaGuard, DmaSlot, DmaState, Peer, extent_of, extent_of_mut, read_process,
+};
 pub use heartbeat::Heartbeat;
 pub use lock::{Guard, Locked, Published};
+pub use page_file::{PageFile, View};
 pub use pin::{check_pinnable, is_usable, read_file};
 pub use region::{Bytes, Region};
-pub use transfer::{Direction, Gate, MAX_EXTENTS, Passage, Peer, copy, extent_of, extent_of_mut};
+pub use rseq::{Rseq, ThreadRseq};
 
 pub fn page_size() -> u64 {
     rustix::param::page_size() as u64

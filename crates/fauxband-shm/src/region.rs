@@ -10,6 +10,24 @@ use std::ptr;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 use zerocopy::FromZeros;
 
+/// Maps part of a sparse file at an address of the kernel's choice.
+pub(crate) fn map_shared(file: BorrowedFd<'_>, offset: u64, length: usize) -> io::Result<*mut u8> {
+    let protection = ProtFlags::READ | ProtFlags::WRITE;
+    let flags = MapFlags::SHARED | MapFlags::NORESERVE;
+    let page = crate::page_size() as usize;
+    // SAFETY: a new mapping at such an address overlaps nothing. It starts as one page, so that it
+    // can be unlocked before `mlockall` has all of it brought in.
+    let start = unsafe {
+        let first = mmap(ptr::null_mut(), page, protection, flags, file, offset)?;
+        _ = munlock(first, page);
+        mremap(first, page, length, MremapFlags::MAYMOVE)
+            .inspect_err(|_| _ = munmap(first, page))?
+    };
+    // SAFETY: the advice changes no contents. Without it a core dump would fill every hole.
+    _ = unsafe { madvise(start, length, Advice::LinuxDontDump) };
+    Ok(start.cast())
+}
+
 /// A sparse file of memory, mapped for as long as the process lives.
 #[derive(Clone, Copy)]
 pub struct Region {
@@ -25,20 +43,7 @@ impl Region {
 
     pub fn map(file: BorrowedFd<'_>) -> io::Result<Self> {
         let length = fstat(file)?.st_size as usize;
-        let protection = ProtFlags::READ | ProtFlags::WRITE;
-        let flags = MapFlags::SHARED | MapFlags::NORESERVE;
-        let page = crate::page_size() as usize;
-        // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing. It starts as
-        // one page, so that it can be unlocked before `mlockall` has all of it brought in.
-        let start = unsafe {
-            let first = mmap(ptr::null_mut(), page, protection, flags, file, 0)?;
-            _ = munlock(first, page);
-            mremap(first, page, length, MremapFlags::MAYMOVE)
-                .inspect_err(|_| _ = munmap(first, page))?
-        };
-        // SAFETY: the advice changes no contents. Without it a core dump would fill every hole.
-        _ = unsafe { madvise(start, length, Advice::LinuxDontDump) };
-        Ok(Self { whole: Bytes { start: start.cast(), length } })
+        Ok(Self { whole: Bytes { start: map_shared(file, 0, length)?, length } })
     }
 
     /// `count` values from `offset`, if they fit. Every field of `T` must be an atomic or one of
@@ -69,6 +74,13 @@ unsafe impl Send for Bytes {}
 unsafe impl Sync for Bytes {}
 
 impl Bytes {
+    /// # Safety
+    /// The range is never unmapped, and nothing holds a reference into it.
+    #[inline]
+    pub(crate) unsafe fn new(start: *mut u8, length: usize) -> Self {
+        Self { start, length }
+    }
+
     #[inline]
     pub fn part(self, offset: usize, length: usize) -> Option<Self> {
         (offset.checked_add(length)? <= self.length)

@@ -21,7 +21,7 @@ pub struct FormatTag(pub u8);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
 #[repr(C)]
 pub struct Location {
-    /// An offset into the shared region, or else an address in `owner`.
+    /// An offset in the page file if `shared`, or else a [`crate::place::Place`].
     pub address: u64,
     pub owner: ProcessId,
     pub shared: bool,

@@ -16,8 +16,6 @@ pub enum Fault {
     KeyAccess { key: Key, missing: Access },
     #[error("key {key} covers {covers}, which does not hold {asked}")]
     KeyRange { key: Key, covers: Extent, asked: Extent },
-    #[error("{hole} under key {key} were unmapped while registered")]
-    KeyUnmapped { key: Key, hole: Extent },
     #[error("window {key} is bound to QP {qpn}")]
     WindowOfOtherQp { key: Key, qpn: Qpn },
     #[error("key {0} is not a window of the type that this request is for")]
@@ -36,9 +34,9 @@ pub enum Fault {
     KeyNotFree(Key),
     #[error("the list has {asked} entries, and its key has room for {room}")]
     TooManyEntries { asked: u32, room: u32 },
-    #[error("the buffers of one request are in different processes")]
+    #[error("the on-demand buffers of one request are in different processes")]
     BuffersOfTwoProcesses,
-    #[error("registered memory has been unmapped or protected")]
+    #[error("registered memory that is not pinned has been unmapped, discarded or protected")]
     MemoryGone,
     #[error("the memory of a queue has been unmapped, or its doorbell record is corrupt")]
     QueueBroken,

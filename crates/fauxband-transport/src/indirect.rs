@@ -1,11 +1,9 @@
-//! Keys that stand for something other than one range of a process: lists of other keys' bytes,
+//! Keys that stand for something other than one range of memory: lists of other keys' bytes,
 //! and the special keys.
-//!
-//! A packet names each of its buffers by one extent. Where that is not one range of a process, the
-//! extent has an address that no process has (a [`Place`]), and only the copy looks behind it.
 
 use crate::fault::Fault;
 use crate::keys::{self, Denial, Domain, KeyContext, KeyKind, Keys, access_of_parent};
+use crate::place::Place;
 use crate::work::{Binding, Configuration, Sge, WorkRequest};
 use fauxband_wire::ib::Key;
 use fauxband_wire::memory::{Extent, ProcessId, Sets};
@@ -17,51 +15,6 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 pub const MAX_INDIRECTION: u8 = 4;
 /// So many pieces of an access are checked beforehand. The copy checks them all.
 const PIECES_CHECKED: u32 = 256;
-
-/// What the address of a checked extent means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    Process,
-    /// An adapter's own memory, by its offset in the shared region.
-    Device(u64),
-    /// It reads as zeros, and discards what is written.
-    Sink,
-    /// Several pieces, from `offset` bytes into the indirect key with this index.
-    Pieces {
-        index: u32,
-        offset: u64,
-    },
-}
-
-impl Place {
-    /// No process has an address from here on.
-    pub const END_OF_PROCESSES: u64 = 1 << 62;
-    const DEVICE: u64 = 0b100 << 61;
-    const SINK: u64 = 0b101 << 61;
-    const PIECES: u64 = 0b11 << 62;
-    const OFFSET_BITS: u32 = 40;
-
-    pub fn of(address: u64) -> Self {
-        match address {
-            ..Self::DEVICE => Self::Process,
-            Self::DEVICE..Self::SINK => Self::Device(address - Self::DEVICE),
-            Self::SINK..Self::PIECES => Self::Sink,
-            Self::PIECES.. => Self::Pieces {
-                index: ((address - Self::PIECES) >> Self::OFFSET_BITS) as u32,
-                offset: address % (1 << Self::OFFSET_BITS),
-            },
-        }
-    }
-
-    pub fn address_in_device(offset: u64) -> u64 {
-        Self::DEVICE + offset
-    }
-
-    #[inline(always)]
-    pub fn all_in_process(extents: &[Extent]) -> bool {
-        extents.iter().all(|extent| extent.address < Self::DEVICE)
-    }
-}
 
 /// What an indirect key's context says of its entries, which are at the key's `base`.
 #[derive(Clone, Copy, Debug, Default, FromZeros)]
@@ -139,7 +92,7 @@ impl Walk<'_> {
                 Err(Fault::KeyAccess { key, missing: access }.into())
             }
             KeyKind::Sink if is_ours => {
-                Ok((self.visit)(ProcessId::NONE, Extent::new(Place::SINK, asked.length)))
+                Ok((self.visit)(ProcessId::NONE, Extent::new(Place::Sink.address(), asked.length)))
             }
             KeyKind::Null if is_ours => Err(Fault::NullKey(key).into()),
             _ => {
@@ -210,15 +163,15 @@ pub(crate) fn resolve(
     if let Some(whole) = run.filter(|(_, run)| run.length == asked.length) {
         return Ok(whole);
     }
-    let nameable = Extent::new(keys.key(key)?.covers.address, 1 << Place::OFFSET_BITS);
+    let nameable = Extent::new(keys.key(key)?.covers.address, Place::MOST_INDIRECT_BYTES);
     if !nameable.contains(asked) {
         return Err(Fault::KeyRange { key, covers: nameable, asked }.into());
     }
-    let start = Place::PIECES | u64::from(key.index()) << Place::OFFSET_BITS;
-    Ok((ProcessId::NONE, Extent::new(start + (asked.address - nameable.address), asked.length)))
+    let start = Place::Indirect { index: key.index(), offset: asked.address - nameable.address };
+    Ok((ProcessId::NONE, Extent::new(start.address(), asked.length)))
 }
 
-/// Adds the ranges behind a [`Place::Pieces`] to `into`. `part` starts at its offset.
+/// Adds the ranges behind a [`Place::Indirect`] to `into`. `part` starts at its offset.
 pub fn pieces(
     keys: &dyn Keys,
     index: u32,

@@ -5,6 +5,7 @@ use crate::context::{AdapterId, QpContext};
 use crate::fault::Fault;
 use crate::indirect::{self, Entry, List};
 use crate::packet::{Buffers, Remote};
+use crate::place::Place;
 use crate::work::{Binding, MAX_SGES, Sge};
 use arrayvec::ArrayVec;
 use fauxband_wire::ib::{Key, Qpn};
@@ -35,20 +36,20 @@ pub struct KeyContext {
     pub kind: KeyKind,
     /// False for a window that is not bound, and an indirect key that is free.
     pub valid: bool,
+    /// Whether `covers` are the addresses at which `owner` had the memory mapped.
+    pub is_virtual: bool,
     pub access: Access,
     pub adapter: AdapterId,
     pub pd: u32,
     pub owner: ProcessId,
     /// The addresses by which requests name the memory.
     pub covers: Extent,
-    /// Where the first byte is: in `owner` for a region, in `parent` for a window. For an
+    /// Where the first byte is: a [`Place`] for a region, and in `parent` for a window. For an
     /// indirect key, where its entries are.
     pub base: u64,
     pub parent: Key,
     /// The only QP through which a type 2 window can be used.
     pub qpn: Qpn,
-    /// Spans all addresses of `owner` that were unmapped under the region.
-    pub hole: Extent,
     pub list: List,
 }
 
@@ -108,11 +109,12 @@ impl Domain {
     }
 }
 
-/// Checked buffers, as addresses in their process.
+/// Checked buffers, each at a [`Place`].
 #[derive(Default)]
 pub struct Resolved {
     owner: ProcessId,
     extents: ArrayVec<Extent, MAX_SGES>,
+    is_virtual: bool,
 }
 
 impl Resolved {
@@ -120,12 +122,11 @@ impl Resolved {
         Buffers { owner: self.owner, extents: &self.extents }
     }
 
-    /// Whether the bytes are at the very addresses in `list`. A provider copies what comes in a
+    /// Whether the bytes are at the very addresses that named them. A provider copies what comes in a
     /// completion to those, knowing nothing of keys.
     #[inline(always)]
-    pub fn is_as_named_in(&self, list: &[Sge]) -> bool {
-        let mut pairs = list.iter().filter(|sge| sge.length > 0).zip(&self.extents);
-        pairs.all(|(sge, extent)| sge.address == extent.address)
+    pub fn is_virtual(&self) -> bool {
+        self.is_virtual
     }
 
     /// Becomes the `part` of the bytes that `list` describes, after checking their local keys.
@@ -139,12 +140,14 @@ impl Resolved {
         access: Access,
     ) -> Result<(), Denial> {
         self.extents.clear();
+        self.is_virtual = true;
         let (mut skip, mut left) = (part.address, part.length);
         for sge in list {
             let length = u64::from(sge.length).saturating_sub(skip).min(left);
             if length > 0 {
                 let asked = Extent::new(sge.address.wrapping_add(skip), length);
                 let entry = keys.key(sge.key)?;
+                self.is_virtual &= entry.is_virtual;
                 let (owner, extent) = match entry.kind {
                     KeyKind::Region => entry.region(sge.key, domain, asked, access)?,
                     _ => indirect::resolve(keys, domain, sge.key, asked, access)?,
@@ -271,10 +274,9 @@ impl KeyContext {
             return Err(Fault::NoSuchKey(key));
         }
         let extent = self.translate(key, domain, asked, access)?;
-        if extent.overlaps(self.hole) {
-            return Err(Fault::KeyUnmapped { key, hole: self.hole });
-        }
-        Ok((self.owner, extent))
+        // Pages belong to no address space, so one request may list those of several processes.
+        let is_address = matches!(Place::of(self.base), Place::Process(_));
+        Ok((if is_address { self.owner } else { ProcessId::NONE }, extent))
     }
 
     fn check_window(&self, key: Key, domain: Domain, type_2: bool) -> Result<(), Fault> {

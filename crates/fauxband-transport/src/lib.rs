@@ -13,6 +13,7 @@ pub mod indirect;
 pub mod keys;
 pub mod migration;
 pub mod packet;
+pub mod place;
 pub mod ranges;
 pub mod report;
 pub mod requester;

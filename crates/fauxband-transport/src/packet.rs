@@ -74,7 +74,7 @@ pub struct Request {
     pub operation: Operation,
 }
 
-/// Bytes in one process.
+/// Bytes, each extent at a [`crate::place::Place`]. `owner` has those that are a process's.
 #[derive(Clone, Copy, Debug)]
 pub struct Buffers<'a> {
     pub owner: ProcessId,

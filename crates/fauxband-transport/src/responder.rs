@@ -386,7 +386,7 @@ impl Responder {
         let fits_completion = request.first
             && request.last
             && (1..=qp.scatter_to_completion.into()).contains(&request.length)
-            && resolved.is_as_named_in(&list);
+            && resolved.is_virtual();
         let mut small;
         let inline = match payload {
             Payload::Inline(bytes) if fits_completion => Some(bytes),

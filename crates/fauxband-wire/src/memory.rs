@@ -68,6 +68,23 @@ impl Extent {
         Self::new(address, self.end().max(other.end()) - address)
     }
 
+    pub fn between(start: u64, end: u64) -> Self {
+        Self::new(start, end.saturating_sub(start))
+    }
+
+    /// What both cover, which may be nothing.
+    pub fn intersection(self, other: Self) -> Self {
+        Self::between(self.address.max(other.address), self.end().min(other.end()))
+    }
+
+    /// Cuts the first `length` bytes off, and returns them.
+    #[inline]
+    pub fn take(&mut self, length: u64) -> Self {
+        let first = Self::new(self.address, length.min(self.length));
+        *self = Self::new(self.address.wrapping_add(first.length), self.length - first.length);
+        first
+    }
+
     /// The whole pages that this extent touches.
     pub fn pages(self, page_size: u64) -> Self {
         let address = self.address & !(page_size - 1);
@@ -82,6 +99,43 @@ impl fmt::Display for Extent {
     }
 }
 
+/// Where a run of a Umem's pages is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pages {
+    /// At these offsets in the fabric's page file.
+    File(Extent),
+    /// At these addresses in the process that registered them.
+    Process(Extent),
+}
+
+/// Why pages stay behind their addresses, so that they are lost when the program releases them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unpinned {
+    TurnedOff,
+    Valgrind,
+    ThreadsNotStopped,
+    Userfaultfd,
+    PinnedByKernel,
+    KindOfMapping,
+    NoRoom,
+}
+
+impl fmt::Display for Unpinned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TurnedOff => "FAUXBAND_PINNING is off",
+            Self::Valgrind => "the program runs under Valgrind",
+            Self::ThreadsNotStopped => {
+                "the program's other threads cannot be stopped by ptrace while the pages move"
+            }
+            Self::Userfaultfd => "the program watches its memory with a userfaultfd",
+            Self::PinnedByKernel => "the kernel has some of the program's pages pinned",
+            Self::KindOfMapping => "pages of this kind of mapping cannot be moved",
+            Self::NoRoom => "the program is at its limit on mappings, address space or file size",
+        })
+    }
+}
+
 /// Why memory cannot be registered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unpinnable {
@@ -89,6 +143,7 @@ pub enum Unpinnable {
     ReadOnly(u64),
     Unreadable(u64),
     DmaBuf(u64),
+    DiskFile(u64),
     NoPages,
 }
 
@@ -99,6 +154,11 @@ impl fmt::Display for Unpinnable {
             Self::ReadOnly(at) => write!(f, "the memory at {at:#x} is read-only"),
             Self::Unreadable(at) => write!(f, "the memory at {at:#x} may not be read"),
             Self::DmaBuf(at) => write!(f, "the memory at {at:#x} is a dma-buf"),
+            Self::DiskFile(at) => write!(
+                f,
+                "the memory at {at:#x} is a shared mapping of a file on disk, which Linux does \
+                 not pin for writing"
+            ),
             Self::NoPages => f.write_str("it is device memory, or lies past the end of its file"),
         }
     }
@@ -113,7 +173,7 @@ pub enum DevicePage {
     Clock,
     /// A `ClockInfo` that turns the timer into the time of day.
     ClockInfo,
-    /// Pages of the adapter's own memory, from this offset in the shared region.
+    /// Pages of the adapter's own memory, from this offset in the page file.
     Memory(u64),
 }
 

@@ -6,7 +6,7 @@ use crate::adapters::in_format;
 use crate::completion::Cq;
 use crate::receive::{ReceiveHalf, Srq};
 use crate::send::SendHalf;
-use crate::tables::{AdapterSlot, FIRST_KEY_INDEX, QpSlot};
+use crate::layout::{AdapterSlot, FIRST_KEY_INDEX, QpSlot};
 
 use fauxband_transport::adapter::*;
 use fauxband_transport::context::{
@@ -14,7 +14,7 @@ use fauxband_transport::context::{
 };
 use fauxband_transport::counters::QCounts;
 use fauxband_transport::indirect::Entry;
-use fauxband_transport::keys::{Denial, KeyContext, KeyKind};
+use fauxband_transport::keys::{Denial, KeyContext, KeyKind, Keys};
 use fauxband_wire::Errno;
 use fauxband_wire::ib::{Gid, Key};
 use fauxband_wire::memory::{Extent, ProcessId};
@@ -77,7 +77,7 @@ impl AdapterHardware<'_> {
         let before = cell.update(ME, update).ok_or(Stop::Again)?;
         self.control.revoke(before.owner);
         if before.kind == KeyKind::Indirect {
-            self.control.pools.give_back_list(before.base, before.list.room);
+            self.control.pools.give_back_list::<Entry>(before.base, before.list.room);
         }
         Ok(())
     }
@@ -120,11 +120,11 @@ impl Hardware for AdapterHardware<'_> {
 
     fn create_indirect_key(&mut self, context: KeyContext, entries: &[Entry]) -> Outcome<Key> {
         let (room, adapter) = (context.list.room, self.adapter);
-        let base = self.control.pools.take_list(room).ok_or(Refusal::exhausted(ObjectKind::Mr))?;
+        let base = self.control.pools.take_list::<Entry>(room).ok_or(Refusal::exhausted(ObjectKind::Mr))?;
         let context = KeyContext { base, adapter, owner: ProcessId::NONE, ..context };
-        self.pass().write_entries(&context, entries);
+        self.pass().mr.write_entries(&context, entries);
         self.add_key(context, Some(context.key.tag()))
-            .inspect_err(|_| self.control.pools.give_back_list(base, room))
+            .inspect_err(|_| self.control.pools.give_back_list::<Entry>(base, room))
     }
 
     fn allocate_pages(&mut self, length: u64) -> Outcome<Extent> {
@@ -141,7 +141,7 @@ impl Hardware for AdapterHardware<'_> {
     }
 
     fn query_key(&self, key: Key) -> Outcome<KeyContext> {
-        Ok(self.pass().key(key)?)
+        Ok(self.pass().mr.key(key)?)
     }
 
     fn destroy_key(&mut self, key: Key) -> Outcome<()> {

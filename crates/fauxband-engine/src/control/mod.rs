@@ -6,16 +6,19 @@ mod hardware;
 mod injection;
 mod pools;
 mod recovery;
+mod umems;
 
 pub use census::LiveQp;
 pub use hardware::AdapterHardware;
 pub use injection::{CellId, Tally};
+pub use umems::UmemSlot;
 
 use crate::counters::CounterSets;
-use crate::revocation::{Straggler, revoke};
-use crate::tables::Tables;
+use crate::dma::{InflightDma, Scope};
+use crate::layout::Tables;
 use crate::{Engine, Host, Notice};
 use fauxband_link::PortId;
+use fauxband_shm::PageFile;
 use fauxband_transport::adapter::capacity;
 use fauxband_transport::context::{AdapterId, Slot};
 
@@ -23,6 +26,7 @@ use fauxband_wire::memory::{DevicePage, ProcessId};
 use fauxband_wire::uverbs::write::ClockInfo;
 use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use zerocopy::IntoBytes;
 
@@ -67,7 +71,7 @@ impl Slots {
 /// Something that must end before a program is told that its command is done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Obstacle {
-    Copy(Straggler),
+    Copy(InflightDma),
     CqHolder(Slot),
     SrqHolder(Slot),
 }
@@ -77,9 +81,10 @@ enum Obstacle {
 pub struct Unsettled(HashSet<Obstacle>);
 
 impl Unsettled {
-    pub fn is_settled(&mut self, tables: &Tables) -> bool {
+    pub fn is_settled(&mut self, engine: &Engine) -> bool {
+        let tables = &engine.tables;
         self.0.retain(|obstacle| match *obstacle {
-            Obstacle::Copy(straggler) => !straggler.is_harmless(tables),
+            Obstacle::Copy(copy) => !copy.is_harmless(&engine.spaces),
             Obstacle::CqHolder(slot) => tables.cqs[slot as usize].0.holder().is_some(),
             Obstacle::SrqHolder(slot) => tables.srqs[slot as usize].queue.holder().is_some(),
         });
@@ -99,6 +104,7 @@ pub struct Control {
     cqs: Slots,
     srqs: Slots,
     keys: Slots,
+    umems: Slots,
     initiators: connections::Initiators,
     pools: pools::Pools,
     counter_sets: CounterSets,
@@ -109,16 +115,17 @@ pub struct Control {
 
 impl Control {
     /// The fabric lives for as long as the calling thread does.
-    pub fn new(tables: Tables, host: Box<dyn Host>) -> Self {
-        let engine = Rc::new(Engine::new(tables, ProcessId::DAEMON, host));
+    pub fn new(tables: Tables, pages: Arc<PageFile>, host: Arc<dyn Host>) -> Self {
+        let engine = Rc::new(Engine::new(tables, pages, ProcessId::DAEMON, host));
         let control = Self {
-            pools: pools::Pools::new(&engine.tables),
+            pools: pools::Pools::new(engine.page_file().clone()),
             engine,
             tenants: vec![ProcessId::DAEMON],
             qps: Slots::new(capacity::QPS),
             cqs: Slots::new(capacity::CQS),
             srqs: Slots::new(capacity::SRQS),
             keys: Slots::new(capacity::KEYS),
+            umems: Slots::new(capacity::UMEMS),
             initiators: Default::default(),
             counter_sets: CounterSets::default(),
             cells_taken: 0,
@@ -200,7 +207,9 @@ impl Control {
         AdapterHardware { control: self, adapter }
     }
 
-    fn revoke(&mut self, owner: ProcessId) {
-        self.unsettled.0.extend(revoke(&self.engine.tables, owner).into_iter().map(Obstacle::Copy));
+    /// Cancels the copies to, from or by `owner`. They become unsettled.
+    pub fn revoke(&mut self, owner: ProcessId) {
+        let inflight = self.engine.spaces.revoke(Scope::All(owner));
+        self.unsettled.0.extend(inflight.into_iter().map(Obstacle::Copy));
     }
 }

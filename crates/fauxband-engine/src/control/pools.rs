@@ -1,15 +1,13 @@
-//! The adapters' own memory: that which programs allocate, and the entries of indirect keys.
+//! The adapters' own memory: that which programs allocate, and the lists of keys and Umems.
 
-use crate::tables::Tables;
-use fauxband_shm::page_size;
-use fauxband_transport::indirect::Entry;
+use crate::layout::{DEVICE_MEMORY, LIST_BYTES};
+use fauxband_shm::{PageFile, page_size};
 use fauxband_transport::ranges::FreeRanges;
 use fauxband_wire::memory::Extent;
-
-const LIST_BYTES: u64 = 64 << 20;
+use std::sync::Arc;
 
 pub struct Pools {
-    tables: Tables,
+    file: Arc<PageFile>,
     lists: FreeRanges,
     pages: FreeRanges,
     /// Pages go round, so that a mapping that outlives its allocation is long harmless.
@@ -17,29 +15,22 @@ pub struct Pools {
 }
 
 impl Pools {
-    pub fn new(tables: &Tables) -> Self {
-        let whole = tables.adapter_memory();
-        Self {
-            tables: tables.clone(),
-            lists: FreeRanges::new(Extent::new(whole.address, LIST_BYTES)),
-            pages: FreeRanges::new(Extent::new(
-                whole.address + LIST_BYTES,
-                whole.length - LIST_BYTES,
-            )),
-            next_page: 0,
-        }
+    pub fn new(file: Arc<PageFile>) -> Self {
+        let lists = FreeRanges::new(Extent::new(0, LIST_BYTES as u64));
+        let pages = FreeRanges::new(DEVICE_MEMORY.intersection(Extent::new(0, file.length())));
+        Self { file, lists, pages, next_page: 0 }
     }
 
-    fn list_bytes(room: u32) -> u64 {
-        u64::from(room.max(1)) * size_of::<Entry>() as u64
+    fn list_bytes<T>(room: u32) -> u64 {
+        u64::from(room.max(1)) * size_of::<T>() as u64
     }
 
-    pub fn take_list(&mut self, room: u32) -> Option<u64> {
-        self.lists.take_first(0, Self::list_bytes(room), 1).map(|list| list.address)
+    pub fn take_list<T>(&mut self, room: u32) -> Option<u64> {
+        self.lists.take_first(0, Self::list_bytes::<T>(room), 1).map(|list| list.address)
     }
 
-    pub fn give_back_list(&mut self, offset: u64, room: u32) {
-        self.lists.give_back(Extent::new(offset, Self::list_bytes(room)));
+    pub fn give_back_list<T>(&mut self, offset: u64, room: u32) {
+        self.lists.give_back(Extent::new(offset, Self::list_bytes::<T>(room)));
     }
 
     /// Whole pages of zeros.
@@ -48,18 +39,12 @@ impl Pools {
         let mut starts = [self.next_page, 0].into_iter();
         let pages = starts.find_map(|from| self.pages.take_first(from, length, page_size()))?;
         self.next_page = pages.end();
-        self.discard(pages);
+        self.file.discard(pages);
         Some(pages)
     }
 
     pub fn give_back_pages(&mut self, pages: Extent) {
-        self.discard(pages);
+        self.file.discard(pages);
         self.pages.give_back(pages);
-    }
-
-    fn discard(&self, pages: Extent) {
-        if let Some(bytes) = self.tables.arena_bytes(pages.address, pages.length as usize) {
-            bytes.discard();
-        }
     }
 }

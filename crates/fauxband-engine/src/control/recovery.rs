@@ -5,7 +5,7 @@ use crate::Pass;
 use crate::adapters::in_format;
 use crate::completion::Cq;
 use crate::receive::ReceiveHalf;
-use fauxband_shm::{Guard, Locked};
+use fauxband_shm::{DmaSlot, Guard, Locked};
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::QpState;
 use std::sync::atomic::Ordering::SeqCst;
@@ -45,7 +45,10 @@ impl Control {
         let tables = self.tables();
         let slot = tables.process(dead);
         slot.heartbeat.stop();
-        slot.gates.iter().take(slot.gates_used.load(SeqCst) as usize).for_each(|gate| gate.reset());
+        let used = slot.dma_slots_used.load(SeqCst) as usize;
+        slot.dma_slots.iter().take(used).for_each(DmaSlot::reset);
+        slot.addresses_suspended.store(0, SeqCst);
+        slot.pages_suspended.store(0, SeqCst);
 
         tables.links.free_ledgers_of(dead);
         tables.links.free_lanes_of(dead);

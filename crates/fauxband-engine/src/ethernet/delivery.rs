@@ -4,7 +4,7 @@ use super::SteeringTables;
 use super::way::Way;
 use crate::Pass;
 use crate::receive::{ReceiveHalf, Receiver};
-use crate::tables::AdapterSlot;
+use crate::layout::AdapterSlot;
 use fauxband_link::{Counter, Lot, Owner, PortId};
 use fauxband_transport::Busy;
 use fauxband_transport::context::{AdapterId, QpContext};

@@ -14,7 +14,7 @@ pub(crate) use rules::SteeringTables;
 use crate::Pass;
 use crate::adapters::in_format;
 use crate::diagnosis::Losses;
-use crate::memory::reaches_memory_by_pass;
+use crate::mr::reaches_memory_by_pass;
 use crate::send::SendHalf;
 use delivery::Place;
 use fauxband_transport::Busy;
@@ -23,7 +23,7 @@ use fauxband_transport::counters::QCounter;
 use fauxband_transport::ethernet::{self, Frame, HEADER_BYTES, LONGEST_FRAME};
 use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_transport::keys::{Denial, Domain, Resolved};
-use fauxband_transport::packet::{Dma, DmaError, Payload};
+use fauxband_transport::packet::{DmaError, Payload};
 use fauxband_transport::requester::Wait;
 use fauxband_transport::work::{Completion, Sent, Verb, WorkRequest};
 use fauxband_wire::memory::Extent;
@@ -165,7 +165,7 @@ impl FrameSender<'_> {
         }
         let (mut resolved, part) = (Resolved::default(), Extent::new(0, rest.len() as u64));
         resolved.set(self, Domain::of(self.qp), &request.buffers, part, Access::empty())?;
-        match self.copy_out(Payload::Memory(resolved.buffers()), rest) {
+        match self.pass.mr.copy_out(Payload::Memory(resolved.buffers()), rest) {
             Ok(()) => Ok(bytes),
             Err(DmaError::Busy) => Err(Denial::Busy),
             Err(_) => Err(Fault::MemoryGone.into()),

@@ -59,7 +59,7 @@ impl SteeringTables {
     ) -> Result<Vec<Rule>, Busy> {
         let mut found = Vec::new();
         for cell in self.rules.iter().take(self.used.load(Acquire) as usize) {
-            let rule = pass.patiently(|| cell.read())?;
+            let rule = pass.mr.dma.spin(|| cell.read())?;
             if rule.stage == stage && [0, port].contains(&rule.port) && rule.pattern.matches(fields)
             {
                 found.push(rule);

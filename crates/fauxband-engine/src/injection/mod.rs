@@ -12,7 +12,7 @@ pub use late::Nudge;
 pub(crate) use late::{LateQps, Lateness};
 pub(crate) use watch::{Watch, Watched};
 
-use crate::tables::Tables;
+use crate::layout::Tables;
 use fauxband_link::PortId;
 use fauxband_shm::Published;
 use fauxband_transport::context::QpContext;

@@ -4,7 +4,7 @@ use super::entries::{self, BLOCK, Cqe, Entry, Segment};
 use super::host::{Program, TestHost};
 use crate::Engine;
 use crate::control::Control;
-use crate::tables::{Dimensions, Tables};
+use crate::layout::{Dimensions, Tables};
 use fauxband_link::{Owner, PortSettings};
 use fauxband_shm::Bytes;
 use fauxband_transport::adapter::{Hardware, QpSnapshot};

@@ -3,9 +3,9 @@
 use crate::Pass;
 use arrayvec::ArrayVec;
 use fauxband_link::{Course, Draft, Fate, MAX_TAPS, Record};
-use fauxband_shm::MAX_EXTENTS;
 use fauxband_transport::packet::{Buffers, DmaError, Payload};
 use fauxband_wire::memory::Extent;
+use std::ops::Range;
 
 /// One packet's records. They are written before it is delivered, while its payload is as it was
 /// sent, and count only once it is sure to have been sent.
@@ -42,23 +42,13 @@ impl Pass<'_> {
     fn fill(&self, draft: &Draft, payload: Payload<'_>) -> Result<(), DmaError> {
         let (record, size) = (draft.record(), draft.record().kept_bytes());
         let Some(room) = draft.payload().filter(|_| size > 0) else { return Ok(()) };
-        let copy = |from: Payload<'_>, offset: u64, length: u64| {
-            let extents = &[Extent::new(room.address() + offset, length)];
-            self.copy(from, Buffers { owner: self.engine.me, extents }, false)
-        };
         match payload {
             Payload::Inline(bytes) => room.write(&record.keep_of(bytes)),
-            _ if size == record.length() => copy(payload, 0, size as u64)?,
+            _ if size == record.length() => self.mr.copy_to_region(payload, room, size)?,
             Payload::Memory(Buffers { owner, extents: &[whole] }) => {
-                let parts = record.kept_parts();
-                let parts =
-                    parts.map(|it| Extent::new(whole.address + it.start as u64, it.len() as u64));
-                let mut done = 0;
-                for extents in parts.collect::<Vec<Extent>>().chunks(MAX_EXTENTS) {
-                    let length = extents.iter().map(|extent| extent.length).sum();
-                    copy(Payload::Memory(Buffers { owner, extents }), done, length)?;
-                    done += length;
-                }
+                let part = |it: Range<usize>| Extent::new(whole.address + it.start as u64, it.len() as u64);
+                let extents = &Vec::from_iter(record.kept_parts().map(part));
+                self.mr.copy_to_region(Payload::Memory(Buffers { owner, extents }), room, size)?;
             }
             _ => room.write(&record.keep_of(&self.gather(payload, record.length())?)),
         }
@@ -68,7 +58,7 @@ impl Pass<'_> {
     pub(super) fn gather(&self, payload: Payload<'_>, length: usize) -> Result<Vec<u8>, DmaError> {
         let mut bytes = vec![0; length];
         if length > 0 {
-            self.copy_out(payload, &mut bytes)?;
+            self.mr.copy_out(payload, &mut bytes)?;
         }
         Ok(bytes)
     }

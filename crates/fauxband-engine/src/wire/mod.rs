@@ -12,7 +12,7 @@ mod line;
 pub use flow::Flow;
 pub use line::Lines;
 
-use crate::memory::SEGMENT;
+use crate::dma::SEGMENT;
 use crate::send::Sender;
 use capture::Drafts;
 use fauxband_link::{Lot, Record};
@@ -56,7 +56,6 @@ impl Sender<'_> {
         let engine = self.pass.engine;
         let line = if flow.has_line { engine.lines.take(self.slot) } else { Line::default() };
         self.wire = Some(Box::new(Wire { flow: *flow, line, replies: Vec::new(), pause: None }));
-        self.may_burst = false;
         let outcome = self.exchange(requester, scratch);
 
         let Some(wire) = self.wire.take() else { return outcome };

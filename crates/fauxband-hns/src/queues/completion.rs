@@ -77,7 +77,7 @@ pub fn write(
             }
         }
     }
-    // The owner bit is in the first byte, and only in the region does a word land in one piece.
+    // The owner bit is in the first byte, and only in shared pages does a word land in one piece.
     let bytes = entry.as_bytes();
     let in_order = |head: usize| {
         memory.publish(place.plus(head as u64), &bytes[head..])?;

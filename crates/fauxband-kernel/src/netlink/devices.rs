@@ -62,7 +62,7 @@ impl Caller for NoProcess {
         4096
     }
 
-    fn pin(&mut self, extent: Extent, _: bool) -> Outcome<()> {
+    fn pin(&mut self, extent: Extent, _: bool) -> Outcome<Pinned> {
         Err(crate::bad_address(extent.address, extent.length as usize).into())
     }
 

@@ -4,7 +4,7 @@ use super::requests::{MEMORY, REQUEST, Request};
 use crate::netlink::{Answers, Asker, Bystanders};
 use crate::{Failure, Kernel, Process, Surroundings};
 use fauxband_engine::control::Control;
-use fauxband_engine::tables::{Dimensions, Tables};
+use fauxband_engine::layout::{Dimensions, Tables};
 use fauxband_engine::{Host, adapters};
 use fauxband_fabric::Subnet;
 use fauxband_protocol::{Effect, FileId, FileKind, ObjectCounts};

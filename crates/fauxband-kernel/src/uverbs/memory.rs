@@ -51,32 +51,35 @@ impl Command<'_> {
         Ok(())
     }
 
-    fn check_and_pin(&mut self, registration: Registration) -> Outcome<()> {
-        let Registration { memory, access, owner, .. } = registration;
-        if access.contains(Access::ON_DEMAND) {
-            return self.check_on_demand(registration);
-        }
-        self.check_range(registration)?;
-        if owner == self.process.process() {
-            self.process.pin(memory, access.needs_writable_memory())?;
-        }
-        Ok(())
+    fn check_and_pin(&mut self, registration: &mut Registration) -> Outcome<Option<Pinned>> {
+        let Registration { memory, access, .. } = *registration;
+        let pinned = if access.contains(Access::ON_DEMAND) {
+            self.check_on_demand(*registration)?;
+            None
+        } else {
+            self.check_range(*registration)?;
+            Some(self.process.pin(memory, access.needs_writable_memory())?)
+        };
+        registration.owner = self.process.process();
+        registration.pinned_at = pinned.as_ref().map(|pinned| pinned.address);
+        Ok(pinned)
     }
 
     pub(super) fn register(&mut self, request: RegMr) -> Outcome<RegMrResp> {
-        let registration = Registration {
+        let mut registration = Registration {
             access: checked_access(request.access_flags)?,
             pd: self.file.objects.number(ObjectKind::Pd, request.pd_handle)?,
             owner: self.process.process(),
             memory: Extent::new(request.start, request.length),
+            pinned_at: None,
             iova: request.hca_va,
         };
-        self.check_and_pin(registration)?;
+        let pinned = self.check_and_pin(&mut registration)?;
         let key = self.drive(|driver, call| driver.create_mr(call, registration))?;
         let uses = vec![(ObjectKind::Pd, request.pd_handle)];
-        let object =
-            Object { number: key.0, uses, registration: Some(registration), ..Object::default() };
         self.effects.push(watch(key, registration));
+        let registration = Some(registration);
+        let object = Object { number: key.0, uses, registration, pinned, ..Object::default() };
         Ok(RegMrResp {
             mr_handle: self.add_numbered(ObjectKind::Mr, object),
             lkey: key.0,
@@ -94,6 +97,7 @@ impl Command<'_> {
             pd: self.file.objects.get(pd)?.number,
             owner: ProcessId::NONE,
             memory: Extent::new(bundle.constant(OFFSET)?, bundle.constant(LENGTH)?),
+            pinned_at: None,
             iova: 0,
         };
         if !registration.access.contains(Access::ZERO_BASED) {
@@ -128,6 +132,7 @@ impl Command<'_> {
             let cause = Cause::Malformed("a region of device memory cannot be registered again");
             return Err(Refusal::invalid(cause).into());
         }
+        let before = registration.access;
         if request.flags & REREG_ACCESS != 0 {
             registration.access = checked_access(request.access_flags)?;
         }
@@ -135,22 +140,27 @@ impl Command<'_> {
             registration.pd = self.file.objects.number(ObjectKind::Pd, request.pd_handle)?;
         }
         if request.flags & REREG_TRANSLATION != 0 {
-            registration.owner = self.process.process();
             registration.memory = Extent::new(request.start, request.length);
             registration.iova = request.hca_va;
         }
-        self.check_and_pin(registration)?;
+        // As `mlx5_ib_rereg_user_mr` does, it keeps the pages unless they were pinned another way.
+        let access = registration.access;
+        let is_repinned = request.flags & REREG_TRANSLATION != 0
+            || (access ^ before).contains(Access::ON_DEMAND)
+            || access.needs_writable_memory() && !before.needs_writable_memory();
+        let pinned = is_repinned.then(|| self.check_and_pin(&mut registration)).transpose()?;
         self.drive(|driver, call| driver.modify_mr(call, key, registration))?;
 
         let name = (ObjectKind::Mr, request.mr_handle);
         if let Some(mut object) = self.file.objects.remove(name) {
             object.registration = Some(registration);
+            object.pinned = pinned.unwrap_or(object.pinned);
             if request.flags & REREG_PD != 0 {
                 object.uses = vec![(ObjectKind::Pd, request.pd_handle)];
             }
             self.file.objects.insert(name, object);
         }
-        if registration.owner == self.process.process() {
+        if is_repinned {
             self.process.effect(watch(key, registration));
         }
         Ok(ReregMrResp { lkey: key.0, rkey: key.0 })

@@ -1,5 +1,5 @@
 //! Regions that are paged on demand. A copy goes by addresses and faults its pages in, so such a
-//! region is one that is neither checked beforehand nor watched afterwards.
+//! region is one that is neither pinned nor watched.
 
 use super::Command;
 use super::attributes::Bundle;
@@ -96,7 +96,7 @@ impl Command<'_> {
             None => Ok(()),
             Some(writes) => {
                 let address = memory.address.wrapping_add(asked.address - iova);
-                self.process.pin(Extent { address, ..asked }, writes)
+                self.process.fault_in(Extent { address, ..asked }, writes)
             }
         }
     }

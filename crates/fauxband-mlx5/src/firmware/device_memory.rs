@@ -3,8 +3,8 @@
 use super::{Command, Name, Object, Session, opcode};
 use crate::models::device_memory::*;
 use fauxband_transport::adapter::{Cause, Outcome, Refusal, at_most};
-use fauxband_transport::indirect::Place;
 use fauxband_transport::keys::{KeyContext, KeyKind};
+use fauxband_transport::place::Place;
 use fauxband_transport::ranges::FreeRanges;
 use fauxband_wire::ib::Key;
 use fauxband_wire::memory::{Extent, ProcessId};
@@ -147,7 +147,7 @@ impl Command for CreateDeviceMkey {
             pd: self.pd,
             owner: ProcessId::NONE,
             covers: Extent::new(0, self.part.length),
-            base: Place::address_in_device(pages.address + offset + self.part.address),
+            base: Place::File(pages.address + offset + self.part.address).address(),
             ..KeyContext::default()
         })?;
         let object = Object { uses: vec![pd, self.block], ..Object::default() };

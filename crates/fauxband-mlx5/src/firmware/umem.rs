@@ -21,6 +21,7 @@ const SLACK: u64 = 1 << 16;
 pub struct Umem {
     pub owner: ProcessId,
     memory: Extent,
+    pub pinned: Pinned,
     writable: bool,
     whole: OnceCell<QueuePages>,
 }
@@ -37,7 +38,7 @@ impl Umem {
         Ok(Extent::new(self.memory.address + part.address, part.length))
     }
 
-    /// Only here does memory turn out to be a queue's, and so may be moved to the shared region.
+    /// Only here does memory turn out to be a queue's, and so may be reached without a copy.
     pub fn queue_pages(
         self: Rc<Self>,
         caller: &mut dyn Caller,
@@ -47,8 +48,8 @@ impl Umem {
         let memory = self.part(part, writable)?;
         if self.whole.get().is_none() {
             if self.owner != caller.process() {
-                let location =
-                    Location { address: memory.address, owner: self.owner, shared: false };
+                let address = self.pinned.address + part.address;
+                let location = Location { address, owner: self.owner, shared: false };
                 return Ok(QueuePages { location, hold: self });
             } else if self.memory.length - part.length > SLACK {
                 let QueuePages { location, hold } = caller.pin_queues(&[memory])?.remove(0);
@@ -64,6 +65,7 @@ impl Umem {
 pub struct CreateUmem {
     pub owner: ProcessId,
     pub memory: Extent,
+    pub pinned: Pinned,
     pub writable: bool,
 }
 
@@ -75,9 +77,9 @@ impl Command for CreateUmem {
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<u32> {
-        let Self { owner, memory, writable } = self;
+        let Self { owner, memory, pinned, writable } = self;
         let number = session.free_number(ObjectKind::Umem, 1..MAX_UMEMS + 1)?;
-        let umem = Rc::new(Umem { owner, memory, writable, whole: OnceCell::new() });
+        let umem = Rc::new(Umem { owner, memory, pinned, writable, whole: OnceCell::new() });
         let (detail, release) = (Some(Box::new(umem) as _), Some(check_unused as _));
         session.insert((ObjectKind::Umem, number), Object { detail, release, ..Object::default() });
         Ok(number)

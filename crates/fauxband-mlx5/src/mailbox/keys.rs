@@ -93,10 +93,6 @@ fn over_umem(x: &mut Exchange, request: &MkeyIn) -> Outcome<Numbered> {
     let writable = access.needs_writable_memory();
     let memory = umem.part(Extent::new(request.mkey_umem_offset, key.len), writable)?;
     let is_callers = umem.owner == x.call.caller.process();
-    if is_callers {
-        // Nothing has kept it mapped since it was registered.
-        x.call.caller.pin(memory, writable)?;
-    }
     let context = KeyContext {
         kind: KeyKind::Region,
         valid: true,
@@ -104,7 +100,8 @@ fn over_umem(x: &mut Exchange, request: &MkeyIn) -> Outcome<Numbered> {
         pd: key.pd,
         owner: umem.owner,
         covers: Extent::new(key.start_addr, key.len),
-        base: memory.address,
+        base: umem.pinned.address + request.mkey_umem_offset,
+        is_virtual: key.start_addr == memory.address,
         ..KeyContext::default()
     };
     let key = x.execute(CreateTaggedMkey { context, tag: key.mkey_7_0 })?;

@@ -3,6 +3,7 @@
 use super::*;
 use crate::context::{Location, Slot};
 use crate::keys::{KeyContext, KeyKind};
+use crate::place::Place;
 use fauxband_wire::Errno;
 use fauxband_wire::ib::{Gid, Guid, Key, LinkSpeed, Pkey};
 use fauxband_wire::layout::read_any_length;
@@ -83,14 +84,26 @@ pub struct QueuePages {
     pub hold: Rc<dyn Any>,
 }
 
+/// A program's pinned memory: Linux's `struct ib_umem`. It stays pinned while this is kept.
+#[derive(Clone)]
+pub struct Pinned {
+    /// The [`Place`] of its first byte.
+    pub address: u64,
+    pub hold: Rc<dyn Any>,
+}
+
 /// The process that sent a command.
 pub trait Caller {
     fn process(&self) -> ProcessId;
     fn page_size(&self) -> u64;
-    /// Checks that memory is there, as pinning it would.
-    fn pin(&mut self, extent: Extent, writable: bool) -> Outcome<()>;
+    fn pin(&mut self, extent: Extent, writable: bool) -> Outcome<Pinned>;
     /// Makes queue memory reachable, in the order given.
     fn pin_queues(&mut self, extents: &[Extent]) -> Outcome<Vec<QueuePages>>;
+
+    /// Brings pages in, and pins nothing.
+    fn fault_in(&mut self, _extent: Extent, _writable: bool) -> Outcome<()> {
+        Ok(())
+    }
 
     /// Reads its memory, and returns whether that worked.
     fn peek(&mut self, _address: u64, _into: &mut [u8]) -> bool {
@@ -163,16 +176,18 @@ pub struct Registration {
     pub pd: u32,
     pub owner: ProcessId,
     pub memory: Extent,
+    /// [`Pinned::address`], or `None` if the region follows addresses.
+    pub pinned_at: Option<u64>,
     pub iova: u64,
     pub access: Access,
 }
 
 impl Registration {
     pub fn key_context(self) -> KeyContext {
-        let Self { pd, owner, memory, iova, access, .. } = self;
+        let Self { pd, owner, memory, pinned_at, iova, access } = self;
         let start = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
         // An on-demand region may name addresses that no process has.
-        let room = crate::indirect::Place::END_OF_PROCESSES.saturating_sub(memory.address);
+        let room = Place::END_OF_PROCESSES.saturating_sub(memory.address);
         KeyContext {
             kind: KeyKind::Region,
             valid: true,
@@ -180,7 +195,8 @@ impl Registration {
             pd,
             owner,
             covers: Extent::new(start, memory.length.min(room)),
-            base: memory.address,
+            base: pinned_at.unwrap_or(memory.address),
+            is_virtual: start == memory.address,
             ..KeyContext::default()
         }
     }

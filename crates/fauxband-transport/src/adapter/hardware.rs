@@ -15,6 +15,8 @@ pub mod capacity {
     pub const CQS: u32 = 1 << 18;
     pub const SRQS: u32 = 1 << 16;
     pub const KEYS: u32 = 1 << 20;
+    /// For regions and for rings.
+    pub const UMEMS: u32 = KEYS + QPS + CQS;
     /// Of each adapter.
     pub const QP_NUMBERS: u32 = 1 << 17;
     /// Memberships of QPs in multicast groups, on each adapter.
@@ -58,7 +60,7 @@ pub trait Hardware {
     fn query_key(&self, key: Key) -> Outcome<KeyContext>;
     fn destroy_key(&mut self, key: Key) -> Outcome<()>;
 
-    /// Whole pages of the adapter's own memory, all zeros, by their offset in the shared region.
+    /// Whole pages of the adapter's own memory, all zeros, by their offset in the page file.
     fn allocate_pages(&mut self, length: u64) -> Outcome<Extent>;
     fn free_pages(&mut self, pages: Extent);
 

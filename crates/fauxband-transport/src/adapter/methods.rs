@@ -45,7 +45,7 @@ pub enum Errand {
     Subscribe { queue: Option<(ObjectKind, Slot)>, events: Vec<Messages>, eventfd: Option<i32> },
 }
 
-/// What its process has to know of: a queue to serve, or memory that must not be unmapped unseen.
+/// What its process has to know of: a queue to serve, or memory whose unmapping earns a warning.
 #[derive(Clone, Copy)]
 pub enum Tracked {
     Queue(ObjectKind, Slot),

@@ -231,6 +231,11 @@ pub enum Cause {
          memory is {limit}, which was injected by fault {fault}"
     )]
     LockedMemory { fault: u32, asked: u64, pinned: u64, limit: u64 },
+    #[error(
+        "it would pin {asked} bytes, the process has {pinned} pinned, and its RLIMIT_MEMLOCK has \
+         been lowered to {limit}"
+    )]
+    MemlockLimit { asked: u64, pinned: u64, limit: u64 },
     #[error("{cause} (firmware: {name} {opcode:#x}, status {status:#x}, syndrome {syndrome:#x})")]
     Firmware { name: &'static str, opcode: u16, status: u8, syndrome: u32, cause: Box<Cause> },
 }

@@ -202,13 +202,8 @@ impl Requester {
         self.failure != Status::Success
     }
 
-    /// Whether a timer is running, which [`Self::rewind`] would stop.
-    pub fn is_waiting(&self) -> bool {
-        self.timer != Timer::Off
-    }
-
     /// Goes back to the first unacknowledged packet.
-    pub fn rewind(&mut self) {
+    fn rewind(&mut self) {
         self.current = self.oldest;
         self.next_psn = self.oldest.psn;
         self.timer = Timer::Off;

@@ -185,7 +185,7 @@ impl Requester {
         let fits_completion = (1..=qp.scatter_responses.into()).contains(&left)
             && (offset, length) == (0, left)
             && request.signalled
-            && resolved.is_as_named_in(&request.buffers);
+            && resolved.is_virtual();
         if fits_completion {
             self.complete_with_response(request, payload, env)?;
         } else {

@@ -99,7 +99,6 @@ proptest! {
     fn a_region_gives_exactly_its_own_bytes(
         iova in prop::sample::select(&[0, 4096, u64::MAX - 32]),
         (offset, length) in (-4..36_i64, 1..16_u32),
-        hole in (0..64_u64, 0..3_u64),
         (granted, asked, domain) in (granted(), remote_access(), domain()),
         stale_tag in prop::bool::weighted(0.1),
     ) {
@@ -107,12 +106,9 @@ proptest! {
         let mut table = KeyTable::default();
         let region = table.entry(REGION);
         (region.covers, region.base, region.access) = (Extent::new(iova, 32), BASE, granted);
-        region.hole = Extent::new(BASE + hole.0, hole.1);
         let (address, key) = (iova.wrapping_add_signed(offset), Key::new(0, stale_tag.into()));
 
-        let in_hole = |byte| (hole.0..hole.0 + hole.1).contains(&(byte as u64));
         let allowed = is_inside(offset, length, 32)
-            && !(offset..offset + i64::from(length)).any(in_hole)
             && granted.contains(asked)
             && (domain.adapter, domain.pd, stale_tag) == (0, 0, false);
         let expected = allowed.then(|| Extent::new(BASE + offset as u64, length.into()));

@@ -3,7 +3,7 @@
 use crate::fabric::Fabric;
 use crate::problem::{Problem, Result};
 use fauxband_capture::Pcap;
-use fauxband_engine::tables::Tables;
+use fauxband_engine::layout::Tables;
 use fauxband_link::Links;
 use fauxband_protocol::{Channel, Reply, Request};
 use fauxband_shm::Region;

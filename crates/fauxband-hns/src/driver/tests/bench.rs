@@ -136,7 +136,7 @@ impl Caller for Program {
         Ok(vec![pages; extents.len()])
     }
 
-    never_asked! { fn pin(&mut Self, Extent, bool) -> Outcome<()>; }
+    never_asked! { fn pin(&mut Self, Extent, bool) -> Outcome<Pinned>; }
 }
 
 pub struct Bench {

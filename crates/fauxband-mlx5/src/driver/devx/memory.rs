@@ -43,8 +43,8 @@ impl Mlx5Driver {
             return Err(Refusal::bad_value("the length of a UMEM", memory.length).into());
         }
         let (owner, writable) = (call.caller.process(), access.needs_writable_memory());
-        call.caller.pin(memory, writable)?;
-        let number = self.execute(call, CreateUmem { owner, memory, writable })?;
+        let pinned = call.caller.pin(memory, writable)?;
+        let number = self.execute(call, CreateUmem { owner, memory, pinned, writable })?;
         arguments.output(OUT_ID, number.as_bytes());
         Ok(number)
     }

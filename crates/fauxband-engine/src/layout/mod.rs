@@ -1,5 +1,9 @@
 //! The layout of the shared region: plain data, with indices in place of pointers.
 
+mod umem;
+
+pub use umem::{Run, Umem};
+
 use crate::completion::Cq;
 use crate::counters::Tally;
 use crate::dc::SharedDc;
@@ -11,26 +15,25 @@ use crate::registers::ArmingLatch;
 use crate::send::SendHalf;
 use crate::xrc::Tenancy;
 use fauxband_link::{Links, PortId};
-use fauxband_shm::{Bytes, Gate, Heartbeat, Locked, Published, Region, page_size};
+use fauxband_shm::{Bytes, DmaSlot, Heartbeat, Locked, Published, Region, page_size};
 use fauxband_transport::adapter::capacity;
 use fauxband_transport::context::{AdapterId, Slot};
 use fauxband_transport::keys::KeyContext;
 use fauxband_wire::ib::{Key, Qpn};
-use fauxband_wire::memory::{DevicePage, ProcessId};
+use fauxband_wire::memory::{DevicePage, Extent, ProcessId};
 use fauxband_wire::verbs::QpState;
 use rustix::fd::OwnedFd;
 use rustix::thread::futex;
 use std::io;
-use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use zerocopy::FromZeros;
 
-/// Room for programs' rings. Those that do not fit stay in their programs' own memory.
-const ARENA_BYTES: usize = 2 << 30;
-/// What all adapters together have of their own. It follows the arena.
-const ADAPTER_BYTES: usize = 256 << 20;
-const GATES: usize = 64;
+/// For the entries of indirect keys, and the runs of Umems that have several.
+pub(crate) const LIST_BYTES: usize = 64 << 20;
+/// What all adapters together have of their own. It is the start of the page file.
+pub const DEVICE_MEMORY: Extent = Extent::new(0, 192 << 20);
+const DMA_SLOTS: usize = 64;
 const ATOMIC_STRIPES: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
@@ -72,11 +75,14 @@ pub struct ProcessSlot {
     pub(crate) foreign: AtomicBool,
     /// Of its engine thread. `process_vm_*` are aimed at that thread, which `exec` ends.
     pub heartbeat: Heartbeat,
-    pub(crate) gates_used: AtomicU32,
+    /// The tenant, while nobody may reach its memory by address, and while nobody may at all.
+    pub(crate) addresses_suspended: AtomicU32,
+    pub(crate) pages_suspended: AtomicU32,
+    pub(crate) dma_slots_used: AtomicU32,
     alarm: Padded<Alarm>,
     /// When its engine thread means to look next.
     pub(crate) due: Padded<AtomicU64>,
-    pub(crate) gates: [Gate; GATES],
+    pub(crate) dma_slots: [DmaSlot; DMA_SLOTS],
     pub(crate) outbox: Outbox,
 }
 
@@ -201,7 +207,6 @@ pub struct SrqSlot {
 
 #[derive(Clone)]
 pub struct Tables {
-    region: Region,
     pub(crate) header: &'static Header,
     pub links: Links,
     pub(crate) adapters: &'static [AdapterSlot],
@@ -210,9 +215,10 @@ pub struct Tables {
     pub(crate) cqs: &'static [CqSlot],
     pub(crate) srqs: &'static [SrqSlot],
     pub(crate) keys: &'static [Published<KeyContext>],
+    pub(crate) umems: &'static [Umem],
     /// The clock's page, that of its description, and one of doorbells for each process.
     pages: Pages,
-    arena: Range<usize>,
+    pub(crate) lists: Bytes,
 }
 
 #[derive(Clone)]
@@ -223,7 +229,7 @@ struct Pages {
 }
 
 /// Where each table starts, in the order of [`Tables`]' fields, and where the last ends.
-fn offsets(dimensions: Dimensions) -> [usize; 11] {
+fn offsets(dimensions: Dimensions) -> [usize; 12] {
     let page = page_size() as usize;
     let sizes = [
         size_of::<Header>(),
@@ -234,10 +240,11 @@ fn offsets(dimensions: Dimensions) -> [usize; 11] {
         size_of::<CqSlot>() * capacity::CQS as usize,
         size_of::<SrqSlot>() * capacity::SRQS as usize,
         size_of::<Published<KeyContext>>() * capacity::KEYS as usize,
+        size_of::<Umem>() * capacity::UMEMS as usize,
         page * (CLOCK_PAGES + ProcessId::SLOTS),
-        ARENA_BYTES + ADAPTER_BYTES,
+        LIST_BYTES,
     ];
-    let mut offsets = [0; 11];
+    let mut offsets = [0; 12];
     for (index, size) in sizes.into_iter().enumerate() {
         offsets[index + 1] = (offsets[index] + size).next_multiple_of(page);
     }
@@ -270,9 +277,8 @@ impl Tables {
         let words_per_page = page_size() as usize / size_of::<u64>();
         let page_words = words_per_page * (CLOCK_PAGES + ProcessId::SLOTS);
         let is_whole_region =
-            region.bytes(0, at[10]).is_some() && region.bytes(at[10], 1).is_none();
+            region.bytes(0, at[11]).is_some() && region.bytes(at[11], 1).is_none();
         is_whole_region.then_some(Self {
-            region,
             header,
             links: Links::at(region, at[1], ports, switches)?,
             adapters: region.table(at[2], adapters as usize)?,
@@ -281,27 +287,14 @@ impl Tables {
             cqs: region.table(at[5], capacity::CQS as usize)?,
             srqs: region.table(at[6], capacity::SRQS as usize)?,
             keys: region.table(at[7], capacity::KEYS as usize)?,
+            umems: region.table(at[8], capacity::UMEMS as usize)?,
             pages: Pages {
-                offset: at[8],
+                offset: at[9],
                 words_per_page,
-                values: region.table(at[8], page_words)?,
+                values: region.table(at[9], page_words)?,
             },
-            arena: at[9]..at[10],
+            lists: region.bytes(at[10], LIST_BYTES)?,
         })
-    }
-
-    /// The offsets that are free for programs' rings.
-    pub fn arena(&self) -> Range<usize> {
-        self.arena.start..self.arena.end - ADAPTER_BYTES
-    }
-
-    pub(crate) fn adapter_memory(&self) -> fauxband_wire::memory::Extent {
-        fauxband_wire::memory::Extent::new(self.arena().end as u64, ADAPTER_BYTES as u64)
-    }
-
-    #[inline]
-    pub fn arena_bytes(&self, offset: u64, length: usize) -> Option<Bytes> {
-        self.region.bytes(offset as usize, length).filter(|_| offset as usize >= self.arena.start)
     }
 
     fn page_number(page: DevicePage, process: ProcessId) -> usize {
@@ -312,10 +305,8 @@ impl Tables {
         }
     }
 
+    /// In the region, which has all but [`DevicePage::Memory`].
     pub fn page_offset(&self, page: DevicePage, process: ProcessId) -> u64 {
-        if let DevicePage::Memory(offset) = page {
-            return offset;
-        }
         self.pages.offset as u64 + Self::page_number(page, process) as u64 * page_size()
     }
 

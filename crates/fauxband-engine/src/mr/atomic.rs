@@ -3,8 +3,8 @@
 //! Unrelated programs share these locks, so a holder that is stopped or dead must not keep one.
 //! A revocation cancels whatever it has still to copy, after which the lock can simply be broken.
 
-use crate::Pass;
-use fauxband_shm::extent_of_mut;
+use super::Regions;
+use crate::dma::Scope;
 use fauxband_transport::context::AdapterId;
 use fauxband_transport::packet::{Atomic, Buffers, DmaError, Payload};
 use fauxband_wire::memory::{Extent, ProcessId};
@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 /// How many times as long as for other locks to wait before breaking one.
 const WAITS: u32 = 16;
 
-impl Pass<'_> {
+impl Regions<'_> {
     /// Returns the value before.
     pub(crate) fn atomic(
         &self,
@@ -23,13 +23,13 @@ impl Pass<'_> {
         address: u64,
         atomic: Atomic,
     ) -> Result<u64, DmaError> {
-        let locks = &self.tables.adapters[adapter as usize].atomic_locks;
+        let locks = &self.dma.tables().adapters[adapter as usize].atomic_locks;
         // By the place in a page, which is the same through every mapping of the memory.
         let lock = &locks[(address / u64::from(Atomic::LENGTH)) as usize % locks.len()].0;
         // Threads that have the same token are cancelled by the same revocation.
-        let token = self.revocations << u32::BITS | u64::from(self.engine.me.0);
+        let token = self.dma.revocations << u32::BITS | u64::from(self.dma.spaces.me.0);
         let take = || lock.compare_exchange(0, token, SeqCst, Relaxed).ok();
-        if !(0..WAITS).any(|_| self.patiently(take).is_ok()) {
+        if !(0..WAITS).any(|_| self.dma.spin(take).is_ok()) {
             self.break_lock(lock);
             return Err(DmaError::Busy);
         }
@@ -41,7 +41,7 @@ impl Pass<'_> {
     #[cold]
     fn break_lock(&self, lock: &AtomicU64) {
         if let token @ 1.. = lock.load(SeqCst) {
-            self.revoke_and_wait(ProcessId(token as u32));
+            self.dma.spaces.revoke_and_wait(Scope::All(ProcessId(token as u32)));
             _ = lock.compare_exchange(token, 0, SeqCst, Relaxed);
         }
     }
@@ -54,7 +54,7 @@ impl Pass<'_> {
     ) -> Result<u64, DmaError> {
         let target = Buffers { owner, extents: &[Extent::new(address, Atomic::LENGTH.into())] };
         let mut bytes = [0; Atomic::LENGTH as usize];
-        self.pull(target, &[extent_of_mut(&mut bytes)]).map_err(|error| match error {
+        self.copy_out(Payload::Memory(target), &mut bytes).map_err(|error| match error {
             DmaError::BadSource => DmaError::BadTarget,
             other => other,
         })?;

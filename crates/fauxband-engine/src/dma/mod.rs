@@ -1,0 +1,104 @@
+//! Reaches the bytes behind checked addresses: pinned pages, programs' address spaces and rings.
+//!
+//! It imports only `layout` and `host`.
+
+mod copy;
+mod queues;
+mod revocation;
+mod suspension;
+
+pub use copy::Memory;
+pub use revocation::{InflightDma, Scope, ThreadState, thread_state};
+pub use suspension::{Suspended, Suspension};
+
+use crate::host::Host;
+use crate::layout::Tables;
+use fauxband_shm::{DmaGuard, PageFile, Rseq};
+use fauxband_transport::Busy;
+use fauxband_wire::memory::ProcessId;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+
+/// The most bytes that one packet stands for, and so one copy moves.
+pub const SEGMENT: u32 = 1 << 20;
+
+/// One process's ways to the memory of a fabric.
+pub struct AddressSpaces {
+    tables: Tables,
+    pub pages: Arc<PageFile>,
+    pub me: ProcessId,
+    host: Arc<dyn Host>,
+    /// Without it, the kernel makes every copy.
+    rseq: Option<Rseq>,
+    /// By slot, the process that `process_vm_*` was denied for.
+    denied: Box<[AtomicU32]>,
+}
+
+impl AddressSpaces {
+    pub fn new(tables: Tables, pages: Arc<PageFile>, me: ProcessId, host: Arc<dyn Host>) -> Self {
+        let denied = (0..ProcessId::SLOTS).map(|_| AtomicU32::new(0)).collect();
+        Self { tables, pages, me, host, rseq: Rseq::locate(), denied }
+    }
+
+    #[inline]
+    pub fn shares_pids_with(&self, peer: ProcessId) -> bool {
+        let is_foreign = |process| self.tables.process(process).foreign.load(Relaxed);
+        peer == self.me || !(is_foreign(self.me) || is_foreign(peer))
+    }
+
+    /// Announces a copy between memory of `owners`, unless all of this process's slots are taken.
+    #[inline(always)]
+    fn announce(&self, owners: [ProcessId; 2], by_address: bool) -> Option<DmaGuard<'static>> {
+        let (process, thread) = (self.tables.process(self.me), self.host.thread_id());
+        (1..).zip(&process.dma_slots).find_map(|(used, slot)| {
+            if process.dma_slots_used.load(Relaxed) < used {
+                process.dma_slots_used.fetch_max(used, SeqCst);
+            }
+            slot.enter(thread, owners, by_address)
+        })
+    }
+
+    /// Tries for about as long as a lock's holder that is running needs.
+    pub fn spin<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> Result<T, Busy> {
+        const SPINS: u32 = 256;
+        let yields = if self.me == ProcessId::DAEMON { 0 } else { 4 };
+        for round in 0..SPINS + yields {
+            if let Some(value) = attempt() {
+                return Ok(value);
+            }
+            if round < SPINS { std::hint::spin_loop() } else { rustix::thread::sched_yield() }
+        }
+        Err(Busy)
+    }
+}
+
+/// The right to copy, for as long as no access is revoked.
+#[derive(Clone, Copy)]
+pub struct Dma<'a> {
+    pub spaces: &'a AddressSpaces,
+    /// The count of revocations before anything was checked. No copy starts once it has changed.
+    pub revocations: u64,
+}
+
+impl<'a> Dma<'a> {
+    #[inline]
+    pub fn new(spaces: &'a AddressSpaces) -> Self {
+        Self { spaces, revocations: spaces.tables.header.revocations.load(Acquire) }
+    }
+
+    #[inline]
+    pub fn tables(&self) -> &'a Tables {
+        &self.spaces.tables
+    }
+
+    #[inline]
+    pub fn is_stale(&self) -> bool {
+        self.tables().header.revocations.load(SeqCst) != self.revocations
+    }
+
+    #[inline]
+    pub fn spin<T>(&self, attempt: impl FnMut() -> Option<T>) -> Result<T, Busy> {
+        self.spaces.spin(attempt)
+    }
+}

@@ -1,0 +1,19 @@
+//! What the data path needs from the process that it runs in.
+
+use fauxband_wire::memory::ProcessId;
+use rustix::fd::BorrowedFd;
+
+pub trait Host: Send + Sync {
+    fn now(&self) -> u64;
+    fn thread_id(&self) -> u32;
+    /// How long a thread of this process has run, in nanoseconds.
+    fn running_time(&self, _thread: u32) -> Option<u64> {
+        None
+    }
+    /// Whether `process_vm_readv` and `process_vm_writev` may be tried.
+    fn tries_process_vm(&self) -> bool;
+    /// Calls `with` on the `/proc/self/mem` of `process`, if that can be had.
+    fn with_memory_file(&self, process: ProcessId, with: &mut dyn FnMut(BorrowedFd<'_>));
+    /// Tells the daemon that there is something in this process's outbox.
+    fn wake_daemon(&self);
+}

@@ -1,0 +1,238 @@
+//! Keys and windows, and copies through them.
+//!
+//! It imports only `layout` and `dma`.
+
+mod atomic;
+
+use crate::dma::{Dma, Memory, Scope};
+use fauxband_shm::Bytes;
+use fauxband_transport::Busy;
+use fauxband_transport::fault::Fault;
+use fauxband_transport::indirect::{self, Entry};
+use fauxband_transport::keys::{Denial, KeyContext, Keys};
+use fauxband_transport::packet::{Buffers, DmaError, Payload};
+use fauxband_transport::place::Place;
+use fauxband_wire::ib::Key;
+use fauxband_wire::memory::{Extent, ProcessId};
+use std::iter::once;
+use zerocopy::IntoBytes;
+
+/// A fabric's memory regions, as one data-path call sees them.
+#[derive(Clone, Copy)]
+pub struct Regions<'a> {
+    pub dma: Dma<'a>,
+}
+
+/// The inline bytes of a payload, and the buffers that follow them.
+#[inline(always)]
+fn parts(payload: Payload<'_>) -> (&[u8], Buffers<'_>) {
+    match payload {
+        Payload::Inline(head) => (head, Buffers { owner: ProcessId::NONE, extents: &[] }),
+        Payload::Memory(rest) => (&[], rest),
+        Payload::Mixed(&both) => both,
+    }
+}
+
+#[inline(always)]
+fn is_direct(buffers: Buffers<'_>) -> bool {
+    buffers.extents.iter().all(|it| !matches!(Place::of(it.address), Place::Indirect { .. }))
+}
+
+#[inline(always)]
+fn each<const WRITABLE: bool>(buffers: Buffers<'_>) -> impl Iterator<Item = Memory<'_, WRITABLE>> {
+    buffers.extents.iter().map(move |&extent| Memory::named(buffers.owner, extent))
+}
+
+impl Regions<'_> {
+    /// As [`fauxband_transport::packet::Dma::copy`].
+    #[inline(never)]
+    pub fn copy(&self, from: Payload<'_>, to: Buffers<'_>, ordered: bool) -> Result<(), DmaError> {
+        let (head, rest) = parts(from);
+        if is_direct(rest) && is_direct(to) {
+            return self.dma.copy(once(Memory::of(head)).chain(each(rest)), each(to), ordered);
+        }
+        self.copy_indirectly(from, self.flatten(to, DmaError::BadTarget)?, ordered)
+    }
+
+    #[inline]
+    pub fn copy_out(&self, from: Payload<'_>, into: &mut [u8]) -> Result<(), DmaError> {
+        match from {
+            Payload::Inline(bytes) if bytes.len() == into.len() => into.copy_from_slice(bytes),
+            _ => self.copy_here(from, Memory::of_mut(into))?,
+        }
+        Ok(())
+    }
+
+    /// Copies a payload of `length` bytes to the shared region.
+    pub fn copy_to_region(&self, from: Payload<'_>, to: Bytes, length: usize) -> Result<(), DmaError> {
+        self.copy_here(from, Memory::shared(to, length).ok_or(DmaError::BadTarget)?)
+    }
+
+    #[inline(never)]
+    fn copy_here(&self, from: Payload<'_>, to: Memory<'_, true>) -> Result<(), DmaError> {
+        let (head, rest) = parts(from);
+        if is_direct(rest) {
+            return self.dma.copy(once(Memory::of(head)).chain(each(rest)), once(to), false);
+        }
+        self.copy_indirectly(from, vec![to], false)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn copy_indirectly(&self, from: Payload<'_>, to: Vec<Memory<'_, true>>, ordered: bool) -> Result<(), DmaError> {
+        let (head, rest) = parts(from);
+        let sources = once(Memory::of(head)).chain(self.flatten(rest, DmaError::BadSource)?);
+        self.dma.copy(sources, to.into_iter(), ordered)
+    }
+
+    /// Replaces each indirect key's bytes by the pieces that its entries name.
+    #[cold]
+    fn flatten<'m, const WRITABLE: bool>(
+        &self,
+        buffers: Buffers<'_>,
+        bad: DmaError,
+    ) -> Result<Vec<Memory<'m, WRITABLE>>, DmaError> {
+        let mut pieces = Vec::new();
+        for &extent in buffers.extents {
+            let Place::Indirect { index, offset } = Place::of(extent.address) else {
+                pieces.push((buffers.owner, extent));
+                continue;
+            };
+            let part = Extent::new(offset, extent.length);
+            indirect::pieces(self, index, part, WRITABLE, &mut pieces).map_err(|denial| {
+                // Entries that were read while their key changed say nothing of the program.
+                if denial == Denial::Busy || self.dma.is_stale() { DmaError::Busy } else { bad }
+            })?;
+        }
+        Ok(pieces.into_iter().map(|(owner, extent)| Memory::named(owner, extent)).collect())
+    }
+
+    fn entry_bytes(&self, key: &KeyContext, first: u32, count: usize) -> Option<Bytes> {
+        let size = size_of::<Entry>();
+        let list = self.dma.tables().lists.part(key.base as usize, key.list.room as usize * size)?;
+        list.part(first as usize * size, count * size)
+    }
+
+    pub fn write_entries(&self, key: &KeyContext, entries: &[Entry]) {
+        if let Some(bytes) = self.entry_bytes(key, 0, entries.len()) {
+            bytes.write(entries.as_bytes());
+        }
+    }
+}
+
+impl Keys for Regions<'_> {
+    #[inline(always)]
+    fn key(&self, key: Key) -> Result<KeyContext, Busy> {
+        let Some(cell) = self.dma.tables().key(key) else { return Ok(KeyContext::default()) };
+        cell.read().map_or_else(|| self.dma.spin(|| cell.read()), Ok)
+    }
+
+    fn change_key(
+        &mut self,
+        key: Key,
+        change: &dyn Fn(&mut KeyContext) -> Result<(), Denial>,
+    ) -> Result<(), Denial> {
+        let cell = self.dma.tables().key(key).ok_or(Fault::NoSuchKey(key))?;
+        let before = self.dma.spin(|| {
+            cell.update(self.dma.spaces.me, |entry| {
+                let before = *entry;
+                change(entry).map(|()| before)
+            })
+        })??;
+        if before.valid {
+            // A window's or a list's bytes may be any process's.
+            self.dma.spaces.revoke_and_wait(Scope::All(ProcessId::NONE));
+        }
+        Ok(())
+    }
+
+    fn list_entry(&self, key: &KeyContext, index: u32) -> Entry {
+        let mut entry = Entry::default();
+        if let Some(bytes) = self.entry_bytes(key, index, 1) {
+            bytes.read(entry.as_mut_bytes());
+        }
+        entry
+    }
+
+    /// The entries are written under the key's lock, so their room cannot go to another key first.
+    fn change_list(
+        &mut self,
+        key: Key,
+        change: &dyn Fn(&mut KeyContext) -> Result<Vec<Entry>, Denial>,
+    ) -> Result<(), Denial> {
+        let this = *self;
+        self.change_key(key, &|context| change(context).map(|it| this.write_entries(context, &it)))
+    }
+}
+
+/// Implements `Keys` and `Dma` for a type with a `pass` field.
+macro_rules! reaches_memory_by_pass {
+    ($type:ty) => {
+        reaches_memory_by_pass!($type, |_: &$type, _| crate::dma::SEGMENT);
+    };
+    ($type:ty, $segment:expr) => {
+        impl fauxband_transport::keys::Keys for $type {
+            #[inline(always)]
+            fn key(
+                &self,
+                key: fauxband_wire::ib::Key,
+            ) -> Result<fauxband_transport::keys::KeyContext, Busy> {
+                self.pass.mr.key(key)
+            }
+
+            fn change_key(
+                &mut self,
+                key: fauxband_wire::ib::Key,
+                change: &dyn Fn(&mut fauxband_transport::keys::KeyContext) -> Result<(), Denial>,
+            ) -> Result<(), Denial> {
+                { self.pass.mr }.change_key(key, change)
+            }
+
+            fn list_entry(
+                &self,
+                key: &fauxband_transport::keys::KeyContext,
+                index: u32,
+            ) -> fauxband_transport::indirect::Entry {
+                self.pass.mr.list_entry(key, index)
+            }
+
+            fn change_list(
+                &mut self,
+                key: fauxband_wire::ib::Key,
+                change: &dyn Fn(
+                    &mut fauxband_transport::keys::KeyContext,
+                )
+                    -> Result<Vec<fauxband_transport::indirect::Entry>, Denial>,
+            ) -> Result<(), Denial> {
+                { self.pass.mr }.change_list(key, change)
+            }
+        }
+
+        impl fauxband_transport::packet::Dma for $type {
+            #[inline]
+            fn copy(
+                &mut self,
+                from: Payload<'_>,
+                to: fauxband_transport::packet::Buffers<'_>,
+                ordered: bool,
+            ) -> Result<(), fauxband_transport::packet::DmaError> {
+                self.pass.mr.copy(from, to, ordered)
+            }
+
+            #[inline]
+            fn copy_out(
+                &mut self,
+                from: Payload<'_>,
+                into: &mut [u8],
+            ) -> Result<(), fauxband_transport::packet::DmaError> {
+                self.pass.mr.copy_out(from, into)
+            }
+
+            #[inline]
+            fn segment(&self, mtu: fauxband_wire::ib::Mtu) -> u32 {
+                $segment(self, mtu)
+            }
+        }
+    };
+}
+pub(crate) use reaches_memory_by_pass;
