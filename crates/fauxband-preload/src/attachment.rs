@@ -70,8 +70,9 @@ fn attach() -> Result<&'static Attachment, Errno> {
     })?;
     let mut channel = Channel::over(PrivateFd::new(socket.socket)?);
 
-    let memory =
-        rustix::fs::open(c"/proc/thread-self/mem", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
+    let memory = crate::procfs::while_dumpable(|| {
+        rustix::fs::open(c"/proc/thread-self/mem", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())
+    });
     let memory: Vec<BorrowedFd<'_>> = memory.iter().map(AsFd::as_fd).collect();
     channel
         .send(&Request::Attach { pid: fork::pid(), node: settings.node() }, &memory)

@@ -23,6 +23,7 @@ mod next;
 mod paths;
 mod placement;
 mod private_fd;
+mod procfs;
 mod providers;
 mod queues;
 mod refused_posts;
@@ -54,6 +55,7 @@ extern "C" fn at_load() {
     valgrind::detect();
     if settings::get().is_some() {
         fork::prepare_for_forks();
+        procfs::prepare_for_forks();
         ending::prepare();
     }
     unmapping::note_loaded();
