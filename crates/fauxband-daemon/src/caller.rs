@@ -3,69 +3,96 @@
 //! Some things only the process itself can find out. A command that needs one stops, the process
 //! is asked, and the command is run again from its start with the answer at hand.
 
-use crate::arena::{Arena, Mapping};
 use crate::files::Files;
 use crate::processes::Process;
+use crate::umems::{Umem, Umems};
 use fauxband_engine::Engine;
+use fauxband_engine::control::Control;
 use fauxband_kernel::{HeldFile, Signal};
-use fauxband_protocol::{Answer, Effect, FileId, FileKind, Question};
-use fauxband_transport::adapter::{self, Capability, Cause, Outcome, QueuePages, Refusal, Stop};
-use fauxband_transport::context::Location;
+use fauxband_protocol::{Answer, Effect, FileId, FileKind, Pin, Question};
+use fauxband_transport::adapter::{self, Capability, Cause, Outcome, Pinned, QueuePages, Refusal, Stop};
+use fauxband_transport::place::Place;
 use fauxband_wire::Errno;
-use fauxband_wire::memory::{Extent, ProcessId, Unpinnable};
+use fauxband_wire::memory::{Extent, ProcessId, Unpinnable, Unpinned};
+use fauxband_wire::verbs::ObjectKind;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::{AsRawFd, OwnedFd};
 use std::rc::{Rc, Weak};
 
+/// Queue memory of up to so many bytes is a doorbell record.
+const DOORBELL_RECORD: u64 = 8;
+
+/// A question, and what has come of it.
+struct Exchange {
+    /// A [`Pin`] here has no Umem yet.
+    question: Question,
+    umem: Option<Rc<Umem>>,
+    answer: Option<Answer>,
+}
+
 /// What one call has asked its process.
 #[derive(Default)]
 pub struct Inquiry {
-    /// With the mapping that a question about queue memory is for.
-    questions: Vec<(Question, Option<Rc<Mapping>>)>,
-    answers: Vec<Answer>,
+    exchanges: Vec<Exchange>,
     /// The descriptors that came with the answers.
     pub lent: Vec<OwnedFd>,
     pub gate: crate::faults::Gate,
 }
 
 impl Inquiry {
-    pub fn open_questions(&self) -> Vec<Question> {
-        self.questions.iter().skip(self.answers.len()).map(|(question, _)| *question).collect()
+    fn open(&mut self) -> impl Iterator<Item = &mut Exchange> {
+        self.exchanges.iter_mut().filter(|exchange| exchange.answer.is_none())
     }
 
-    /// Returns whether these were answers to the open questions.
+    /// Reserves a Umem for each pin among them, and fails if none is left.
+    pub fn open_questions(
+        &mut self,
+        mut reserve: impl FnMut(Extent) -> Option<Umem>,
+        is_imported: bool,
+    ) -> Result<Vec<Question>, Refusal> {
+        let complete = |exchange: &mut Exchange| {
+            let Question::Pin(pin) = exchange.question else { return Ok(exchange.question) };
+            let umem = reserve(pages_of(pin.memory)).ok_or(Refusal::exhausted(ObjectKind::Umem))?;
+            let umem = exchange.umem.insert(Rc::new(umem)).index();
+            Ok(Question::Pin(Pin { umem, is_imported, ..pin }))
+        };
+        self.open().map(complete).collect()
+    }
+
+    /// Returns the memory that stays unpinned, or `None` if these answer other questions.
     pub fn take_answers(
         &mut self,
         answers: Vec<Answer>,
         process: &mut Process,
-        arena: &mut Arena,
-    ) -> bool {
-        let open = &self.questions[self.answers.len()..];
-        if answers.is_empty() || answers.len() != open.len() {
-            return false;
+        (umems, control): (&mut Umems, &mut Control),
+    ) -> Option<Vec<(Extent, Unpinned)>> {
+        if answers.is_empty() || answers.len() != self.open().count() {
+            return None;
         }
-        for ((_, mapping), answer) in open.iter().zip(&answers) {
-            let Some(mapping) = mapping else { continue };
-            if *answer != Answer::Shared
-                && let Some(offset) = mapping.offset.take()
-            {
-                arena.release(Extent::new(offset, mapping.pages.length));
+        let mut unpinned = Vec::new();
+        for (exchange, answer) in self.open().zip(answers) {
+            if let (Question::Pin(pin), Answer::Pinned(pages)) = (exchange.question, &answer) {
+                exchange.umem = exchange.umem.take().and_then(|mut umem| {
+                    umems.fill(control, Rc::get_mut(&mut umem)?, pages).map(|()| umem)
+                });
+                if let Some(umem) = exchange.umem.as_ref().filter(|_| pin.is_queue) {
+                    let key = (umem.record.pages.address, umem.index());
+                    process.queues.insert(key, (Rc::downgrade(umem), is_doorbell_record(pin.memory)));
+                }
+                unpinned.extend(pages.unpinned.map(|why| (pin.memory, why)));
             }
-            if !matches!(answer, Answer::Unpinnable(_))
-                && overlapping(process, mapping.pages).is_none()
-            {
-                process.mappings.insert(mapping.pages.address, Rc::downgrade(mapping));
-            }
+            exchange.answer = Some(answer);
         }
-        self.answers.extend(answers);
-        true
+        Some(unpinned)
     }
 }
 
-fn overlapping(process: &Process, pages: Extent) -> Option<Rc<Mapping>> {
-    let before_its_end = process.mappings.range(..pages.end()).rev();
-    let last = before_its_end.map(|(_, mapping)| mapping).find_map(Weak::upgrade)?;
-    last.pages.overlaps(pages).then_some(last)
+fn pages_of(memory: Extent) -> Extent {
+    memory.pages(fauxband_shm::page_size())
+}
+
+fn is_doorbell_record(queue: Extent) -> bool {
+    queue.length <= DOORBELL_RECORD
 }
 
 pub struct Caller<'a> {
@@ -73,7 +100,6 @@ pub struct Caller<'a> {
     pub process: &'a mut Process,
     pub inquiry: &'a mut Inquiry,
     pub engine: &'a Engine,
-    pub arena: &'a mut Arena,
     pub files: &'a mut Files,
     pub dropped_capabilities: &'a [Capability],
     /// The program's ends of the files that the call has made.
@@ -86,49 +112,66 @@ fn unpinnable(memory: Extent, why: Unpinnable) -> Stop {
 }
 
 impl Caller<'_> {
-    fn ask(&mut self, question: Question) -> Outcome<Answer> {
-        let questions = &mut self.inquiry.questions;
-        let Some(index) = questions.iter().position(|(asked, _)| *asked == question) else {
-            questions.push((question, None));
+    fn exchange(&mut self, question: Question) -> Outcome<(&Answer, Option<&Rc<Umem>>)> {
+        let exchanges = &mut self.inquiry.exchanges;
+        let Some(index) = exchanges.iter().position(|it| it.question == question) else {
+            exchanges.push(Exchange { question, umem: None, answer: None });
             return Err(Stop::Again);
         };
-        self.inquiry.answers.get(index).copied().ok_or(Stop::Again)
+        let Exchange { answer, umem, .. } = &exchanges[index];
+        Ok((answer.as_ref().ok_or(Stop::Again)?, umem.as_ref()))
     }
 
+    fn ask(&mut self, question: Question) -> Outcome<Answer> {
+        Ok(self.exchange(question)?.0.clone())
+    }
+
+    /// Against the limit of a fault. The process itself checks its own.
     fn check_limit(&mut self, new: &[Extent]) -> Outcome<()> {
-        let queues = self.process.mappings.values().filter_map(Weak::upgrade);
-        self.inquiry.gate.check_pin(new, queues.map(|mapping| mapping.pages))
+        let exchanges = &self.inquiry.exchanges;
+        let is_of_this_call = |umem: &Rc<Umem>| {
+            exchanges.iter().filter_map(|it| it.umem.as_ref()).any(|own| Rc::ptr_eq(own, umem))
+        };
+        let queues = self.process.queues.values().filter_map(|(umem, _)| umem.upgrade());
+        let earlier = queues.filter(|umem| !is_of_this_call(umem));
+        self.inquiry.gate.check_pin(new, earlier.map(|umem| umem.record.pages))
     }
 
-    fn mapping_of(&mut self, queue: Extent) -> Outcome<Rc<Mapping>> {
-        let pages = queue.pages(fauxband_shm::page_size());
-        if queue.length == 0 || pages.end() == u64::MAX {
-            return Err(unpinnable(queue, Unpinnable::Unmapped(queue.address)));
+    fn umem(&mut self, memory: Extent, writable: bool, is_queue: bool) -> Outcome<Rc<Umem>> {
+        let pages = pages_of(memory);
+        if pages.end() == u64::MAX || is_queue && memory.length == 0 {
+            return Err(unpinnable(memory, Unpinnable::Unmapped(memory.address)));
         }
-        let is_for_these_pages = |mapping: &&Rc<Mapping>| mapping.pages == pages;
-        let mut asked = self.inquiry.questions.iter().enumerate();
-        let asked = asked.find_map(|(index, (_, mapping))| {
-            Some((index, mapping.as_ref().filter(is_for_these_pages)?))
-        });
-        if let Some((index, mapping)) = asked {
-            return match self.inquiry.answers.get(index) {
-                None => Err(Stop::Again),
-                Some(Answer::Unpinnable(why)) => Err(unpinnable(queue, *why)),
-                Some(_) => Ok(mapping.clone()),
-            };
+        let pin = Pin { umem: 0, memory, writable, is_queue, is_imported: false };
+        match self.exchange(Question::Pin(pin))? {
+            (&Answer::Unpinnable(why), _) => Err(unpinnable(memory, why)),
+            (&Answer::OverMemlockLimit { asked, pinned, limit }, _) => {
+                let errno = if limit == 0 { Errno::EPERM } else { Errno::ENOMEM };
+                Err(Refusal::new(errno, Cause::MemlockLimit { asked, pinned, limit }).into())
+            }
+            (Answer::Pinned(_), Some(umem)) if pages.length <= Place::MOST_UMEM_BYTES => {
+                Ok(umem.clone())
+            }
+            _ => Err(Refusal::exhausted(ObjectKind::Umem).into()),
         }
-        let neighbour = overlapping(self.process, pages);
-        if let Some(mapping) = neighbour.clone().filter(|mapping| mapping.pages.contains(pages)) {
-            return Ok(mapping);
-        }
-        // Pages that another queue may be using must stay where they are.
-        let mapping = self.arena.mapping(self.id, pages, neighbour.is_none());
-        let question = match mapping.offset.get() {
-            Some(offset) => Question::Share { queue, pages, offset },
-            None => Question::Pin { memory: queue, writable: true },
+    }
+
+    /// As in `mlx5_ib_db_map_user`, the records in one page share its pin.
+    fn doorbell_page(&self, queue: Extent) -> Option<Rc<Umem>> {
+        let page = pages_of(queue);
+        let there = self.process.queues.range((page.address, 0)..=(page.address, u32::MAX));
+        let pages = there.filter(|(_, (_, holds_records))| *holds_records && is_doorbell_record(queue));
+        pages.filter_map(|(_, (umem, _))| Weak::upgrade(umem)).find(|it| it.record.pages == page)
+    }
+
+    fn queue_pages(&mut self, queue: Extent, all: &[Extent]) -> Outcome<QueuePages> {
+        let shares_its_page = |other: &Extent| is_doorbell_record(*other) && pages_of(*other) == pages_of(queue);
+        let first = all.iter().copied().find(shares_its_page).filter(|_| is_doorbell_record(queue));
+        let umem = match self.doorbell_page(queue) {
+            Some(umem) => umem,
+            None => self.umem(first.unwrap_or(queue), true, true)?,
         };
-        self.inquiry.questions.push((question, Some(mapping)));
-        Err(Stop::Again)
+        Ok(QueuePages { location: umem.location_of(queue.address), hold: umem })
     }
 }
 
@@ -149,31 +192,25 @@ impl adapter::Caller for Caller<'_> {
         fauxband_kernel::Process::read(self, address, into)
     }
 
-    fn pin(&mut self, memory: Extent, writable: bool) -> Outcome<()> {
+    fn pin(&mut self, memory: Extent, writable: bool) -> Outcome<Pinned> {
         self.check_limit(&[memory])?;
-        match self.ask(Question::Pin { memory, writable })? {
+        let umem = self.umem(memory, writable, false)?;
+        Ok(Pinned { address: umem.place_of(memory.address), hold: umem })
+    }
+
+    fn fault_in(&mut self, memory: Extent, writable: bool) -> Outcome<()> {
+        match self.ask(Question::FaultIn { memory, writable })? {
             Answer::Unpinnable(why) => Err(unpinnable(memory, why)),
             _ => Ok(()),
         }
     }
 
     fn pin_queues(&mut self, queues: &[Extent]) -> Outcome<Vec<QueuePages>> {
-        let is_new = |queue: &Extent| overlapping(self.process, *queue).is_none();
+        let is_new = |queue: &Extent| self.doorbell_page(*queue).is_none();
         self.check_limit(&Vec::from_iter(queues.iter().copied().filter(is_new)))?;
         // All are looked at before any failure counts, so that their questions go out together.
-        let mappings: Vec<Outcome<Rc<Mapping>>> =
-            queues.iter().map(|&queue| self.mapping_of(queue)).collect();
-        let pages = |(queue, mapping): (&Extent, Outcome<Rc<Mapping>>)| {
-            let mapping = mapping?;
-            let in_region =
-                mapping.offset.get().map(|start| start + (queue.address - mapping.pages.address));
-            let address = in_region.unwrap_or(queue.address);
-            Ok(QueuePages {
-                location: Location { address, owner: self.id, shared: in_region.is_some() },
-                hold: mapping,
-            })
-        };
-        queues.iter().zip(mappings).map(pages).collect()
+        let pages = Vec::from_iter(queues.iter().map(|&queue| self.queue_pages(queue, queues)));
+        pages.into_iter().collect()
     }
 }
 

@@ -3,12 +3,13 @@
 use crate::Daemon;
 use crate::caller::{Caller, Inquiry};
 use crate::processes::Process;
+use crate::umems::Record;
 use fauxband_engine::control::Unsettled;
 use fauxband_kernel::{Failure, Kernel, Surroundings, Written};
-use fauxband_protocol::{Answer, Call, Effect, FileId, Question, Reply, Returned};
+use fauxband_protocol::{Answer, Call, FileId, Question, Reply, Returned};
 use fauxband_transport::adapter::Stop;
 use fauxband_wire::Errno;
-use fauxband_wire::memory::{Extent, ProcessId};
+use fauxband_wire::memory::ProcessId;
 use rustix::fd::OwnedFd;
 use std::time::Instant;
 
@@ -25,8 +26,8 @@ pub enum Waiting {
     Reply(ProcessId, Result<Returned, Errno>, Vec<OwnedFd>),
     /// Releasing a file met a held lock, or was refused. The process is the one to tell.
     Release { file: FileId, process: ProcessId, is_logged: bool },
-    /// Blocks of the arena that no process has mapped, and that others may still be writing to.
-    Blocks(Unsettled, Vec<Extent>),
+    /// Umems whose owners are dead, and that others may still be writing to.
+    Umems(Unsettled, Vec<Record>),
 }
 
 impl Daemon {
@@ -54,21 +55,22 @@ impl Daemon {
                 }
                 return Some(waiting);
             }
-            Waiting::Blocks(ref mut unsettled, ref blocks) => {
-                if !unsettled.is_settled(engine.tables()) {
+            Waiting::Umems(ref mut unsettled, ref mut records) => {
+                if !unsettled.is_settled(&engine) {
                     return Some(waiting);
                 }
-                blocks.iter().for_each(|&block| self.arena.release(block));
+                self.destroy_umems(std::mem::take(records));
             }
             Waiting::Reply(id, returned, descriptors) => {
                 let process = self.processes.get_mut(&id)?;
-                if !process.unsettled.is_settled(engine.tables()) {
+                if !process.unsettled.is_settled(&engine) {
                     return Some(Waiting::Reply(id, returned, descriptors));
                 }
-                process.unsharing.append(&mut process.to_unshare);
                 let reply = Reply::Returned(returned, std::mem::take(&mut process.effects));
                 let connection = process.connection?;
+                let unpinned = std::mem::take(&mut process.to_unpin);
                 self.reply(connection, &reply, descriptors);
+                self.destroy_umems(unpinned);
             }
         }
         None
@@ -77,7 +79,10 @@ impl Daemon {
     pub(crate) fn take_answers(&mut self, id: ProcessId, answers: Vec<Answer>) -> Option<()> {
         let process = self.processes.get_mut(&id)?;
         let mut pending = process.call.take()?;
-        pending.inquiry.take_answers(answers, process, &mut self.arena).then_some(())?;
+        let umems = (&mut self.umems, &mut self.control);
+        for (memory, why) in pending.inquiry.take_answers(answers, process, umems)? {
+            self.explain_unpinned(id, memory, why);
+        }
         self.run_call(id, pending);
         Some(())
     }
@@ -98,7 +103,6 @@ impl Daemon {
             process: self.processes.get_mut(&id).unwrap_or(&mut ended),
             inquiry,
             engine: &engine,
-            arena: &mut self.arena,
             files: &mut self.files,
             dropped_capabilities: &self.settings.dropped_capabilities,
             descriptors: Vec::new(),
@@ -160,10 +164,15 @@ impl Daemon {
             });
         let returned = match self.leave_gate(&pending.inquiry.gate, call, outcome) {
             Ok(returned) => returned,
-            Err(Failure { stop: Stop::Again, .. }) => match pending.inquiry.open_questions() {
-                none if none.is_empty() => Ok(Returned::Later),
-                questions => return self.ask(id, pending, questions),
-            },
+            Err(Failure { stop: Stop::Again, command }) => {
+                let is_imported = self.files.opener(file) != Some(id);
+                let reserve = |pages| self.umems.reserve(&mut self.control, id, pages);
+                match pending.inquiry.open_questions(reserve, is_imported) {
+                    Ok(none) if none.is_empty() => Ok(Returned::Later),
+                    Ok(questions) => return self.ask(id, pending, questions),
+                    Err(refusal) => Err(self.record_refusal(id, Failure { stop: refusal.into(), command })),
+                }
+            }
             Err(failure) => Err(self.record_refusal(id, failure)),
         };
         if let (Call::Read(_), Some(umad)) = (call, self.files.umad(file)) {
@@ -224,36 +233,5 @@ impl Daemon {
             });
         self.tidy(process);
         outcome
-    }
-
-    /// Gives what the last command left unsettled to the process that it was for, and sends the
-    /// queue memory that it dropped on its way back to the arena.
-    pub(crate) fn tidy(&mut self, id: ProcessId) {
-        let unsettled = self.control.take_unsettled();
-        let mut unowned = Vec::new();
-        for dropped in self.arena.take_dropped() {
-            let block = dropped.offset.map(|offset| Extent::new(offset, dropped.pages.length));
-            let Some(owner) = self.processes.get_mut(&dropped.process) else {
-                unowned.extend(block);
-                continue;
-            };
-            let address = dropped.pages.address;
-            if owner.mappings.get(&address).is_some_and(|mapping| mapping.strong_count() == 0) {
-                owner.mappings.remove(&address);
-            }
-            if let Some(block) = block {
-                owner.effects.push(Effect::Unshare { address, offset: block.address });
-                owner.to_unshare.push(block);
-                if dropped.process != id {
-                    owner.unsettled.join(&unsettled);
-                }
-            }
-        }
-        if let Some(process) = self.processes.get_mut(&id) {
-            process.unsettled.join(&unsettled);
-        }
-        if !unowned.is_empty() {
-            self.wait(Waiting::Blocks(unsettled, unowned));
-        }
     }
 }

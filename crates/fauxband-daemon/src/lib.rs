@@ -1,7 +1,6 @@
 //! The process that owns a fabric. One thread makes every control decision, frees what dead
 //! processes held, and waits for nobody: what cannot be done now is tried again later.
 
-mod arena;
 mod caller;
 mod calls;
 mod captures;
@@ -21,8 +20,8 @@ mod processes;
 mod readings;
 mod requests;
 mod trees;
+mod umems;
 
-use arena::Arena;
 use connection::{Connection, ConnectionId};
 use fauxband_engine::control::Control;
 use fauxband_engine::layout::{Dimensions, Tables};
@@ -30,6 +29,7 @@ use fauxband_engine::{Notice, adapters};
 use fauxband_fabric::Subnet;
 use fauxband_kernel::Kernel;
 use fauxband_protocol::{FileId, SOCKET_FILE};
+use fauxband_shm::PageFile;
 use fauxband_topology::Topology;
 use fauxband_transport::adapter::{Capability, Model};
 use fauxband_wire::memory::ProcessId;
@@ -47,6 +47,7 @@ use std::io;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 /// How often to look for what no event announces: a death that closed no connection, and notices
@@ -122,7 +123,7 @@ pub struct Daemon {
     region_file: OwnedFd,
     control: Control,
     kernel: Kernel,
-    arena: Arena,
+    umems: umems::Umems,
     files: Files,
     netlink: HashMap<FileId, netlink::Socket>,
     connections: SlotMap<ConnectionId, Connection>,
@@ -172,9 +173,10 @@ impl Daemon {
     /// Clients can connect once this returns. Call it, and `run`, on the main thread.
     pub fn start(settings: Settings, topology: Topology) -> io::Result<Self> {
         let (kernel, tables, region_file) = build_hardware(&settings, topology)?;
-        let arena = Arena::new(tables.clone());
+        let pages = Arc::new(PageFile::create(umems::PAGE_FILE_BYTES)?);
+        let umems = umems::Umems::new(&pages);
         let memory_files = MemoryFiles::default();
-        let control = Control::new(tables, Box::new(DaemonHost::new(memory_files.clone())));
+        let control = Control::new(tables, pages, Arc::new(DaemonHost::new(memory_files.clone())));
         let time_of_day = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         control.set_time_of_day(fauxband_shm::now(), time_of_day.as_nanos() as u64);
         for (id, &node) in (0..).zip(kernel.subnet.adapters()) {
@@ -223,7 +225,7 @@ impl Daemon {
             doorbell,
             region_file,
             control,
-            arena,
+            umems,
             memory_files,
         })
     }

@@ -128,7 +128,7 @@ impl Daemon {
             nodes: nodes.collect(),
             processes,
             listeners: self.kernel.rdma_cm_listeners(),
-            objects: ObjectCounts { shared_bytes: self.arena.bytes_in_use, ..self.kernel.counts() },
+            objects: ObjectCounts { shared_bytes: self.umems.queue_bytes, ..self.kernel.counts() },
         }
     }
 }

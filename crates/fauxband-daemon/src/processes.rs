@@ -1,15 +1,16 @@
 //! The processes that use the fabric, from their first open of a device to their death.
 
 use crate::Daemon;
-use crate::arena::Mapping;
 use crate::calls::{PendingCall, Waiting};
 use crate::connection::ConnectionId;
+use crate::umems::{Record, Umem};
 use fauxband_engine::control::Unsettled;
 use fauxband_engine::{Host, ThreadState, thread_state};
 use fauxband_protocol::{Effect, MEMORY_VARIABLE, Reply};
 use fauxband_wire::Errno;
-use fauxband_wire::memory::{Extent, ProcessId};
+use fauxband_wire::memory::{ProcessId, Unpinned};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::process::{Resource, getrlimit};
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Weak;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -19,16 +20,17 @@ pub struct Process {
     pub pid: u32,
     pub host: usize,
     pub connection: Option<ConnectionId>,
-    /// By address.
-    pub mappings: BTreeMap<u64, Weak<Mapping>>,
+    /// By address and index, the Umems of its queues, and whether each is of doorbell records.
+    pub queues: BTreeMap<(u64, u32), (Weak<Umem>, bool)>,
     /// A call that waits for its answers.
     pub call: Option<PendingCall>,
     /// They go with its next reply, once `unsettled` has settled.
     pub effects: Vec<Effect>,
     pub unsettled: Unsettled,
-    /// Blocks of the arena that it is yet to be told to unmap, and those that it has been told.
-    pub to_unshare: Vec<Extent>,
-    pub unsharing: Vec<Extent>,
+    /// The Umems that those effects unpin.
+    pub to_unpin: Vec<Record>,
+    /// The reasons that the log has given for its memory that is not pinned.
+    pub unpinned: Vec<Unpinned>,
 }
 
 impl Process {
@@ -98,7 +100,8 @@ impl Daemon {
             self.topology().find_host(node).filter(|_| self.connections[id].process.is_none());
         let host =
             host.ok_or_else(|| refused(Errno::ENODEV, format!("there is no node {node:?}")))?;
-        let descriptors = [&self.region_file, &self.doorbell].map(OwnedFd::try_clone);
+        let descriptors = [self.region_file.as_fd(), self.control.engine().page_file().as_fd(), self.doorbell.as_fd()];
+        let descriptors = descriptors.map(|descriptor| descriptor.try_clone_to_owned());
         let descriptors = descriptors.into_iter().collect::<Result<Vec<OwnedFd>, _>>();
         let descriptors = descriptors.map_err(|error| refused(Errno::ENFILE, error.to_string()))?;
         let process = self.control.admit(pid, pid != own_pid).ok_or_else(|| {
@@ -113,7 +116,9 @@ impl Daemon {
         self.processes
             .insert(process, Process { pid, host, connection: Some(id), ..Process::default() });
         let ancestor = self.settings.ancestor.filter(|_| pid == own_pid);
-        Ok((Reply::Attached { process, ancestor }, descriptors))
+        let slice = self.umems.admit(process);
+        let memlock = getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX);
+        Ok((Reply::Attached { process, ancestor, slice, memlock }, descriptors))
     }
 
     pub(crate) fn name_of(&self, process: ProcessId) -> String {
@@ -144,16 +149,13 @@ impl Daemon {
             self.take_notices();
             let Some(process) = self.processes.remove(&id) else { continue };
             self.control.bury(id);
-            self.memory_files.all().remove(&id);
             if let Some(connection) = process.connection {
                 self.connections.remove(connection);
             }
             drop(process.call);
-            self.wait(Waiting::Blocks(
-                process.unsettled,
-                [process.to_unshare, process.unsharing].concat(),
-            ));
+            self.wait(Waiting::Umems(process.unsettled, process.to_unpin));
             self.tidy(id);
+            self.release_address_space_if_unused(id);
         }
     }
 }

@@ -99,9 +99,7 @@ impl Daemon {
                 process.call.as_mut()?.inquiry.lent.extend(descriptor);
                 self.take_answers(id, answers)?
             }
-            Request::Unshared => {
-                process.unsharing.drain(..).for_each(|block| self.arena.release(block))
-            }
+            Request::KeepAddressSpace => self.umems.keep_address_space(id, descriptor),
             _ => return None,
         }
         Some(())
@@ -112,6 +110,10 @@ impl Daemon {
         process: ProcessId,
     ) -> Result<(Reply, Vec<OwnedFd>), (Errno, String)> {
         let file = self.memory_files.all().get(&process).and_then(|file| file.try_clone().ok());
+        if file.is_none() && !self.processes.contains_key(&process) {
+            // A copy met the process's death, which is no fault of the machine's.
+            return Ok((Reply::Refused(Errno::ENOENT), Vec::new()));
+        }
         let name = self.name_of(process);
         let missing = || {
             (

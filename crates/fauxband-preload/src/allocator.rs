@@ -3,6 +3,7 @@
 
 use crate::fork::ForkLock;
 use dlmalloc::Dlmalloc;
+use fauxband_wire::memory::Extent;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr;
@@ -15,6 +16,7 @@ unsafe impl dlmalloc::Allocator for Pages {
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
         let pages = unsafe { mmap_anonymous(ptr::null_mut(), size, protection, MapFlags::PRIVATE) };
+        _ = pages.inspect(|&start| crate::pinning::set_apart(Extent::new(start as u64, size as u64)));
         pages.map_or((ptr::null_mut(), 0, 0), |start| (start.cast(), size, 0))
     }
 

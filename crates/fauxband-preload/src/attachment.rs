@@ -9,15 +9,15 @@ use crate::{engine_thread, errno_of, next};
 use fauxband_engine::layout::Tables;
 use fauxband_engine::{Engine, Host};
 use fauxband_protocol::{Channel, FileId, Reply, Request};
-use fauxband_shm::Region;
+use fauxband_shm::{PageFile, Region};
 use fauxband_wire::Errno;
-use fauxband_wire::memory::ProcessId;
+use fauxband_wire::memory::{Extent, ProcessId};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{PTracer, Pid, set_ptracer};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 
 pub struct Attachment {
     pub settings: &'static Settings,
@@ -25,6 +25,12 @@ pub struct Attachment {
     pub region_file: PrivateFd,
     pub shortcuts: crate::umad::Shortcuts,
     pub sizes: crate::refused_posts::Sizes,
+    /// This process's own part of the page file.
+    pub slice: Extent,
+    /// `RLIMIT_MEMLOCK` as the fabric started with it.
+    pub memlock: u64,
+    /// Held for reading while the engine thread or the daemon may touch the program's memory.
+    pub memory_in_use: RwLock<()>,
     /// One command at a time, with its questions and effects.
     channel: Mutex<Channel<PrivateFd>>,
     /// Held by the thread that is next, so that another's run of commands cannot starve it.
@@ -48,10 +54,8 @@ pub fn obtain() -> Result<&'static Attachment, Errno> {
 }
 
 /// For the child of `fork`: the parent's attachment is not its own.
-pub fn abandon() -> Option<&'static Attachment> {
-    let parents = current();
+pub fn abandon() {
     CURRENT.store(ptr::null_mut(), Ordering::Release);
-    parents
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -77,13 +81,13 @@ fn attach() -> Result<&'static Attachment, Errno> {
     channel
         .send(&Request::Attach { pid: fork::pid(), node: settings.node() }, &memory)
         .map_err(errno_of)?;
-    let (process, ancestor, descriptors) = match channel.receive().map_err(|_| Errno::ENODEV)? {
-        (Reply::Attached { process, ancestor }, descriptors) => (process, ancestor, descriptors),
+    let (process, ancestor, slice, memlock, descriptors) = match channel.receive().map_err(|_| Errno::ENODEV)? {
+        (Reply::Attached { process, ancestor, slice, memlock }, descriptors) => (process, ancestor, slice, memlock, descriptors),
         (Reply::Refused(errno), _) => return Err(errno),
         _ => return Err(Errno::EIO),
     };
-    let [region_file, doorbell] =
-        <[OwnedFd; 2]>::try_from(descriptors).map_err(|_| Errno::EMFILE)?;
+    let [region_file, page_file, doorbell] =
+        <[OwnedFd; 3]>::try_from(descriptors).map_err(|_| Errno::EMFILE)?;
     // Yama then lets the fabric's other processes reach this one. Without Yama the call fails.
     if let Some(ancestor) = ancestor.and_then(|pid| Pid::from_raw(pid as i32)) {
         _ = set_ptracer(PTracer::ProcessID(ancestor));
@@ -91,6 +95,7 @@ fn attach() -> Result<&'static Attachment, Errno> {
 
     let tables =
         Region::map(region_file.as_fd()).and_then(Tables::of).map_err(|_| Errno::ENOMEM)?;
+    let pages = PageFile::of(Box::new(PrivateFd::new(page_file)?)).map_err(|_| Errno::ENOMEM)?;
     let host = ProgramHost {
         settings,
         doorbell: PrivateFd::new(doorbell)?,
@@ -98,10 +103,13 @@ fn attach() -> Result<&'static Attachment, Errno> {
     };
     let attachment: &'static Attachment = Box::leak(Box::new(Attachment {
         settings,
-        queues: Queues::new(Engine::new(tables, process, Box::new(host))),
+        queues: Queues::new(Engine::new(tables, Arc::new(pages), process, Arc::new(host))),
         region_file: PrivateFd::new(region_file)?,
         shortcuts: Default::default(),
         sizes: Default::default(),
+        slice,
+        memlock,
+        memory_in_use: RwLock::default(),
         channel: Mutex::new(channel),
         turnstile: Mutex::default(),
     }));
@@ -113,6 +121,11 @@ fn attach() -> Result<&'static Attachment, Errno> {
 impl Attachment {
     pub fn engine(&self) -> &Engine {
         &self.queues.engine
+    }
+
+    /// No page moves while this is kept.
+    pub fn use_memory(&self) -> RwLockReadGuard<'_, ()> {
+        self.memory_in_use.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn channel(&self) -> MutexGuard<'_, Channel<PrivateFd>> {

@@ -3,12 +3,13 @@
 use crate::attachment::{self, TOLD_OF_END};
 use crate::descriptors::DeviceFile;
 use crate::exchange::hand_over;
-use crate::{errno_of, inside, rings};
+use crate::{errno_of, inside, pinning};
 use fauxband_protocol::*;
 use fauxband_wire::Errno;
-use fauxband_wire::memory::Extent;
+use fauxband_wire::memory::{DevicePage, Extent};
 use fauxband_wire::uverbs::write::AsyncEventDesc;
 use fauxband_wire::verbs::AsyncEvent;
+use rustix::fd::AsFd;
 use rustix::fs::OFlags;
 use rustix::io::FdFlags;
 use rustix::mm::{MapFlags, ProtFlags};
@@ -61,7 +62,7 @@ pub fn command(fd: i32, file: DeviceFile, call: Call) -> Result<u64, Errno> {
         if attachment.settings.frees_after_removal && attachment.engine().is_orphaned() {
             // The provider is about to free rings that the device was never told to let go of.
             attachment.queues.flush_and_forget();
-            rings::make_private(attachment);
+            pinning::unpin_all();
         }
         count(returned?)
     })
@@ -123,7 +124,10 @@ pub unsafe fn map(
             return Err(Errno::EIO);
         };
         let engine = attachment.engine();
-        let offset = engine.tables().page_offset(page, engine.id());
+        let (file, offset) = match page {
+            DevicePage::Memory(offset) => (engine.page_file().as_fd(), offset),
+            _ => (attachment.region_file.as_fd(), engine.tables().page_offset(page, engine.id())),
+        };
         let (protection, flags) = (
             ProtFlags::from_bits_retain(protection as u32),
             MapFlags::from_bits_retain(flags as u32),
@@ -135,7 +139,7 @@ pub unsafe fn map(
                 pages.length as usize,
                 protection,
                 flags,
-                &attachment.region_file,
+                file,
                 offset,
             )
         }

@@ -2,8 +2,8 @@
 //! wrapper has: at short intervals while there are some, and ever more seldom when there are none.
 
 use crate::attachment::Attachment;
-use crate::queues::{IfInHand, Queues};
-use crate::{fork, inside, placement, slice, valgrind};
+use crate::queues::IfInHand;
+use crate::{fork, inside, pinning, placement, slice, valgrind};
 use fauxband_engine::lookout::Lookout;
 use fauxband_engine::pace::Pace;
 use fauxband_shm::now;
@@ -34,13 +34,14 @@ static RUNNING: AtomicBool = AtomicBool::new(false);
 pub fn start(attachment: &'static Attachment) -> Result<(), Errno> {
     extern "C" fn run(attachment: *mut c_void) -> *mut c_void {
         // SAFETY: it is the reference that `start` was given.
-        let queues = unsafe { &(*attachment.cast::<Attachment>()).queues };
+        let attachment: &'static Attachment = unsafe { &*attachment.cast() };
         _ = inside(|| {
             _ = rustix::thread::set_name(c"fauxband");
             _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(TIMER_SLACK));
-            queues.engine.slot().heartbeat.start();
+            attachment.engine().slot().heartbeat.start();
+            pinning::start(attachment);
             RUNNING.store(true, SeqCst);
-            serve(queues);
+            serve(attachment);
             Ok(())
         });
         ptr::null_mut()
@@ -101,8 +102,9 @@ fn is_last_thread() -> bool {
             .is_err_and(|error| error == rustix::io::Errno::NOENT)
 }
 
-fn serve(queues: &Queues) {
-    let (engine, slot) = (&queues.engine, queues.engine.slot());
+fn serve(attachment: &Attachment) {
+    let (queues, engine) = (&attachment.queues, attachment.engine());
+    let slot = engine.slot();
     let (mut next_survey, mut next_error_scan) = (now() + SURVEY_PERIOD, None);
     let (mut pace, mut lookout) = (Pace::new(engine.tables().beat()), Lookout::default());
     let (mut was_orphaned, mut finds) = (false, 0);
@@ -121,9 +123,11 @@ fn serve(queues: &Queues) {
         let watches_errors = next_error_scan.is_some_and(|time| start >= time);
         let wrapper_ran = queues.wrapper_ran.load(Relaxed);
         let regardless = slot.take_scan_request() || surveys || just_orphaned || watches_errors;
+        let memory = attachment.use_memory();
         let scan = queues.scan(regardless, IfInHand::Leave);
         let wrapper_ran = queues.wrapper_ran.swap(false, Relaxed) || wrapper_ran;
         queues.serve_timers();
+        drop(memory);
 
         let end = now();
         engine.tables().set_clock(end);

@@ -3,15 +3,15 @@
 use crate::attachment::Attachment;
 use crate::descriptors::{self, DeviceFile};
 use crate::private_fd::PrivateFd;
-use crate::{rings, valgrind, watch, wrappers};
+use crate::{pinning, valgrind, wrappers};
 use fauxband_protocol::*;
 use fauxband_wire::Errno;
 use fauxband_wire::memory::Extent;
 use rustix::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix::time::Timespec;
 
-/// Pinning more than this takes long enough to let other threads have the connection meanwhile.
-const QUICK_PIN: u64 = 1 << 20;
+/// Bringing in more than this takes long enough to let other threads have the connection meanwhile.
+const QUICK_FAULT: u64 = 1 << 20;
 /// Between tries of a call that meets a held lock, in nanoseconds.
 const PAUSES: std::ops::Range<i64> = 10_000..10_000_000;
 
@@ -25,15 +25,24 @@ pub fn hand_over(descriptor: OwnedFd, kind: FileKind) -> Result<i32, Errno> {
     Ok(descriptor.into_raw_fd())
 }
 
-fn pin(memory: Extent, writable: bool) -> Answer {
+fn fault_in(memory: Extent, writable: bool) -> Answer {
     fauxband_shm::check_pinnable(memory, writable)
-        .map_or_else(Answer::Unpinnable, |()| Answer::Pinned)
+        .map_or_else(Answer::Unpinnable, |()| Answer::FaultedIn)
+}
+
+fn answer(question: Question, channel: &Channel<PrivateFd>) -> Answer {
+    match question {
+        Question::FileOf(fd) => Answer::File(descriptors::find(fd).map(|file| file.id)),
+        Question::Lend(_) => Answer::Lent,
+        Question::Pin(pin) => pinning::pin(pin, channel),
+        Question::FaultIn { memory, writable } => fault_in(memory, writable),
+    }
 }
 
 /// What one call keeps from try to try.
 #[derive(Default)]
 struct Progress {
-    /// A slow pin, and its answer once it has been made.
+    /// A slow question, and its answer once it has been found.
     slow: Option<(Question, Option<Answer>)>,
     withdrawn: Vec<FileId>,
 }
@@ -45,10 +54,10 @@ impl Attachment {
             let returned = self.exchange(&mut self.channel(), fd, file, call, &mut progress);
             if returned != Ok(Returned::Later) {
                 break returned;
-            } else if let Some((Question::Pin { memory, writable }, answer @ None)) =
+            } else if let Some((Question::FaultIn { memory, writable }, answer @ None)) =
                 &mut progress.slow
             {
-                *answer = Some(pin(*memory, *writable));
+                *answer = Some(fault_in(*memory, *writable));
             } else {
                 _ = rustix::thread::nanosleep(&Timespec { tv_sec: 0, tv_nsec: pause });
                 pause = (pause * 2).min(PAUSES.end);
@@ -78,20 +87,20 @@ impl Attachment {
         loop {
             // SAFETY: the program's call is on this descriptor or names it. The kernel checks it.
             let own = request.has_descriptor().then(|| unsafe { BorrowedFd::borrow_raw(lent) });
+            let memory = self.use_memory();
             channel.send(&request, own.as_slice()).map_err(|error| match error {
                 rustix::io::Errno::BADF if own.is_some() => Errno::EBADF,
                 _ => Errno::EIO,
             })?;
-            let questions = match channel.receive().map_err(|_| Errno::EIO)? {
+            let reply = channel.receive().map_err(|_| Errno::EIO)?;
+            drop(memory);
+            let questions = match reply {
                 (Reply::Questions(questions), _) => questions,
                 (Reply::Returned(mut returned, effects), mut descriptors) => {
                     for &effect in &effects {
                         let done =
                             self.carry_out(effect, fd, &mut descriptors, &mut progress.withdrawn);
                         returned = done.and(returned);
-                    }
-                    if effects.iter().any(|effect| matches!(effect, Effect::Unshare { .. })) {
-                        _ = channel.send(&Request::Unshared, &[]);
                     }
                     return returned;
                 }
@@ -100,26 +109,14 @@ impl Attachment {
             if let [Question::Lend(fd @ 0..)] = questions[..] {
                 lent = fd;
             }
-            request = Request::Answers(match (&questions[..], progress.slow) {
-                (&[question], Some((slow, Some(answer)))) if question == slow => vec![answer],
-                (&[question @ Question::Pin { memory, .. }], None) if memory.length > QUICK_PIN => {
+            request = Request::Answers(match (&questions[..], &progress.slow) {
+                (&[question], Some((slow, Some(answer)))) if question == *slow => vec![answer.clone()],
+                (&[question @ Question::FaultIn { memory, .. }], None) if memory.length > QUICK_FAULT => {
                     progress.slow = Some((question, None));
                     return Ok(Returned::Later);
                 }
-                _ => questions.iter().map(|&question| self.answer(question)).collect(),
+                _ => questions.iter().map(|&question| answer(question, channel)).collect(),
             });
-        }
-    }
-
-    fn answer(&self, question: Question) -> Answer {
-        match question {
-            Question::FileOf(fd) => Answer::File(descriptors::find(fd).map(|file| file.id)),
-            Question::Lend(_) => Answer::Lent,
-            Question::Pin { memory, writable } => pin(memory, writable),
-            Question::Share { queue, pages, offset } => match pin(queue, true) {
-                Answer::Pinned if rings::share(self, pages, offset) => Answer::Shared,
-                other => other,
-            },
         }
     }
 
@@ -156,9 +153,9 @@ impl Attachment {
                 self.sizes.forget((kind, slot));
             }
             Effect::Sized(kind, slot, sizes) => self.sizes.set((kind, slot), sizes),
-            Effect::Registered(key, memory) => watch::add(key, memory),
-            Effect::Deregistered(key) => watch::remove(key),
-            Effect::Unshare { address, offset } => rings::unshare(self, address, offset),
+            Effect::Registered(key, memory) => pinning::note_region(key, Some(memory)),
+            Effect::Deregistered(key) => pinning::note_region(key, None),
+            Effect::Unpin(umem) => pinning::unpin(umem),
             Effect::Withdrawn(file) => withdrawn.push(file),
             Effect::Agents(file, shortcut) => self.shortcuts.update(file, shortcut),
         }

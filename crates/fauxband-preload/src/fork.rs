@@ -1,8 +1,10 @@
 //! What `fork` means here. A child keeps the descriptors of devices, as on Linux, and nothing else:
-//! it has copies of the rings, and attaches by itself if it uses a device.
+//! it has copies of the pinned pages, and attaches by itself if it uses a device.
 
 use crate::network::route_netlink;
-use crate::{INSIDE, allocator, attachment, private_fd, rings, watch};
+use libc::c_long;
+use crate::{INSIDE, KeptErrno, allocator, attachment, pinning, private_fd};
+use rustix::thread::{Timespec, nanosleep};
 use std::cell::{Cell, UnsafeCell};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
@@ -47,30 +49,38 @@ pub fn prepare_for_forks() {
 extern "C" fn before() {
     WAS_INSIDE.set(INSIDE.replace(true));
     attachment::ATTACHING.acquire();
-    rings::SHARED.acquire();
-    watch::REGIONS.acquire();
+    pinning::before_fork();
     route_netlink::WAITING.acquire();
     allocator::HEAP.0.acquire();
 }
 
-extern "C" fn after() {
+fn release_locks(pins: fn()) {
     allocator::HEAP.0.release();
     route_netlink::WAITING.release();
-    watch::REGIONS.release();
-    rings::SHARED.release();
+    pins();
     attachment::ATTACHING.release();
     INSIDE.set(WAS_INSIDE.get());
 }
 
-extern "C" fn in_child() {
-    after();
+extern "C" fn after() {
+    let _errno = KeptErrno::new();
+    release_locks(pinning::after_fork);
+}
+
+pub extern "C" fn in_child() {
+    release_locks(pinning::in_child);
     adopt_process();
     THREAD_ID.set(0);
-    if let Some(attachment) = attachment::abandon() {
-        rings::make_private(attachment);
-    }
-    watch::forget_all();
+    attachment::abandon();
     private_fd::close_all();
+}
+
+/// Around a `call` that forks, and runs no handlers by itself.
+pub fn with_handlers(call: impl FnOnce() -> c_long) -> c_long {
+    before();
+    let child = call();
+    if child == 0 { in_child() } else { after() }
+    child
 }
 
 /// A lock that can be held across `fork`, and released on both sides.
@@ -87,38 +97,57 @@ impl<T> ForkLock<T> {
         Self { held: AtomicBool::new(false), value: UnsafeCell::new(value) }
     }
 
-    fn acquire(&self) {
-        for tries in 0_u32.. {
-            if !self.held.swap(true, Ordering::Acquire) {
-                return;
-            }
+    /// Returns false if it gave up.
+    fn acquire_unless(&self, gives_up: impl Fn() -> bool) -> bool {
+        let mut tries = 0_u32;
+        while self.held.swap(true, Ordering::Acquire) {
+            tries = tries.saturating_add(1);
             // Yielding would not let a holder of lower priority run.
             match tries {
                 ..100 => std::hint::spin_loop(),
-                _ => {
-                    _ = rustix::thread::nanosleep(&rustix::time::Timespec {
-                        tv_sec: 0,
-                        tv_nsec: 1000,
-                    })
-                }
+                _ if gives_up() => return false,
+                _ => _ = nanosleep(&Timespec { tv_sec: 0, tv_nsec: 1000 }),
             }
         }
+        true
     }
 
-    fn release(&self) {
+    pub fn acquire(&self) {
+        self.acquire_unless(|| false);
+    }
+
+    pub fn release(&self) {
         self.held.store(false, Ordering::Release);
     }
 
+    /// # Safety
+    /// The caller holds the lock for as long as it uses the value.
+    #[expect(clippy::mut_from_ref)]
+    pub unsafe fn value(&self) -> &mut T {
+        // SAFETY: by the caller.
+        unsafe { &mut *self.value.get() }
+    }
+
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        self.acquire();
+        // SAFETY: it has just been acquired.
+        unsafe { self.release_after(work) }
+    }
+
+    pub fn with_unless<R>(&self, gives_up: impl Fn() -> bool, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        // SAFETY: it has just been acquired.
+        self.acquire_unless(gives_up).then(|| unsafe { self.release_after(work) })
+    }
+
+    unsafe fn release_after<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         struct Held<'a, T>(&'a ForkLock<T>);
         impl<T> Drop for Held<'_, T> {
             fn drop(&mut self) {
                 self.0.release();
             }
         }
-        self.acquire();
         let _held = Held(self);
-        // SAFETY: the lock is held.
-        work(unsafe { &mut *self.value.get() })
+        // SAFETY: the caller holds the lock.
+        work(unsafe { self.value() })
     }
 }

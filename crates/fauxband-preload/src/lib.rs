@@ -21,19 +21,18 @@ mod netlink;
 mod network;
 mod next;
 mod paths;
+mod pinning;
 mod placement;
 mod private_fd;
 mod procfs;
 mod providers;
 mod queues;
 mod refused_posts;
-mod rings;
 mod settings;
 mod slice;
 mod umad;
 mod unmapping;
 mod valgrind;
-mod watch;
 mod wrappers;
 
 use fauxband_wire::Errno;
@@ -66,6 +65,7 @@ extern "C" fn at_exit() {
         _ = inside(|| {
             attachment.queues.serve_doorbells();
             attachment.queues.finish_sending();
+            pinning::at_exit(attachment);
             engine_thread::stop_for_memory_checkers(attachment);
             Ok(())
         });

@@ -4,8 +4,8 @@
 //! cancelled in them.
 
 use libc::{
-    DIR, FILE, addrinfo, c_char, c_int, c_uint, c_ulong, c_void, iovec, mmsghdr, msghdr, off_t,
-    sockaddr, socklen_t,
+    DIR, FILE, addrinfo, c_char, c_int, c_long, c_uint, c_ulong, c_void, iovec, mmsghdr, msghdr, off_t,
+    sockaddr, socklen_t, timespec,
 };
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
@@ -101,6 +101,7 @@ macro_rules! next {
 }
 
 pub type Path = *const c_char;
+pub type Start = unsafe extern "C" fn(Address) -> c_int;
 type Address = *mut c_void;
 type Entry = *mut libc::hostent;
 
@@ -115,6 +116,18 @@ next! {
     pthread_spin_unlock: unsafe extern "C-unwind" fn(*mut c_void) -> c_int;
     _exit: unsafe extern "C-unwind" fn(c_int);
     mlockall: unsafe extern "C-unwind" fn(c_int) -> c_int;
+    madvise: unsafe extern "C-unwind" fn(Address, usize, c_int) -> c_int;
+    shmdt: unsafe extern "C-unwind" fn(Address) -> c_int;
+    ftruncate | ftruncate64: unsafe extern "C-unwind" fn(c_int, off_t) -> c_int;
+    fallocate | fallocate64: unsafe extern "C-unwind" fn(c_int, c_int, off_t, off_t) -> c_int;
+    process_vm_readv | process_vm_writev: unsafe extern "C-unwind" fn(c_int, *const iovec, c_ulong, *const iovec, c_ulong, c_ulong) -> isize;
+    syscall: unsafe extern "C-unwind" fn(c_long, ...) -> c_long;
+    _Fork: unsafe extern "C-unwind" fn() -> c_int;
+    clone: unsafe extern "C-unwind" fn(Option<Start>, Address, c_int, Address, ...) -> c_int;
+    epoll_wait: unsafe extern "C-unwind" fn(c_int, Address, c_int, c_int) -> c_int;
+    epoll_pwait: unsafe extern "C-unwind" fn(c_int, Address, c_int, c_int, *const c_void) -> c_int;
+    epoll_pwait2: unsafe extern "C-unwind" fn(c_int, Address, c_int, *const timespec, *const c_void) -> c_int;
+    sigtimedwait: unsafe extern "C-unwind" fn(*const c_void, Address, *const timespec) -> c_int;
     mremap: unsafe extern "C-unwind" fn(Address, usize, usize, c_int, ...) -> Address;
 
     open | open64: unsafe extern "C-unwind" fn(Path, c_int, ...) -> c_int;
@@ -150,7 +163,7 @@ next! {
 
     read | write: unsafe extern "C-unwind" fn(c_int, Address, usize) -> isize;
     __read_chk: unsafe extern "C-unwind" fn(c_int, Address, usize, usize) -> isize;
-    readv: unsafe extern "C-unwind" fn(c_int, *const iovec, c_int) -> isize;
+    readv | writev: unsafe extern "C-unwind" fn(c_int, *const iovec, c_int) -> isize;
     pause: unsafe extern "C-unwind" fn() -> c_int;
     recv: unsafe extern "C-unwind" fn(c_int, Address, usize, c_int) -> isize;
     ioctl: unsafe extern "C-unwind" fn(c_int, c_ulong, ...) -> c_int;

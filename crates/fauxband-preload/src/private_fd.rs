@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 
-const COUNT: usize = 35;
+const COUNT: usize = 40;
 const NONE: i32 = -1;
 
 static NUMBERS: [AtomicI32; COUNT] = [const { AtomicI32::new(NONE) }; COUNT];

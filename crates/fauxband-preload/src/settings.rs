@@ -16,6 +16,7 @@ pub struct Settings {
     node_start: usize,
     root_length: usize,
     pub wrappers: bool,
+    pub pins: bool,
     pub tries_process_vm: bool,
     /// libibverbs is to free an object even if the device that had it is gone.
     pub frees_after_removal: bool,
@@ -52,6 +53,7 @@ impl Settings {
             node_start: root_length - node.len(),
             root_length,
             wrappers: variable(WRAPPERS_VARIABLE) != Some(b"off"),
+            pins: variable(PINNING_VARIABLE) != Some(b"off"),
             tries_process_vm: variable(MEMORY_VARIABLE) != Some(b"procfs"),
             frees_after_removal: variable("RDMAV_ALLOW_DISASSOC_DESTROY").is_some(),
         })

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 const LENGTH_BYTES: usize = size_of::<u32>();
 const MAX_FRAME: usize = 64 << 20;
-const MAX_DESCRIPTORS: usize = 2;
+const MAX_DESCRIPTORS: usize = 3;
 const GREETING_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The version, and a hash of the messages' source for builds between versions.

@@ -22,6 +22,8 @@ pub const DIRECTORY_VARIABLE: &str = "FAUXBAND_DIR";
 pub const NODE_VARIABLE: &str = "FAUXBAND_NODE";
 /// `off` leaves all doorbells to the engine thread.
 pub const WRAPPERS_VARIABLE: &str = "FAUXBAND_WRAPPERS";
+/// `off` leaves registered memory where it is, so that keys go by its addresses.
+pub const PINNING_VARIABLE: &str = "FAUXBAND_PINNING";
 /// `procfs` keeps a process from trying `process_vm_readv` and `process_vm_writev`.
 pub const MEMORY_VARIABLE: &str = "FAUXBAND_MEMORY";
 

@@ -4,7 +4,7 @@ use crate::{LogLine, LogReply, LogRequest, Severity};
 use crate::{NetworkAnswer, NetworkQuery, Shortcut};
 use fauxband_wire::Errno;
 use fauxband_wire::ib::{Key, Lid};
-use fauxband_wire::memory::{DevicePage, Extent, ProcessId, Unpinnable};
+use fauxband_wire::memory::{DevicePage, Extent, Pages, ProcessId, Unpinnable, Unpinned};
 use fauxband_wire::verbs::ObjectKind;
 use serde::{Deserialize, Serialize};
 use std::net::Ipv4Addr;
@@ -134,8 +134,9 @@ pub enum Request {
     Call(FileId, Call),
     /// In the order of the questions. The call then goes on.
     Answers(Vec<Answer>),
-    /// The `Unshare` effects so far have been carried out. Has no reply.
-    Unshared,
+    /// Comes with a pipe, at whose end the process's mappings go, however long it has been dead.
+    /// Has no reply.
+    KeepAddressSpace,
 }
 
 /// A system call on a device's file. The daemon reaches its arguments as the kernel would.
@@ -164,26 +165,42 @@ pub enum Question {
     FileOf(i32),
     /// Send this descriptor with the answer.
     Lend(i32),
-    Pin {
+    Pin(Pin),
+    /// Bring these pages in, and pin nothing.
+    FaultIn {
         memory: Extent,
         writable: bool,
     },
-    /// Pin the `pages` that hold `queue`, and if they are the provider's own, move them to this
-    /// offset in the region.
-    Share {
-        queue: Extent,
-        pages: Extent,
-        offset: u64,
-    },
 }
 
+/// Keep the pages of `memory` until [`Effect::Unpin`] names this Umem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pin {
+    pub umem: u32,
+    pub memory: Extent,
+    pub writable: bool,
+    pub is_queue: bool,
+    /// Another process opened the file that the command is on.
+    pub is_imported: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PinnedPages {
+    pub runs: Vec<Pages>,
+    /// They will not leave the page file, even for a `fork`.
+    pub holds_only_queues: bool,
+    /// If some of them are only the addresses that were asked for.
+    pub unpinned: Option<Unpinned>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Answer {
     File(Option<FileId>),
     Lent,
-    Pinned,
-    Shared,
+    FaultedIn,
+    Pinned(PinnedPages),
     Unpinnable(Unpinnable),
+    OverMemlockLimit { asked: u64, pinned: u64, limit: u64 },
 }
 
 /// For each queue, the most requests and the most SGEs in one.
@@ -220,11 +237,8 @@ pub enum Effect {
     Destroyed(ObjectKind, u32),
     Registered(Key, Extent),
     Deregistered(Key),
-    /// Give the pages at this address, which are at this offset in the region, back to the process.
-    Unshare {
-        address: u64,
-        offset: u64,
-    },
+    /// Nothing reaches the pages of this Umem any more.
+    Unpin(u32),
     /// Unread events were taken out of this file. Reading nothing from it makes it show that.
     Withdrawn(FileId),
     /// The agents of this umad file have changed.
@@ -258,11 +272,15 @@ pub enum Reply {
     Log(LogLine),
     Logged(LogReply),
     Network(NetworkAnswer),
-    /// Comes with the region's file and the daemon's doorbell. If there is an `ancestor` of all
-    /// the fabric's processes, Yama can be told to let them reach each other.
+    /// Comes with the region's file, the page file and the daemon's doorbell. If there is an
+    /// `ancestor` of all the fabric's processes, Yama can be told to let them reach each other.
     Attached {
         process: ProcessId,
         ancestor: Option<u32>,
+        /// The process's own part of the page file.
+        slice: Extent,
+        /// `RLIMIT_MEMLOCK` as the fabric started with it. Only a lower one binds.
+        memlock: u64,
     },
     /// Comes with the region's file.
     Tap {
@@ -362,7 +380,7 @@ pub struct ObjectCounts {
     pub srqs: usize,
     pub ahs: usize,
     pub cm_ids: usize,
-    /// Of programs' rings that have been moved into the shared region.
+    /// Of programs' rings that have been moved into shared memory.
     pub shared_bytes: u64,
 }
 
@@ -374,6 +392,7 @@ impl Request {
         matches!(
             self,
             Self::Attach { .. }
+                | Self::KeepAddressSpace
                 | Self::Network { query: NetworkQuery::Socket(_), .. }
                 | Self::AdoptNetlink { .. }
                 | Self::Call(_, Call::Read(_) | Call::Command(_))

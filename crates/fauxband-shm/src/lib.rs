@@ -7,8 +7,10 @@ mod heartbeat;
 mod lock;
 mod page_file;
 mod pin;
+mod pin_counts;
 mod region;
 mod rseq;
+mod vma;
 
 pub use dma::{
     Direction, DmaGuard, DmaSlot, DmaState, Peer, extent_of, extent_of_mut, read_process,
@@ -16,7 +18,9 @@ pub use dma::{
 pub use heartbeat::Heartbeat;
 pub use lock::{Guard, Locked, Published};
 pub use page_file::{PageFile, View};
-pub use pin::{check_pinnable, is_usable, read_file};
+pub use pin::{check_pinnable, check_vmas, is_usable, read_all, read_file};
+pub use pin_counts::PinCounts;
+pub use vma::{Backing, Maps, Vma};
 pub use region::{Bytes, Region};
 pub use rseq::{Rseq, ThreadRseq};
 

@@ -1,9 +1,11 @@
 //! Checks this process's memory as pinning it would.
 
+use crate::vma::{Backing, Maps, Vma};
 use fauxband_wire::memory::{Extent, Unpinnable};
+use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::mm::{Advice, madvise};
+use rustix::mm::{Advice, ProtFlags, madvise};
 
 /// Brings the pages in, which fails just where pinning them would.
 fn populate(extent: Extent, writable: bool) -> Result<(), Errno> {
@@ -13,62 +15,75 @@ fn populate(extent: Extent, writable: bool) -> Result<(), Errno> {
     unsafe { madvise(pages.address as *mut _, pages.length as usize, advice) }
 }
 
+/// Before Linux 5.14 the advice itself is refused, even for nothing, and the mappings must do.
+fn check_populates(extent: Extent, writable: bool) -> Result<(), Unpinnable> {
+    let fails = populate(extent, writable).is_err() && populate(Extent::default(), writable).is_ok();
+    if fails { Err(Unpinnable::NoPages) } else { Ok(()) }
+}
+
+/// It brings every page in.
 pub fn check_pinnable(extent: Extent, writable: bool) -> Result<(), Unpinnable> {
     if populate(extent, writable).is_ok() {
         return Ok(());
     }
-    let maps = read_file("/proc/self/maps").unwrap_or_default();
-    find_obstacle(&String::from_utf8_lossy(&maps), extent, writable)?;
-    // Before Linux 5.14 the advice itself is refused, even for nothing, and the map must do.
-    let advice_exists = populate(Extent::default(), writable).is_ok();
-    if advice_exists { Err(Unpinnable::NoPages) } else { Ok(()) }
+    let vmas = with_file("/proc/self/maps", |file| Maps { file, has_query: false }.overlapping(extent));
+    find_obstacle(&vmas.unwrap_or_default(), extent, writable)?;
+    check_populates(extent, writable)
+}
+
+/// The same from the mappings that overlap `extent`. It brings in only the last page of each file's,
+/// which tells whether the file is long enough and has pages at all.
+pub fn check_vmas(vmas: &[Vma], extent: Extent, writable: bool) -> Result<(), Unpinnable> {
+    find_obstacle(vmas, extent, writable)?;
+    vmas.iter().filter(|vma| vma.backing != Backing::Anonymous).try_for_each(|vma| {
+        check_populates(Extent::new(vma.extent.end().min(extent.end()) - 1, 1), writable)
+    })
 }
 
 pub fn is_usable(extents: &[Extent], writable: bool) -> bool {
     extents.iter().all(|&extent| check_pinnable(extent, writable).is_ok())
 }
 
-/// Reads a file without the C library, whose functions the program may have hooked.
-pub fn read_file(path: &str) -> Result<Vec<u8>, Errno> {
+/// Uses no function of the C library, which the program may have hooked.
+fn with_file<T>(path: &str, work: impl FnOnce(BorrowedFd<'_>) -> Result<T, Errno>) -> Result<T, Errno> {
     let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-    let (mut contents, mut chunk) = (Vec::new(), vec![0; 4096]);
-    let outcome = loop {
-        match rustix::io::retry_on_intr(|| rustix::io::read(&file, &mut chunk)) {
-            Ok(0) => break Ok(contents),
-            Ok(length) => contents.extend_from_slice(&chunk[..length]),
-            Err(error) => break Err(error),
-        }
-    };
+    let outcome = work(file.as_fd());
     // SAFETY: the descriptor is ours, and is not used again. Dropping it would call `close`, at
     // which a thread can be cancelled.
     unsafe { rustix::io::close(rustix::fd::IntoRawFd::into_raw_fd(file)) };
     outcome
 }
 
-fn find_obstacle(maps: &str, extent: Extent, writable: bool) -> Result<(), Unpinnable> {
+/// From its start, wherever its position is.
+pub fn read_all(file: BorrowedFd<'_>) -> Result<Vec<u8>, Errno> {
+    let (mut contents, mut chunk) = (Vec::new(), vec![0; 4096]);
+    loop {
+        let position = contents.len() as u64;
+        match rustix::io::retry_on_intr(|| rustix::io::pread(file, &mut chunk, position))? {
+            0 => return Ok(contents),
+            length => contents.extend_from_slice(&chunk[..length]),
+        }
+    }
+}
+
+pub fn read_file(path: &str) -> Result<Vec<u8>, Errno> {
+    with_file(path, read_all)
+}
+
+fn find_obstacle(vmas: &[Vma], extent: Extent, writable: bool) -> Result<(), Unpinnable> {
     let mut next = extent.address;
-    for line in maps.lines() {
-        let mut fields = line.split_whitespace();
-        let range = fields.next().and_then(|range| range.split_once('-'));
-        let bound = |text| u64::from_str_radix(text, 16).ok();
-        let Some((start, end)) = range.and_then(|(start, end)| bound(start).zip(bound(end))) else {
-            continue;
-        };
-        if next >= extent.end() || start > next {
+    for vma in vmas.iter().filter(|vma| vma.extent.overlaps(extent)) {
+        let [reads, writes] = [ProtFlags::READ, ProtFlags::WRITE].map(|it| vma.protection.contains(it));
+        if vma.extent.address > next {
             break;
-        }
-        if end <= next {
-            continue;
-        }
-        let permissions = fields.next().unwrap_or_default();
-        if fields.nth(3).is_some_and(|path| path.starts_with("/dmabuf:")) {
+        } else if vma.backing == Backing::DmaBuf {
             return Err(Unpinnable::DmaBuf(next));
-        } else if !permissions.contains(['r', 'w']) || !(writable || permissions.contains('r')) {
+        } else if !(reads || writable && writes) {
             return Err(Unpinnable::Unreadable(next));
-        } else if writable && !permissions.contains('w') {
+        } else if writable && !writes {
             return Err(Unpinnable::ReadOnly(next));
         }
-        next = end;
+        next = vma.extent.end();
     }
     if next < extent.end() { Err(Unpinnable::Unmapped(next)) } else { Ok(()) }
 }
@@ -79,10 +94,15 @@ mod tests {
 
     #[test]
     fn the_first_bad_address_and_its_fault_are_named() {
-        let maps = "1000-2000 rw-p 0 00:00 0\n2000-3000 r--p 0 00:00 0 /a b\n\
-                    4000-5000 rw-s 0 00:0b 7 /dmabuf:\n5000-6000 ---p 0 00:00 0\n";
+        let lines = [
+            "1000-2000 rw-p 0 00:00 0",
+            "2000-3000 r--p 0 08:01 9 /a b",
+            "4000-5000 rw-s 0 00:0b 7 /dmabuf:",
+            "5000-6000 ---p 0 00:00 0",
+        ];
+        let vmas = lines.map(|line| Vma::parse(line.as_bytes()).unwrap());
         let check =
-            |address, length, writable| find_obstacle(maps, Extent::new(address, length), writable);
+            |address, length, writable| find_obstacle(&vmas, Extent::new(address, length), writable);
         assert_eq!(check(0x1800, 0x1800, false), Ok(()));
         assert_eq!(check(0x1800, 0x1800, true), Err(Unpinnable::ReadOnly(0x2000)));
         assert_eq!(check(0x1800, 0x1801, false), Err(Unpinnable::Unmapped(0x3000)));

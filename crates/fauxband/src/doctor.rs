@@ -5,14 +5,13 @@ use crate::problem::{Problem, Result, printable};
 use crate::{Place, Shape, environment};
 use fauxband_engine::adapters;
 use fauxband_protocol::MEMORY_VARIABLE;
-use fauxband_shm::{Direction, Peer, copy, extent_of, extent_of_mut};
-use fauxband_wire::memory::Extent;
-use rustix::fd::AsFd;
+use fauxband_shm::{extent_of, extent_of_mut, read_process};
 use rustix::process::{PTracer, getppid, set_ptracer};
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
@@ -113,8 +112,7 @@ fn try_memory() -> Result<String> {
     }
     let mut written = [0; MARK.len()];
     let through_file = File::options().write(true).open("/proc/self/mem").and_then(|file| {
-        let target = Peer::MemoryFile(file.as_fd(), extent_of_mut(&mut written).address);
-        Ok(copy(Direction::ToPeer, &[extent_of(MARK)], target)?)
+        file.write_all_at(MARK, extent_of_mut(&mut written).address)
     });
     let why = if is_declined {
         format!("{MEMORY_VARIABLE} turns off")
@@ -122,7 +120,7 @@ fn try_memory() -> Result<String> {
         "seccomp or Yama denies".into()
     };
     through_file
-        .map(|_| format!("/proc/self/mem, at about half the bandwidth: {why} process_vm_writev"))
+        .map(|_| format!("/proc/self/mem, which is slower for memory that is not pinned: {why} process_vm_writev"))
         .map_err(|error| {
             let reason =
                 format!("{why} process_vm_writev, and /proc/self/mem cannot be written ({error})");
@@ -164,9 +162,7 @@ pub fn probe(role: &OsStr) -> ExitCode {
         place => {
             let (pid, address) = place.split_once(':').unwrap_or_default();
             let mut seen = [0; MARK.len()];
-            let remote = [Extent::new(address.parse().unwrap_or(0), MARK.len() as u64)];
-            let peer = Peer::Thread(pid.parse().unwrap_or(0), &remote);
-            copy(Direction::FromPeer, &[extent_of_mut(&mut seen)], peer)
+            read_process(pid.parse().unwrap_or(0), address.parse().unwrap_or(0), &mut seen)
                 .map(drop)
                 .map_err(io::Error::from)
         }

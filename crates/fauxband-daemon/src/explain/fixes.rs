@@ -15,7 +15,7 @@ pub fn of_fault(fault: &Fault) -> Option<String> {
         KeyOfOtherPd(_) => "register the memory in the PD of the QP that uses it",
         KeyAccess { missing, .. } => return Some(format!("register the memory with {missing}")),
         KeyRange { .. } => "check the address and the length, or register more",
-        KeyUnmapped { .. } | MemoryGone => {
+        MemoryGone => {
             "keep the memory mapped, with the same protection, until it is deregistered"
         }
         WindowOfOtherQp { .. } => "use a type 2 window only through the QP that bound it",
@@ -137,6 +137,9 @@ pub fn of_cause(cause: &Cause) -> Option<String> {
             self::Unpinnable::ReadOnly(_) => "make it writable, or ask for no write access",
             self::Unpinnable::Unreadable(_) => "make it readable with mprotect",
             self::Unpinnable::Unmapped(_) => "check the address and the length",
+            self::Unpinnable::DiskFile(_) => {
+                "map a file in /dev/shm or a memfd, or ask for IBV_ACCESS_ON_DEMAND or no write access"
+            }
             _ => "register ordinary memory",
         },
         RemoteWithoutLocalWrite => "add IBV_ACCESS_LOCAL_WRITE",
@@ -195,7 +198,7 @@ pub fn of_cause(cause: &Cause) -> Option<String> {
         DeviceFailed { .. } | DeviceRemoved { .. } => {
             "close the device, and open it again once the fault has ended"
         }
-        LockedMemory { .. } => {
+        LockedMemory { .. } | MemlockLimit { .. } => {
             "register less at a time; on a real host, raise `ulimit -l` or LimitMEMLOCK"
         }
         Firmware { cause, .. } => return of_cause(cause),

@@ -19,7 +19,7 @@ use fauxband_transport::adapter::{Cause, Refusal};
 use fauxband_transport::context::AdapterId;
 use fauxband_transport::report::Report;
 use fauxband_wire::ib::Qpn;
-use fauxband_wire::memory::ProcessId;
+use fauxband_wire::memory::{Extent, ProcessId, Unpinned};
 use fauxband_wire::verbs::ObjectKind;
 use warnings::Warning;
 
@@ -73,6 +73,20 @@ impl Daemon {
                 self.warn(self.party(owner), None, warning);
             }
         }
+    }
+
+    /// Once for each process and reason.
+    pub(crate) fn explain_unpinned(&mut self, id: ProcessId, memory: Extent, why: Unpinned) {
+        let Some(process) = self.processes.get_mut(&id).filter(|it| !it.unpinned.contains(&why)) else {
+            return;
+        };
+        process.unpinned.push(why);
+        let words = format!(
+            "{memory} are not pinned, because {why}; they are copied by system calls, and an \
+             access after their release fails where a card's would not"
+        );
+        let reason = Reason::plain("unpinned", words).with("why", why);
+        self.add_record(Record { who: self.party(id), ..Record::general(Severity::Note, reason) });
     }
 
     /// For each command, before its process is answered.

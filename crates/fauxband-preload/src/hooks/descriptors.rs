@@ -3,6 +3,7 @@
 use super::{hooks, to_c};
 use crate::descriptors::{self, DeviceFile};
 use crate::network::interfaces;
+use crate::pinning::restart::transfer;
 use crate::{KeptErrno, device, fork, is_inside, next, private_fd, umad};
 use fauxband_protocol::{Call, FileKind};
 use fauxband_wire::Errno;
@@ -207,7 +208,9 @@ hooks! {
         Some(file @ DeviceFile { kind: FileKind::RdmaCm, .. }) => {
             write_to_rdma_cm(fd, file, Extent::new(buffer as u64, size as u64))
         }
-        None | Some(DeviceFile { kind: FileKind::Netlink(_), .. }) => next(fd, buffer, size),
+        None | Some(DeviceFile { kind: FileKind::Netlink(_), .. }) => {
+            transfer(buffer, size, |start, length| next(fd, start, length))
+        }
         Some(_) => to_c(Err(Errno::EBADF)),
     };
     ioctl: (fd: c_int, request: c_ulong, argument: u64) -> c_int = |next| {

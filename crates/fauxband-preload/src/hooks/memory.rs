@@ -1,23 +1,48 @@
-//! Functions that map and unmap memory.
+//! Functions that map, unmap and discard memory.
 
 use super::hooks;
 use crate::descriptors::{self, DeviceFile};
-use crate::watch::Threatened;
-use crate::{device, next, rings, set_errno, watch};
+use crate::pinning::{self, fresh, release};
+use crate::{device, inside, next, set_errno};
 use fauxband_protocol::FileKind;
 use fauxband_shm::page_size;
 use fauxband_wire::memory::Extent;
-use libc::{c_int, c_void, off_t};
+use libc::{c_int, c_ulong, c_void, iovec, off_t, pid_t};
 
 /// No machine has smaller pages.
 const SMALLEST_PAGE: usize = 4096;
 
-/// Unless the call is bound to fail.
+/// `None` if no pin can be at stake, or the call is bound to fail.
 #[inline]
-fn unmapping(address: *mut c_void, length: usize) {
+fn watched(address: *mut c_void, length: usize) -> Option<Extent> {
     let memory = Extent::new(address as u64, length as u64);
-    if watch::is_on() && memory.address.is_multiple_of(page_size()) && !memory.wraps() {
-        watch::unmapping(memory);
+    let is_valid = || memory.address.is_multiple_of(page_size()) && length > 0 && memory.end() < 1 << 63;
+    (release::is_watched() && is_valid()).then_some(memory)
+}
+
+#[inline]
+pub fn unmap<T>(address: *mut c_void, length: usize, call: impl FnOnce() -> T) -> T {
+    match watched(address, length) {
+        Some(memory) => release::unmap(memory, call),
+        None => call(),
+    }
+}
+
+pub fn remap(
+    (old, old_length): (*mut c_void, usize),
+    (target, length): (*mut c_void, usize),
+    flags: c_int,
+    call: impl FnOnce() -> *mut c_void + Copy,
+) -> *mut c_void {
+    let outcome = |new| (new != libc::MAP_FAILED).then(|| Extent::new(new as u64, length as u64));
+    let remap = || watched(old, old_length).map_or_else(call, |old| release::remap(old, call, outcome));
+    if flags & libc::MREMAP_FIXED != 0 { unmap(target, length, remap) } else { remap() }
+}
+
+pub fn advise(address: *mut c_void, length: usize, advice: c_int, call: impl Fn(*mut c_void, usize) -> c_int + Copy) -> c_int {
+    match watched(address, length) {
+        Some(range) => release::advise(range, advice, move |part| call(part.address as *mut _, part.length as usize)),
+        None => call(address, length),
     }
 }
 
@@ -28,22 +53,33 @@ fn unmapping(address: *mut c_void, length: usize) {
 /// `block` is null or a live block of the heap.
 #[inline]
 unsafe fn own_mapping(block: *mut c_void) -> Option<Extent> {
-    let may_be =
-        watch::is_on() && !block.is_null() && (block as usize % SMALLEST_PAGE).count_ones() <= 1;
+    let may_be = release::is_watched() && !block.is_null() && (block as usize % SMALLEST_PAGE).count_ones() <= 1;
     // SAFETY: by the caller.
-    let size =
-        (may_be && next::heap_is_glibcs()).then(|| unsafe { libc::malloc_usable_size(block) })?;
-    Some(Extent::new(block as u64, size as u64))
-        .filter(|block| block.end().is_multiple_of(page_size()))
+    let size = (may_be && next::heap_is_glibcs()).then(|| unsafe { libc::malloc_usable_size(block) })?;
+    // Its header comes first, perhaps in the page before.
+    let start = (block as u64).saturating_sub(2 * size_of::<usize>() as u64);
+    Some(Extent::between(start, block as u64 + size as u64)).filter(|block| block.end().is_multiple_of(page_size()))
+}
+
+/// Around a call in which glibc may shrink the heap, which passes no hook either.
+#[inline]
+fn trimming<T>(call: impl FnOnce() -> T) -> T {
+    if !release::has_unpinned() {
+        return call();
+    }
+    // SAFETY: with 0 it only tells where the heap ends.
+    let end = || (unsafe { libc::sbrk(0) } as u64).next_multiple_of(page_size());
+    let (before, result, after) = (end(), call(), end());
+    if after < before {
+        release::shrunk(Extent::between(after, before));
+    }
+    result
 }
 
 hooks! {
     mmap | mmap64: (address: *mut c_void, length: usize, protection: c_int, flags: c_int, fd: c_int, offset: off_t)
         -> *mut c_void = |next| {
-        if flags & libc::MAP_FIXED != 0 {
-            unmapping(address, length);
-        }
-        match descriptors::find(fd).filter(|_| flags & libc::MAP_ANONYMOUS == 0) {
+        let map = || match descriptors::find(fd).filter(|_| flags & libc::MAP_ANONYMOUS == 0) {
             Some(file @ DeviceFile { kind: FileKind::Uverbs(_), .. }) => {
                 let pages = Extent::new(offset as u64, length as u64);
                 device::map((fd, file), address, pages, protection, flags).unwrap_or_else(|errno| {
@@ -55,50 +91,68 @@ hooks! {
                 let start = next(address, length, protection, flags, fd, offset);
                 let is_plain = flags & !libc::MAP_POPULATE == libc::MAP_PRIVATE | libc::MAP_ANONYMOUS
                     && protection == libc::PROT_READ | libc::PROT_WRITE;
-                if is_plain && start != libc::MAP_FAILED && watch::is_on() {
-                    rings::note_allocation(Extent::new(start as u64, length as u64).pages(page_size()));
+                if is_plain && start != libc::MAP_FAILED && release::is_watched() {
+                    fresh::note_allocation(Extent::new(start as u64, length as u64).pages(page_size()));
                 }
                 start
             }
-        }
+        };
+        if flags & libc::MAP_FIXED != 0 { unmap(address, length, map) } else { map() }
     };
-    munmap: (address: *mut c_void, length: usize) -> c_int = |next| {
-        unmapping(address, length);
-        next(address, length)
-    };
+    munmap: (address: *mut c_void, length: usize) -> c_int = |next| unmap(address, length, || next(address, length));
     mremap: (old: *mut c_void, old_length: usize, length: usize, flags: c_int, target: *mut c_void)
         -> *mut c_void = |next| {
-        if flags & libc::MREMAP_FIXED != 0 {
-            unmapping(target, length);
-        }
-        let keys = Threatened::by(Extent::new(old as u64, old_length as u64));
-        let new = next(old, old_length, length, flags, target);
-        let kept = if new == old { length.next_multiple_of(page_size() as usize).min(old_length) } else { 0 };
-        if new != libc::MAP_FAILED {
-            keys.lose(Extent::new(old as u64 + kept as u64, (old_length - kept) as u64));
-        }
-        new
+        remap((old, old_length), (target, length), flags, || next(old, old_length, length, flags, target))
     };
-    // Locking what is mapped now would otherwise bring in all of the sparse region.
+    madvise: (address: *mut c_void, length: usize, advice: c_int) -> c_int =
+        |next| advise(address, length, advice, |address, length| next(address, length, advice));
+    shmdt: (address: *mut c_void) -> c_int = |next| {
+        match release::has_unpinned().then(|| release::segment_at(address as u64)).flatten() {
+            Some(segment) => release::unmap(segment, || next(address)),
+            None => next(address),
+        }
+    };
+    ftruncate | ftruncate64: (fd: c_int, length: off_t) -> c_int =
+        |next| release::remove_from_file(fd, Extent::between(length as u64, u64::MAX), || next(fd, length));
+    fallocate | fallocate64: (fd: c_int, mode: c_int, offset: off_t, length: off_t) -> c_int = |next| {
+        let call = || next(fd, mode, offset, length);
+        match mode & libc::FALLOC_FL_PUNCH_HOLE {
+            0 => call(),
+            _ => release::remove_from_file(fd, Extent::new(offset as u64, length as u64), call),
+        }
+    };
     mlockall: (flags: c_int) -> c_int = |next| {
-        next(if watch::is_on() && flags & libc::MCL_CURRENT != 0 { flags | libc::MCL_ONFAULT } else { flags })
+        if !release::is_watched() || flags & libc::MCL_CURRENT == 0 {
+            return next(flags);
+        }
+        // Locking what is mapped now would otherwise bring in all of the sparse region.
+        let result = next(flags | libc::MCL_ONFAULT);
+        let is_too_much = result != 0 && std::io::Error::last_os_error().raw_os_error() == Some(libc::ENOMEM);
+        match is_too_much && inside(|| Ok(pinning::lock_programs_mappings())) == Ok(true) {
+            true if flags & libc::MCL_FUTURE != 0 => next(flags & !libc::MCL_CURRENT),
+            true => 0,
+            false => result,
+        }
+    };
+    // MPI libraries copy between their processes this way, to pages that may be moving.
+    process_vm_readv | process_vm_writev: (pid: pid_t, local: *const iovec, count: c_ulong, remote: *const iovec,
+        remote_count: c_ulong, flags: c_ulong) -> isize = |next| {
+        let call = || next(pid, local, count, remote, remote_count, flags);
+        match crate::attachment::current().filter(|_| crate::fork::is_own_process()) {
+            Some(attachment) => inside(|| Ok(attachment.engine().between_suspensions(pid as u32, call))).unwrap_or_else(|_| call()),
+            None => call(),
+        }
     };
 
-    free: (block: *mut c_void) -> () = |next| {
-        if let Some(mapping) = own_mapping(block) {
-            watch::unmapping(mapping);
-        }
-        next(block)
+    free: (block: *mut c_void) -> () = |next| match own_mapping(block) {
+        Some(mapping) => release::unmap(mapping, || next(block)),
+        None => trimming(|| next(block)),
     };
     realloc: (block: *mut c_void, size: usize) -> *mut c_void = |next| {
-        let Some(before) = own_mapping(block) else { return next(block, size) };
-        let keys = Threatened::by(before);
-        let new = next(block, size);
-        let kept = if new == block { own_mapping(new).map_or(before.length, |after| after.length) } else { 0 };
-        if !new.is_null() || size == 0 {
-            keys.lose(Extent::new(before.address + kept, before.length.saturating_sub(kept)));
-        }
-        new
+        let Some(before) = own_mapping(block) else { return trimming(|| next(block, size)) };
+        // A block that is copied to the heap has left its pages behind.
+        let outcome = |new: *mut c_void| (!new.is_null() || size == 0).then(|| own_mapping(new).unwrap_or_default());
+        release::remap(before, || next(block, size), outcome)
     };
     posix_memalign: (place: *mut *mut c_void, alignment: usize, size: usize) -> c_int = |next| {
         if alignment < SMALLEST_PAGE {
@@ -106,7 +160,7 @@ hooks! {
         }
         let error = next(place, alignment, size);
         if error == 0 {
-            rings::note_allocation(Extent::new(*place as u64, size as u64));
+            fresh::note_allocation(Extent::new(*place as u64, size as u64));
         }
         error
     };

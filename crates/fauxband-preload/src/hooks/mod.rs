@@ -11,6 +11,8 @@ mod paths;
 mod scheduling;
 mod sockets;
 mod symbols;
+mod system_calls;
+mod waits;
 
 use fauxband_wire::Errno;
 

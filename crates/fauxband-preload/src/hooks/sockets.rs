@@ -7,6 +7,7 @@ use crate::network::sockets::{self, Whose};
 use crate::{netlink, providers, settings};
 use fauxband_wire::{Errno, nldev};
 use libc::{c_int, c_uint, c_void, iovec, mmsghdr, msghdr, sockaddr, socklen_t};
+use crate::pinning::restart::{finish, transfer};
 use std::ptr::null_mut;
 
 /// The arguments of `sendto` or `recvfrom` as those of `sendmsg` or `recvmsg`.
@@ -180,15 +181,18 @@ hooks! {
 
     send: (fd: c_int, iov_base: *mut c_void, iov_len: usize, flags: c_int) -> isize = |next| {
         send_own(fd, &message_of(&mut iovec { iov_base, iov_len }, null_mut(), 0), flags)
-            .unwrap_or_else(|| next(fd, iov_base, iov_len, flags))
+            .unwrap_or_else(|| transfer(iov_base, iov_len, |start, length| next(fd, start, length, flags)))
     };
     sendto: (fd: c_int, iov_base: *mut c_void, iov_len: usize, flags: c_int, raw: *const sockaddr, length: socklen_t)
         -> isize = |next| {
         send_own(fd, &message_of(&mut iovec { iov_base, iov_len }, raw, length), flags)
-            .unwrap_or_else(|| next(fd, iov_base, iov_len, flags, raw, length))
+            .unwrap_or_else(|| transfer(iov_base, iov_len, |start, size| next(fd, start, size, flags, raw, length)))
     };
-    sendmsg: (fd: c_int, message: *const msghdr, flags: c_int) -> isize =
-        |next| message.as_ref().and_then(|it| send_own(fd, it, flags)).unwrap_or_else(|| next(fd, message, flags));
+    sendmsg: (fd: c_int, message: *const msghdr, flags: c_int) -> isize = |next| {
+        let pieces = || std::slice::from_raw_parts((*message).msg_iov, (*message).msg_iovlen);
+        let rest = |start, length| crate::next::send()(fd, start, length, flags);
+        message.as_ref().and_then(|it| send_own(fd, it, flags)).unwrap_or_else(|| finish(next(fd, message, flags), pieces, rest))
+    };
     sendmmsg: (fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int = |next| {
         let each = (0..count.min(MOST_MESSAGES) as usize).map_while(|at| messages.as_mut().map(|_| messages.add(at)));
         let to = |it: *mut mmsghdr| address::read((*it).msg_hdr.msg_name.cast(), (*it).msg_hdr.msg_namelen);
@@ -202,8 +206,12 @@ hooks! {
         }
     };
 
-    recv: (fd: c_int, buffer: *mut c_void, size: usize, flags: c_int) -> isize =
-        |next| receive_from((fd, buffer, size, flags), NO_ADDRESS, || next(fd, buffer, size, flags));
+    recv: (fd: c_int, buffer: *mut c_void, size: usize, flags: c_int) -> isize = |next| {
+        let receive = |start, length| next(fd, start, length, flags);
+        let wants_all = flags & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL;
+        let call = || if wants_all { transfer(buffer, size, receive) } else { receive(buffer, size) };
+        receive_from((fd, buffer, size, flags), NO_ADDRESS, call)
+    };
     __recv_chk: (fd: c_int, buffer: *mut c_void, size: usize, room: usize, flags: c_int) -> isize =
         |next| receive_from((fd, buffer, size.min(room), flags), NO_ADDRESS, || next(fd, buffer, size, room, flags));
     recvfrom: (fd: c_int, buffer: *mut c_void, size: usize, flags: c_int, raw: *mut sockaddr, length: *mut socklen_t)

@@ -1,0 +1,179 @@
+//! How long pinned memory lasts. A Umem lives while some object holds it, and a process's slice of
+//! the page file lives until both the process and its last Umem are gone.
+
+use crate::Daemon;
+use crate::calls::Waiting;
+use fauxband_engine::control::{Control, UmemSlot};
+use fauxband_engine::layout::DEVICE_MEMORY;
+use fauxband_protocol::{Effect, PinnedPages};
+use fauxband_shm::PageFile;
+use fauxband_transport::context::Location;
+use fauxband_transport::place::Place;
+use fauxband_wire::memory::{Extent, Pages, ProcessId};
+use rustix::fd::OwnedFd;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+/// More than there are processes, because a slice can outlive its own.
+const SLICES: u64 = 4 * ProcessId::SLOTS as u64;
+const SLICE_BYTES: u64 = 2 * Place::MOST_UMEM_BYTES;
+pub const PAGE_FILE_BYTES: u64 = DEVICE_MEMORY.length + SLICES * SLICE_BYTES;
+
+/// What is kept of a process for the sake of its Umems.
+struct AddressSpace {
+    slice: Extent,
+    umems: usize,
+    /// The pipe whose end lets the process's own mappings go, if they outlast it.
+    keeper: Option<OwnedFd>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Record {
+    owner: ProcessId,
+    slot: UmemSlot,
+    /// By the owner's addresses.
+    pub pages: Extent,
+    /// In the page file, if they hold only queues.
+    queue_offset: Option<u64>,
+}
+
+pub struct Umem {
+    pub record: Record,
+    dropped: Rc<RefCell<Vec<Record>>>,
+}
+
+impl Drop for Umem {
+    fn drop(&mut self) {
+        self.dropped.borrow_mut().push(self.record);
+    }
+}
+
+impl Umem {
+    pub fn index(&self) -> u32 {
+        self.record.slot.index
+    }
+
+    /// The [`Place`] of what its owner has at `address`.
+    pub fn place_of(&self, address: u64) -> u64 {
+        Place::Umem { index: self.index(), offset: address - self.record.pages.address }.address()
+    }
+
+    pub fn location_of(&self, address: u64) -> Location {
+        let Record { owner, pages, queue_offset, .. } = self.record;
+        let in_file = queue_offset.map(|offset| offset + (address - pages.address));
+        let address = in_file.unwrap_or_else(|| self.place_of(address));
+        Location { address, owner, shared: in_file.is_some() }
+    }
+}
+
+pub struct Umems {
+    /// The last is used first, so that long-lived peers have its windows mapped already.
+    free_slices: Vec<Extent>,
+    spaces: HashMap<ProcessId, AddressSpace>,
+    dropped: Rc<RefCell<Vec<Record>>>,
+    pub queue_bytes: u64,
+}
+
+impl Umems {
+    pub fn new(file: &PageFile) -> Self {
+        let room = file.length().saturating_sub(DEVICE_MEMORY.end());
+        let length = room / SLICES / PageFile::WINDOW * PageFile::WINDOW;
+        let slice = |number| Extent::new(DEVICE_MEMORY.end() + number * length, length);
+        let free_slices = (0..SLICES).rev().map(slice).collect();
+        Self { free_slices, spaces: HashMap::new(), dropped: Rc::default(), queue_bytes: 0 }
+    }
+
+    /// Returns the process's slice, which is empty if none is left.
+    pub fn admit(&mut self, process: ProcessId) -> Extent {
+        let slice = self.free_slices.pop().unwrap_or_default();
+        self.spaces.insert(process, AddressSpace { slice, umems: 0, keeper: None });
+        slice
+    }
+
+    pub fn keep_address_space(&mut self, process: ProcessId, keeper: Option<OwnedFd>) {
+        if let Some(space) = self.spaces.get_mut(&process) {
+            space.keeper = keeper;
+        }
+    }
+
+    /// It has no pages until [`Self::fill`].
+    pub fn reserve(&mut self, control: &mut Control, owner: ProcessId, pages: Extent) -> Option<Umem> {
+        let space = self.spaces.get_mut(&owner)?;
+        let record = Record { owner, slot: control.reserve_umem()?, pages, queue_offset: None };
+        space.umems += 1;
+        Some(Umem { record, dropped: self.dropped.clone() })
+    }
+
+    /// `None` if there is no room, or these cannot be its owner's pages.
+    pub fn fill(&mut self, control: &mut Control, umem: &mut Umem, pinned: &PinnedPages) -> Option<()> {
+        let record = &mut umem.record;
+        let slice = self.spaces.get(&record.owner)?.slice;
+        let length = pinned.runs.iter().try_fold(0_u64, |sum, run| match *run {
+            Pages::File(extent) if !slice.contains(extent) => None,
+            Pages::Process(extent) if extent.end() > Place::END_OF_PROCESSES => None,
+            Pages::File(extent) | Pages::Process(extent) => sum.checked_add(extent.length),
+        });
+        length.filter(|&length| length == record.pages.length)?;
+        record.slot = control.fill_umem(record.slot, record.owner, &pinned.runs)?;
+        if let (true, &[Pages::File(extent)]) = (pinned.holds_only_queues, &pinned.runs[..]) {
+            record.queue_offset = Some(extent.address);
+            self.queue_bytes += extent.length;
+        }
+        Some(())
+    }
+}
+
+impl Daemon {
+    /// Gives what the last command left unsettled to the process that it was for, and has the
+    /// Umems that it dropped unpinned once nothing can reach them.
+    pub(crate) fn tidy(&mut self, id: ProcessId) {
+        let dropped = self.umems.dropped.take();
+        let mut owners = Vec::from_iter(dropped.iter().map(|record| record.owner));
+        owners.sort_by_key(|owner| owner.0);
+        owners.dedup();
+        owners.iter().for_each(|&owner| self.control.revoke(owner));
+        let unsettled = self.control.take_unsettled();
+        for process in owners.iter().filter(|&&owner| owner != id).chain([&id]) {
+            if let Some(process) = self.processes.get_mut(process) {
+                process.unsettled.join(&unsettled);
+            }
+        }
+        let mut unowned = Vec::new();
+        for record in dropped {
+            let Some(owner) = self.processes.get_mut(&record.owner) else {
+                unowned.push(record);
+                continue;
+            };
+            owner.queues.remove(&(record.pages.address, record.slot.index));
+            owner.effects.push(Effect::Unpin(record.slot.index));
+            owner.to_unpin.push(record);
+        }
+        if !unowned.is_empty() {
+            self.wait(Waiting::Umems(unsettled, unowned));
+        }
+    }
+
+    pub(crate) fn destroy_umems(&mut self, records: Vec<Record>) {
+        for Record { owner, slot, pages, queue_offset } in records {
+            self.control.destroy_umem(slot);
+            self.umems.queue_bytes -= queue_offset.map_or(0, |_| pages.length);
+            self.umems.spaces.entry(owner).and_modify(|space| space.umems -= 1);
+            self.release_address_space_if_unused(owner);
+        }
+    }
+
+    pub(crate) fn release_address_space_if_unused(&mut self, id: ProcessId) {
+        let is_unused = self.umems.spaces.get(&id).is_some_and(|space| space.umems == 0);
+        if is_unused
+            && !self.processes.contains_key(&id)
+            && let Some(AddressSpace { slice, .. }) = self.umems.spaces.remove(&id)
+        {
+            self.memory_files.all().remove(&id);
+            if slice.length > 0 {
+                self.control.engine().page_file().discard(slice);
+                self.umems.free_slices.push(slice);
+            }
+        }
+    }
+}
