@@ -1,5 +1,6 @@
 //! Clients' connections. One that does not read holds up nobody else.
 
+use crate::admission::Standing;
 use crate::{Daemon, Watched};
 use fauxband_protocol::{Frames, Reply, Severity, greeting};
 use fauxband_wire::memory::ProcessId;
@@ -7,14 +8,17 @@ use rustix::event::epoll::{self, EventFlags};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::net::sockopt::socket_peercred;
-use rustix::net::{SocketFlags, accept_with};
+use rustix::net::{Shutdown, SocketFlags, accept_with, shutdown};
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 slotmap::new_key_type! { pub struct ConnectionId; }
 
 pub struct Connection {
     socket: OwnedFd,
+    epoll: Rc<OwnedFd>,
     pub pid: u32,
+    pub standing: Standing,
     incoming: Frames,
     pub outgoing: VecDeque<(Vec<u8>, Vec<OwnedFd>)>,
     waits_for_room: bool,
@@ -42,6 +46,14 @@ impl Connection {
     }
 }
 
+impl Drop for Connection {
+    /// Closing is not enough for a socket that a program has made: its child may have a copy.
+    fn drop(&mut self) {
+        _ = epoll::delete(&self.epoll, &self.socket);
+        _ = shutdown(&self.socket, Shutdown::Both);
+    }
+}
+
 impl Daemon {
     pub(crate) fn accept(&mut self) {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
@@ -56,14 +68,17 @@ impl Daemon {
             }
             Err(_) => return,
         };
+        self.add_connection(socket);
+    }
+
+    pub(crate) fn add_connection(&mut self, socket: OwnedFd) {
         let Ok(peer) = socket_peercred(&socket) else { return };
-        if peer.uid != rustix::process::geteuid() {
-            let text = format!("a process of user {} was turned away", peer.uid.as_raw());
-            return self.record(text, Severity::Setup);
-        }
+        let Some(standing) = self.standing_of(peer.uid) else { return };
         let id = self.connections.insert(Connection {
             socket,
+            epoll: self.epoll.clone(),
             pid: peer.pid.as_raw_nonzero().get() as u32,
+            standing,
             incoming: Frames::default(),
             outgoing: [(Frames::frame(greeting().as_bytes()), Vec::new())].into(),
             waits_for_room: false,
@@ -78,6 +93,9 @@ impl Daemon {
             Ok(()) => self.flush(id),
             Err(_) => _ = self.connections.remove(id),
         }
+        if standing != Standing::Owner {
+            self.await_secret(id);
+        }
     }
 
     pub(crate) fn serve_connection(&mut self, id: ConnectionId) {
@@ -87,6 +105,10 @@ impl Daemon {
             Ok(()) => {}
             Err(Errno::AGAIN) => return,
             Err(_) => return self.disconnect(id),
+        }
+        if let Standing::Stranger(user) = connection.standing {
+            let first = connection.incoming.next_request().and_then(Result::ok);
+            self.admit(id, user, first);
         }
         while let Some(connection) = self.connections.get_mut(id) {
             match connection.incoming.next_request() {

@@ -3,11 +3,11 @@
 //! except in that of a umad file, which carries the MADs themselves.
 
 use crate::Watched;
-use fauxband_protocol::{FileId, FileKind};
+use fauxband_protocol::{FileId, FileKind, file_names};
 use fauxband_wire::memory::ProcessId;
 use rustix::event::epoll::{self, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fd::OwnedFd;
+use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::net::*;
 use std::collections::HashMap;
@@ -52,6 +52,8 @@ impl Files {
         let (socket, theirs) =
             socketpair(AddressFamily::UNIX, socket_type, SocketFlags::CLOEXEC, None)?;
         let id = identity(&theirs)?;
+        // Where such names are forbidden, the file still serves its opener.
+        _ = file_names::give(socket.as_fd(), kind);
         epoll::add(&self.epoll, &socket, Watched::File(id).data(), interest)?;
         self.open.insert(id, File { socket, opener, kind, tokens: 0, waits_for_room: false });
         Ok((id, theirs))

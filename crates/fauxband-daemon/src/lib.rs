@@ -1,6 +1,7 @@
 //! The process that owns a fabric. One thread makes every control decision, frees what dead
 //! processes held, and waits for nobody: what cannot be done now is tried again later.
 
+mod admission;
 mod arena;
 mod caller;
 mod calls;
@@ -19,6 +20,7 @@ mod network;
 mod nodes;
 mod processes;
 mod readings;
+mod rendezvous;
 mod requests;
 mod trees;
 
@@ -79,6 +81,7 @@ enum Watched {
     Doorbell,
     End,
     DebugFiles,
+    Rendezvous,
     Connection(ConnectionId),
     File(FileId),
 }
@@ -91,6 +94,7 @@ impl Watched {
             Self::Listener => 0,
             Self::Doorbell => 1,
             Self::End => 2,
+            Self::Rendezvous => 3,
             Self::DebugFiles => 0xdeb,
             // A key's version, in the upper half, is odd.
             Self::Connection(id) => id.data().as_ffi(),
@@ -103,6 +107,7 @@ impl Watched {
             0 => Self::Listener,
             1 => Self::Doorbell,
             2 => Self::End,
+            3 => Self::Rendezvous,
             0xdeb => Self::DebugFiles,
             file @ Self::FILE.. => Self::File(FileId(file & !Self::FILE)),
             key => Self::Connection(KeyData::from_ffi(key).into()),
@@ -114,6 +119,8 @@ pub struct Daemon {
     settings: Settings,
     epoll: Rc<OwnedFd>,
     listener: UnixListener,
+    rendezvous: rendezvous::Rendezvous,
+    admission: admission::Admission,
     /// Closed for a moment to turn a client away when descriptors have run out.
     spare_descriptor: Option<OwnedFd>,
     _signals: SignalFd,
@@ -200,6 +207,8 @@ impl Daemon {
             epoll::add(&epoll, source, what.data(), EventFlags::IN)?;
         }
         Ok(Self {
+            admission: admission::Admission::new(&settings.directory)?,
+            rendezvous: rendezvous::Rendezvous::new(&epoll)?,
             log: Log::new(&settings.directory),
             explainer: Default::default(),
             files: Files::new(epoll.clone()),
@@ -256,6 +265,7 @@ impl Daemon {
                 match Watched::of(event.data) {
                     Watched::End => return Ok(()),
                     Watched::Listener => self.accept(),
+                    Watched::Rendezvous => self.serve_rendezvous(event.flags),
                     Watched::DebugFiles => self.take_debug_writes(),
                     Watched::Doorbell => _ = rustix::io::read(&self.doorbell, &mut [0; 8]),
                     Watched::Connection(id) => self.serve_connection(id),

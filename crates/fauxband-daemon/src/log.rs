@@ -6,6 +6,7 @@ use crate::explain::{History, Reason, Record};
 use fauxband_protocol::{LogLine, LogReply, LogRequest, Reply, Severity};
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 /// Past this, `log` becomes `log.old`.
@@ -19,10 +20,15 @@ pub struct Log {
     history: History,
 }
 
+/// Other users can reach the directory of root's fabric.
+fn create(path: &Path) -> Option<File> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(path).ok()
+}
+
 impl Log {
     pub fn new(directory: &Path) -> Self {
         let path = directory.join("log");
-        Self { file: File::create(&path).ok(), path, written: 0, history: History::default() }
+        Self { file: create(&path), path, written: 0, history: History::default() }
     }
 
     /// A full disk costs the line, and nothing else.
@@ -30,7 +36,7 @@ impl Log {
         if self.written > MAX_FILE_BYTES {
             self.file = None;
             _ = std::fs::rename(&self.path, self.path.with_extension("old"));
-            (self.file, self.written) = (File::create(&self.path).ok(), 0);
+            (self.file, self.written) = (create(&self.path), 0);
             self.append("earlier lines are in log.old, and any before those were dropped");
         }
         if let Some(file) = &mut self.file {

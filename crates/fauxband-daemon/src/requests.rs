@@ -4,7 +4,7 @@ use crate::Daemon;
 use crate::caller::Inquiry;
 use crate::calls::PendingCall;
 use crate::connection::ConnectionId;
-use crate::explain::{Reason, Record};
+use crate::explain::{Party, Reason, Record};
 use fauxband_protocol::{FileKind, Reply, Request, Severity};
 use fauxband_transport::adapter::Cause;
 use fauxband_wire::Errno;
@@ -33,6 +33,9 @@ impl Daemon {
                 self.start_capture(id, place.as_deref(), snap_length).or_else(plain)
             }
             (Request::Sysfs(node), _) => plain(self.sysfs_of(&node)),
+            (Request::Network { query, .. }, _) if self.binds_privileged_port(id, &query) => {
+                plain(Reply::Refused(Errno::EACCES))
+            }
             (Request::Network { node, query }, _) => {
                 let asker = (self.connections[id].pid, node.as_str());
                 plain(self.answer_about_network(asker, query, descriptor))
@@ -56,6 +59,13 @@ impl Daemon {
                 self.adopt_netlink_socket(id, (&node, protocol), socket, descriptor)
             }
             (Request::MemoryFile(process), _) => self.lend_memory_file(process),
+            (Request::Rendezvous, _) => self.lend_rendezvous(),
+            (Request::NetworkMap, _) => self.lend_network_map(),
+            (Request::PostedToInherited { node, slot }, _) => {
+                self.warn_of_inherited_qp(Party::process(&node, self.connections[id].pid), slot);
+                plain(Reply::Done)
+            }
+            (Request::Join(_), _) => return,
             (Request::Open(kind), Some(process)) => self.open_device(process, kind),
             (request, process) => {
                 if process

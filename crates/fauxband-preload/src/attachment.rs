@@ -13,7 +13,7 @@ use fauxband_shm::Region;
 use fauxband_wire::Errno;
 use fauxband_wire::memory::ProcessId;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 use rustix::process::{PTracer, Pid, set_ptracer};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -64,15 +64,10 @@ fn attach() -> Result<&'static Attachment, Errno> {
     // A raw `clone` may have come between loading and now.
     fork::adopt_process();
     next::identify_heap();
-    let socket = Channel::connect(settings.directory()).map_err(|error| match error {
-        fauxband_protocol::ConnectError::Io(rustix::io::Errno::MFILE) => Errno::EMFILE,
-        _ => Errno::ENODEV,
-    })?;
-    let mut channel = Channel::over(PrivateFd::new(socket.socket)?);
+    let mut channel = Channel::over(PrivateFd::new(crate::connection::open(settings)?.socket)?);
 
-    let memory = crate::procfs::while_dumpable(|| {
-        rustix::fs::open(c"/proc/thread-self/mem", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())
-    });
+    crate::procfs::keep_directory();
+    let memory = crate::procfs::open(c"thread-self/mem", OFlags::RDWR);
     let memory: Vec<BorrowedFd<'_>> = memory.iter().map(AsFd::as_fd).collect();
     channel
         .send(&Request::Attach { pid: fork::pid(), node: settings.node() }, &memory)
@@ -80,10 +75,12 @@ fn attach() -> Result<&'static Attachment, Errno> {
     let (process, ancestor, descriptors) = match channel.receive().map_err(|_| Errno::ENODEV)? {
         (Reply::Attached { process, ancestor }, descriptors) => (process, ancestor, descriptors),
         (Reply::Refused(errno), _) => return Err(errno),
+        (Reply::Failed { .. }, _) => return Err(Errno::EACCES),
         _ => return Err(Errno::EIO),
     };
     let [region_file, doorbell] =
         <[OwnedFd; 2]>::try_from(descriptors).map_err(|_| Errno::EMFILE)?;
+    crate::connection::keep_rendezvous(&mut channel);
     // Yama then lets the fabric's other processes reach this one. Without Yama the call fails.
     if let Some(ancestor) = ancestor.and_then(|pid| Pid::from_raw(pid as i32)) {
         _ = set_ptracer(PTracer::ProcessID(ancestor));

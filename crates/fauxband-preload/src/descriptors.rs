@@ -25,17 +25,7 @@ pub struct DeviceFile {
 pub fn entered(fd: i32) -> Option<DeviceFile> {
     let index = usize::try_from(fd).ok().filter(|&index| index < USED.load(Relaxed))?;
     let entry = TABLE[index].load(Relaxed);
-    let kind = match ((entry >> KIND_SHIFT) as u16).to_be_bytes() {
-        [0, _] => return None,
-        [1, _] => FileKind::AsyncEvents,
-        [2, _] => FileKind::CompletionChannel,
-        [3, number] => FileKind::Uverbs(number),
-        [4, number] => FileKind::Umad(number),
-        [7, _] => FileKind::DriverEvents,
-        [9, protocol] => FileKind::Netlink(protocol),
-        [5, number] => FileKind::Issm(number),
-        _ => FileKind::RdmaCm,
-    };
+    let kind = FileKind::from_code(((entry >> KIND_SHIFT) as u16).to_be_bytes())?;
     Some(DeviceFile { id: FileId(entry & ((1 << KIND_SHIFT) - 1)), kind })
 }
 
@@ -54,17 +44,7 @@ pub fn identity(fd: i32) -> Option<FileId> {
 pub fn set(fd: i32, file: Option<DeviceFile>) {
     let Some(cell) = usize::try_from(fd).ok().and_then(|index| TABLE.get(index)) else { return };
     let entry = file.map_or(0, |DeviceFile { id, kind }| {
-        let code = match kind {
-            FileKind::AsyncEvents => [1, 0],
-            FileKind::CompletionChannel => [2, 0],
-            FileKind::Uverbs(number) => [3, number],
-            FileKind::Umad(number) => [4, number],
-            FileKind::Issm(number) => [5, number],
-            FileKind::Netlink(protocol) => [9, protocol],
-            FileKind::RdmaCm => [6, 0],
-            FileKind::DriverEvents => [7, 0],
-        };
-        u64::from(u16::from_be_bytes(code)) << KIND_SHIFT | id.0
+        u64::from(u16::from_be_bytes(kind.code())) << KIND_SHIFT | id.0
     });
     cell.store(entry, Relaxed);
     USED.fetch_max(fd as usize + 1, Relaxed);

@@ -3,9 +3,9 @@
 //! On a fabric that is already up, `run` lets its command take its place, so that every signal
 //! reaches it. The one line that `run` would say after a failure is then said from here.
 
-use crate::{KeptErrno, errno_of, fork, inside, settings};
+use crate::{KeptErrno, connection, errno_of, fork, inside, settings};
 use fauxband_protocol::{
-    Channel, HINT_VARIABLE, LogReply, LogRequest, Reply, Request, Tally, hint, mark_of_stderr,
+    HINT_VARIABLE, LogReply, LogRequest, Reply, Request, Tally, hint, mark_of_stderr,
 };
 use fauxband_wire::Errno;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
@@ -54,8 +54,7 @@ pub fn note_event() {
 }
 
 fn ask(request: LogRequest) -> Result<Tally, Errno> {
-    let directory = settings::get().ok_or(Errno::ENODEV)?.directory();
-    let mut channel = Channel::connect(directory).map_err(|_| Errno::ENODEV)?;
+    let mut channel = connection::open(settings::get().ok_or(Errno::ENODEV)?)?;
     set_socket_timeout(&channel.socket, Timeout::Recv, Some(PATIENCE)).map_err(errno_of)?;
     match channel.ask(&Request::Log(request)).map_err(errno_of)? {
         Reply::Logged(LogReply::Tally(tally)) => Ok(tally),

@@ -96,8 +96,10 @@ pub fn stop_for_memory_checkers(attachment: &Attachment) {
 fn is_last_thread() -> bool {
     /// The directory itself, its parent, the main thread's zombie, and this thread.
     const LINKS: u8 = 4;
-    rustix::fs::stat(c"/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == LINKS.into())
-        && rustix::fs::readlinkat_raw(rustix::fs::CWD, c"/proc/self/cwd", &mut [0_u8; 1][..])
+    let Some(proc) = crate::procfs::kept_directory() else { return false };
+    let tasks = rustix::fs::statat(proc, c"self/task", rustix::fs::AtFlags::empty());
+    tasks.is_ok_and(|tasks| tasks.st_nlink == LINKS.into())
+        && rustix::fs::readlinkat_raw(proc, c"self/cwd", &mut [0_u8; 1][..])
             .is_err_and(|error| error == rustix::io::Errno::NOENT)
 }
 

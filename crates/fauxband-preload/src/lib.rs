@@ -6,6 +6,7 @@
 
 mod allocator;
 mod attachment;
+mod connection;
 mod descriptors;
 mod device;
 mod device_paths;
@@ -16,6 +17,8 @@ mod failed_calls;
 mod fork;
 mod glob;
 mod hooks;
+mod imports;
+mod inherited_qps;
 mod memory_files;
 mod netlink;
 mod network;
@@ -56,7 +59,9 @@ extern "C" fn at_load() {
     if settings::get().is_some() {
         fork::prepare_for_forks();
         procfs::prepare_for_forks();
+        inherited_qps::prepare_for_forks();
         ending::prepare();
+        imports::recognize_inherited();
     }
     unmapping::note_loaded();
 }

@@ -2,7 +2,7 @@
 
 use crate::private_fd::PrivateFd;
 use crate::settings::Settings;
-use fauxband_protocol::{Channel, Request};
+use fauxband_protocol::Request;
 use fauxband_wire::memory::ProcessId;
 use rustix::fd::{AsFd, BorrowedFd};
 use std::sync::{PoisonError, RwLock};
@@ -15,7 +15,7 @@ pub struct MemoryFiles([RwLock<Option<(ProcessId, PrivateFd)>>; KEPT]);
 
 /// On a connection of its own, because a command may be waiting for the copy that needs this.
 fn fetch(settings: &Settings, process: ProcessId) -> Option<PrivateFd> {
-    let mut channel = Channel::connect(settings.directory()).ok()?;
+    let mut channel = crate::connection::open(settings).ok()?;
     channel.send(&Request::MemoryFile(process), &[]).ok()?;
     PrivateFd::new(channel.receive().ok()?.1.pop()?).ok()
 }

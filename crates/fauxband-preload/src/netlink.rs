@@ -3,8 +3,8 @@
 
 use crate::descriptors::{self, DeviceFile};
 use crate::exchange::hand_over;
-use crate::{errno_of, inside, settings};
-use fauxband_protocol::{Channel, FileId, FileKind, Reply, Request, netlink};
+use crate::{connection, errno_of, inside, settings};
+use fauxband_protocol::{FileId, FileKind, Reply, Request, file_names, netlink};
 use fauxband_wire::Errno;
 use fauxband_wire::netlink::{Address, FAMILY};
 use libc::{c_int, sockaddr, socklen_t};
@@ -34,8 +34,9 @@ pub fn open(protocol: u8, kind: c_int) -> Result<c_int, Errno> {
         let (own, daemons) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)
             .map_err(errno_of)?;
         let socket = descriptors::identity(own.as_raw_fd()).ok_or(Errno::EIO)?;
+        _ = file_names::give(daemons.as_fd(), FileKind::Netlink(protocol));
         let request = Request::AdoptNetlink { node: settings.node(), protocol, socket };
-        let reply = Channel::connect(settings.directory()).ok().and_then(|mut channel| {
+        let reply = connection::open(settings).ok().and_then(|mut channel| {
             channel.send(&request, &[daemons.as_fd()]).and_then(|()| channel.receive()).ok()
         });
         match reply {

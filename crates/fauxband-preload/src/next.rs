@@ -157,7 +157,7 @@ next! {
     fcntl | fcntl64: unsafe extern "C-unwind" fn(c_int, c_int, ...) -> c_int;
     close | dup: unsafe extern "C-unwind" fn(c_int) -> c_int;
     dup2: unsafe extern "C-unwind" fn(c_int, c_int) -> c_int;
-    dup3 | socket: unsafe extern "C-unwind" fn(c_int, c_int, c_int) -> c_int;
+    dup3 | socket | pidfd_getfd: unsafe extern "C-unwind" fn(c_int, c_int, c_int) -> c_int;
     listen: unsafe extern "C-unwind" fn(c_int, c_int) -> c_int;
     accept: unsafe extern "C-unwind" fn(c_int, *mut sockaddr, *mut socklen_t) -> c_int;
     accept4: unsafe extern "C-unwind" fn(c_int, *mut sockaddr, *mut socklen_t, c_int) -> c_int;

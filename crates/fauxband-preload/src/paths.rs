@@ -2,12 +2,11 @@
 
 use crate::next::Path;
 use crate::settings::{self, Settings};
-use crate::{KeptErrno, inside, providers};
+use crate::{KeptErrno, connection, inside, providers};
 use fauxband_protocol::{
-    COUNTER_FILES, Channel, DEBUG_DIRECTORY, DEBUG_FILE_PREFIXES, FileKind, INTERFACES_DIRECTORY,
-    MERGED, PCI_BUS, REDIRECTED, Request,
+    COUNTER_FILES, DEBUG_DIRECTORY, DEBUG_FILE_PREFIXES, FileKind, INTERFACES_DIRECTORY, MERGED,
+    PCI_BUS, REDIRECTED, Request,
 };
-use fauxband_wire::Errno;
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -127,10 +126,7 @@ fn ask_for_debug_files(settings: &Settings) {
 #[cold]
 fn ask(settings: &Settings, request: impl Fn() -> Request) {
     let _errno = KeptErrno::new();
-    _ = inside(|| {
-        let mut channel = Channel::connect(settings.directory()).map_err(|_| Errno::ENODEV)?;
-        channel.ask(&request()).map_err(crate::errno_of)
-    });
+    _ = inside(|| connection::open(settings)?.ask(&request()).map_err(crate::errno_of));
 }
 
 /// The file of `/dev/infiniband` that a path is of.

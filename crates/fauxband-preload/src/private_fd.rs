@@ -7,13 +7,25 @@ use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::{Resource, getrlimit};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
-const COUNT: usize = 35;
+const LASTING: usize = 2;
+const COUNT: usize = LASTING + 35;
 const NONE: i32 = -1;
 
+/// The lasting ones come first.
 static NUMBERS: [AtomicI32; COUNT] = [const { AtomicI32::new(NONE) }; COUNT];
 static ANY: AtomicBool = AtomicBool::new(false);
+
+/// The device and the inode of each lasting one.
+static FILES: [[AtomicU64; 2]; LASTING] = [const { [const { AtomicU64::new(0) }; 2] }; LASTING];
+
+/// Those that the child of `fork` keeps, because it could not open them after `chroot`.
+#[derive(Clone, Copy)]
+pub enum Lasting {
+    Rendezvous,
+    Proc,
+}
 
 pub struct PrivateFd(&'static AtomicI32);
 
@@ -35,7 +47,7 @@ impl PrivateFd {
     pub fn new(fd: OwnedFd) -> Result<Self, Errno> {
         let fd = duplicate_high(fd.as_fd()).unwrap_or(fd);
         let raw = rustix::fd::AsRawFd::as_raw_fd(&fd);
-        let free = NUMBERS
+        let free = NUMBERS[LASTING..]
             .iter()
             .find(|number| number.compare_exchange(NONE, raw, SeqCst, SeqCst).is_ok());
         let number = free.ok_or(Errno::EMFILE)?;
@@ -56,6 +68,32 @@ impl Drop for PrivateFd {
     fn drop(&mut self) {
         close(self.0);
     }
+}
+
+fn file_of(fd: BorrowedFd<'_>) -> Option<[u64; 2]> {
+    rustix::fs::fstat(fd).ok().map(|status| [status.st_dev, status.st_ino])
+}
+
+/// Opens it unless it is kept already. One thread at a time may call this.
+pub fn keep(which: Lasting, open: impl FnOnce() -> Option<OwnedFd>) {
+    let Some(fd) = kept(which).is_none().then(open).flatten() else { return };
+    let fd = duplicate_high(fd.as_fd()).unwrap_or(fd);
+    let Some(file) = file_of(fd.as_fd()) else { return };
+    FILES[which as usize].iter().zip(file).for_each(|(cell, number)| cell.store(number, SeqCst));
+    NUMBERS[which as usize].store(fd.into_raw_fd(), SeqCst);
+    ANY.store(true, SeqCst);
+}
+
+/// A child may have closed it where no hook could see, and given its number to another file.
+pub fn kept(which: Lasting) -> Option<BorrowedFd<'static>> {
+    let number = NUMBERS[which as usize].load(SeqCst);
+    // SAFETY: the kernel checks the number, and it is used only if it is still that file.
+    let fd = (number != NONE).then(|| unsafe { BorrowedFd::borrow_raw(number) })?;
+    if file_of(fd) == Some(FILES[which as usize].each_ref().map(|cell| cell.load(SeqCst))) {
+        return Some(fd);
+    }
+    _ = NUMBERS[which as usize].compare_exchange(number, NONE, SeqCst, SeqCst);
+    None
 }
 
 #[inline]
@@ -84,5 +122,5 @@ pub fn vacate(fd: i32) -> Result<(), Errno> {
 
 /// For the child of `fork`, which never drops its parent's `PrivateFd`s.
 pub fn close_all() {
-    NUMBERS.iter().for_each(close);
+    NUMBERS[LASTING..].iter().for_each(close);
 }

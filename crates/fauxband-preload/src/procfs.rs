@@ -1,7 +1,13 @@
-//! This process's own files in `/proc`, which belong to root while it is not dumpable.
+//! This process's own files in `/proc`, which belong to root while it is not dumpable, and which
+//! `chroot` takes out of reach.
 
+use crate::private_fd::{self, Lasting};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fs::{Mode, OFlags, openat};
+use rustix::io::{Errno, Result};
 use rustix::process::{DumpableBehavior, dumpable_behavior, getpid, set_dumpable_behavior};
 use rustix::thread::{Timespec, gettid, nanosleep};
+use std::ffi::CStr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -61,4 +67,35 @@ pub fn while_dumpable<T>(work: impl FnOnce() -> T) -> T {
         _ = set_dumpable_behavior(DumpableBehavior::Dumpable);
     }
     work()
+}
+
+fn directory() -> Result<OwnedFd> {
+    rustix::fs::open(c"/proc", OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// Lets [`open`] work after `chroot`, in this process and in its children.
+pub fn keep_directory() {
+    private_fd::keep(Lasting::Proc, || directory().ok());
+}
+
+/// `/proc`, once this process or an ancestor has used a device.
+pub fn kept_directory() -> Option<BorrowedFd<'static>> {
+    private_fd::kept(Lasting::Proc)
+}
+
+/// `path` is relative to `/proc`. The process is made dumpable only if the file needs that.
+pub fn open(path: &CStr, flags: OFlags) -> Result<OwnedFd> {
+    let attempt = |proc| openat(proc, path, flags | OFlags::CLOEXEC, Mode::empty());
+    let opened;
+    let proc = match kept_directory() {
+        Some(kept) => kept,
+        None => {
+            opened = directory()?;
+            opened.as_fd()
+        }
+    };
+    match attempt(proc) {
+        Err(Errno::ACCESS) => while_dumpable(|| attempt(proc)),
+        outcome => outcome,
+    }
 }

@@ -1,8 +1,7 @@
 //! Lets the daemon tell a program that found no device from one that wanted none.
 
-use crate::{errno_of, fork, inside, settings};
-use fauxband_protocol::{Channel, Request};
-use fauxband_wire::Errno;
+use crate::{connection, errno_of, fork, inside, settings};
+use fauxband_protocol::Request;
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
@@ -51,8 +50,7 @@ pub fn report_if_none_was_used() {
     _ = inside(|| {
         let libraries = libraries();
         if libraries.iter().any(|name| name.starts_with("libibverbs")) {
-            let mut channel = Channel::connect(settings.directory()).map_err(|_| Errno::ENODEV)?;
-            channel
+            connection::open(settings)?
                 .ask(&Request::OpenedNothing { node: settings.node(), libraries })
                 .map_err(errno_of)?;
         }

@@ -15,6 +15,7 @@ pub struct Settings {
     directory_length: usize,
     node_start: usize,
     root_length: usize,
+    pub secret: Option<Secret>,
     pub wrappers: bool,
     pub tries_process_vm: bool,
     /// libibverbs is to free an object even if the device that had it is gone.
@@ -51,6 +52,7 @@ impl Settings {
             directory_length: directory.len(),
             node_start: root_length - node.len(),
             root_length,
+            secret: variable(SECRET_VARIABLE).and_then(Secret::parse),
             wrappers: variable(WRAPPERS_VARIABLE) != Some(b"off"),
             tries_process_vm: variable(MEMORY_VARIABLE) != Some(b"procfs"),
             frees_after_removal: variable("RDMAV_ALLOW_DISASSOC_DESTROY").is_some(),

@@ -220,6 +220,7 @@ unsafe fn qp(object: u64) -> Queue {
 unsafe fn post_send(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
     // SAFETY: by the caller. The QP may be destroyed as soon as its request has completed.
     let queue = unsafe { qp(object) };
+    crate::inherited_qps::note_post(queue);
     let result = stock();
     if ring(queue) { result } else { libc::EIO }
 }
@@ -228,6 +229,7 @@ unsafe fn post_send(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
 unsafe fn post_receive(object: u64, stock: impl FnOnce() -> c_int) -> c_int {
     // SAFETY: by the caller.
     let queue = unsafe { qp(object) };
+    crate::inherited_qps::note_post(queue);
     let result = stock();
     let state =
         attachment::current().and_then(|attachment| attachment.engine().own_qp_state(queue.1));

@@ -3,7 +3,7 @@
 //! The daemon's first frame is [`greeting`] as plain text. That, the socket's name and `SIGTERM`
 //! are all that two versions need to agree on.
 
-use crate::{Reply, Request, SOCKET_FILE};
+use crate::{Reply, Request, SECRET_VARIABLE, SOCKET_FILE, Secret};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, IoSlice, IoSliceMut, retry_on_intr};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
@@ -113,7 +113,13 @@ pub struct Channel<S = OwnedFd> {
 }
 
 impl Channel {
+    /// For the command line. It presents the secret that its environment holds, if any.
     pub fn connect(directory: &Path) -> Result<Self, ConnectError> {
+        let inherited = std::env::var_os(SECRET_VARIABLE).unwrap_or_default();
+        Self::connect_with(directory, Secret::parse(inherited.as_encoded_bytes()))
+    }
+
+    pub fn connect_with(directory: &Path, secret: Option<Secret>) -> Result<Self, ConnectError> {
         let socket =
             socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         let address = SocketAddrUnix::new(directory.join(SOCKET_FILE))?;
@@ -121,8 +127,28 @@ impl Channel {
             Errno::NOENT | Errno::CONNREFUSED | Errno::NOTDIR => ConnectError::NoDaemon,
             other => other.into(),
         })?;
+        Self::greet(socket, secret)
+    }
+
+    /// Needs no path: it sends the daemon one end of a new pair of sockets.
+    pub fn connect_through(
+        rendezvous: BorrowedFd<'_>,
+        secret: Option<Secret>,
+    ) -> Result<Self, ConnectError> {
+        let (own, daemons) =
+            socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        Frames::send(rendezvous, &[0], &[daemons.as_fd()])?;
+        drop(daemons);
+        Self::greet(own, secret)
+    }
+
+    fn greet(socket: OwnedFd, secret: Option<Secret>) -> Result<Self, ConnectError> {
         set_socket_timeout(&socket, Timeout::Recv, Some(GREETING_PATIENCE))?;
         let mut channel = Self::over(socket);
+        if let Some(secret) = secret {
+            // At once, since few may wait to be admitted. Reading tells more of a failure.
+            _ = channel.send(&Request::Join(secret), &[]);
+        }
         let theirs = channel.next_frame()?;
         set_socket_timeout(&channel.socket, Timeout::Recv, None)?;
         if theirs != greeting().as_bytes() {

@@ -2,11 +2,13 @@
 
 mod channel;
 pub mod faults;
+pub mod file_names;
 mod log;
 mod messages;
 pub mod netlink;
 mod network;
 mod readings;
+mod secret;
 mod shortcut;
 
 pub use channel::{Channel, ConnectError, Frames, greeting};
@@ -14,6 +16,7 @@ pub use log::*;
 pub use messages::*;
 pub use network::*;
 pub use readings::*;
+pub use secret::{SECRET_FILE, SECRET_VARIABLE, Secret};
 pub use shortcut::{LONG_MESSAGE_TOKEN, Shortcut};
 
 /// The directory of the fabric that a process belongs to.

@@ -136,6 +136,17 @@ pub enum Request {
     Answers(Vec<Answer>),
     /// The `Unshare` effects so far have been carried out. Has no reply.
     Unshared,
+    /// Asks for the socket that [`crate::Channel::connect_through`] takes.
+    Rendezvous,
+    /// Asks for the file of that name, which the process cannot reach by its path.
+    NetworkMap,
+    /// The process has posted to the QP in this slot, which it inherited across `fork`.
+    PostedToInherited {
+        node: String,
+        slot: u32,
+    },
+    /// Comes first from a process that has the fabric's secret. Has no reply.
+    Join(crate::Secret),
 }
 
 /// A system call on a device's file. The daemon reaches its arguments as the kernel would.

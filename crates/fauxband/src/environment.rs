@@ -1,6 +1,8 @@
 //! The variables that put a process on a node.
 
-use fauxband_protocol::{DIRECTORY_VARIABLE, LIBRARY_FILE, NODE_VARIABLE};
+use fauxband_protocol::{
+    DIRECTORY_VARIABLE, LIBRARY_FILE, NODE_VARIABLE, SECRET_FILE, SECRET_VARIABLE,
+};
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -52,7 +54,10 @@ pub fn variables(directory: &Path, node: &str) -> Vec<(&'static str, OsString)> 
         ("LD_PRELOAD", prepend(library.as_os_str().as_bytes(), "LD_PRELOAD", b": ", is_ours)),
         ("ASAN_OPTIONS", prepend(ASAN_OPTION, "ASAN_OPTIONS", b":", |entry| entry == ASAN_OPTION)),
     ];
-    own.into_iter().chain(opensm_folders(directory, node)).collect()
+    // A process that cannot read it has inherited it, and passes that on.
+    let secret = std::fs::read(directory.join(SECRET_FILE)).ok();
+    let secret = secret.map(|secret| (SECRET_VARIABLE, OsString::from_vec(secret)));
+    own.into_iter().chain(secret).chain(opensm_folders(directory, node)).collect()
 }
 
 pub fn as_shell(directory: &Path, node: &str) -> Vec<u8> {

@@ -83,6 +83,7 @@ fn is_fabric_directory(directory: &Path) -> bool {
         TOPOLOGY_FILE,
         NODES_DIRECTORY,
         NETWORK_FILE,
+        SECRET_FILE,
         environment::OPENSM_DIRECTORY,
         "log",
         "log.old",
@@ -191,7 +192,7 @@ impl Fabric {
             // Each fabric has its own copy, so that an upgrade changes nothing under a running one.
             fs::write(directory.join(LIBRARY_FILE), LIBRARY)?;
             shape::store(topology, &directory)?;
-            fs::create_dir(directory.join(environment::OPENSM_DIRECTORY))?;
+            DirBuilder::new().mode(0o700).create(directory.join(environment::OPENSM_DIRECTORY))?;
             let mut daemon = daemon.spawn()?;
             let mut complaint = String::new();
             daemon

@@ -4,12 +4,15 @@ use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
-use fauxband_protocol::{DIRECTORY_VARIABLE, MEMORY_VARIABLE, NODE_VARIABLE, WRAPPERS_VARIABLE};
+use fauxband_protocol::{
+    DIRECTORY_VARIABLE, MEMORY_VARIABLE, NODE_VARIABLE, SECRET_VARIABLE, WRAPPERS_VARIABLE,
+};
 use std::io;
 
-const VARIABLES: [(&str, &str); 5] = [
+const VARIABLES: [(&str, &str); 6] = [
     (DIRECTORY_VARIABLE, "The fabric that a process belongs to. Set by run and env."),
     (NODE_VARIABLE, "The node that a process runs on. Set by run and env."),
+    (SECRET_VARIABLE, "Keeps a process in root's fabric after it drops root. Set by run and env."),
     ("FAUXBAND_RUNTIME_DIR", "Where fabrics keep their files."),
     (WRAPPERS_VARIABLE, "With off, doorbells are served only by the engine thread."),
     (MEMORY_VARIABLE, "With procfs, memory is reached only through /proc/PID/mem."),

@@ -1,8 +1,9 @@
-//! Posts that the provider refused by itself.
+//! Posts that the device never sees, mostly because the provider refused them.
 
 use super::warnings::Warning;
-use super::{Reason, Record};
+use super::{Party, Reason, Record};
 use crate::Daemon;
+use fauxband_transport::context::Slot;
 use fauxband_transport::report::{Post, PostProblem, RefusedPost};
 use fauxband_wire::memory::ProcessId;
 
@@ -57,6 +58,13 @@ fn reason(call: Post, problem: PostProblem) -> Reason {
 }
 
 impl Daemon {
+    pub(crate) fn warn_of_inherited_qp(&mut self, child: Party, slot: Slot) {
+        // A QP that is gone may have been the child's own, on a device that was removed.
+        if let Some(Party { qpn, .. }) = self.explainer.queues.party(slot) {
+            self.warn(Party { qpn, ..child }, None, Warning::InheritedQp);
+        }
+    }
+
     pub(super) fn explain_post(&mut self, owner: ProcessId, refused: RefusedPost) {
         let RefusedPost { call, slot, errno, problem } = refused;
         let qp = self.explainer.queues.party(slot).filter(|_| call != Post::SharedReceive);

@@ -22,6 +22,7 @@ pub enum Warning {
     PathMtu { path_mtu: u32, peer_path_mtu: u32 },
     ReadDepth { max_rd_atomic: u8, peer_max_dest_rd_atomic: u8 },
     UnacknowledgedEvents(Unacknowledged),
+    InheritedQp,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -90,6 +91,13 @@ impl Warning {
                 ),
                 "keep max_rd_atomic (initiator_depth) within the peer's max_dest_rd_atomic \
                  (responder_resources)",
+            ),
+            Self::InheritedQp => (
+                "it has posted to a QP that it inherited across fork; the adapter goes on using \
+                 the parent's pages for the queues, so the request will never complete"
+                    .into(),
+                "call fork or daemon first, and then open the device and create the QP in the \
+                 process that uses it; ibv_fork_init does not help the child",
             ),
             Self::UnacknowledgedEvents(ref events) => {
                 let Unacknowledged { queue, read, acknowledged, .. } = events;

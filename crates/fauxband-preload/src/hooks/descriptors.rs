@@ -246,6 +246,8 @@ hooks! {
         });
     };
     dup: (fd: c_int) -> c_int = |next| duplicated(fd, next(fd));
+    pidfd_getfd: (process: c_int, fd: c_int, flags: c_int) -> c_int =
+        |next| crate::imports::recognize(next(process, fd, flags));
     dup2: (fd: c_int, target: c_int) -> c_int = |next| duplicate_onto(fd, target, || next(fd, target));
     dup3: (fd: c_int, target: c_int, flags: c_int) -> c_int =
         |next| duplicate_onto(fd, target, || next(fd, target, flags));

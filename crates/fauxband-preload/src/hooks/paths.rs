@@ -62,6 +62,26 @@ unsafe fn stat_by(
     }
 }
 
+/// Anybody may write to a device, but only the fabric's owner to the file that stands for it.
+///
+/// # Safety
+/// `path` is null or a C string.
+#[inline]
+unsafe fn access_by(
+    from: c_int,
+    path: Path,
+    mode: c_int,
+    next: impl FnOnce(Path, c_int) -> c_int + Copy,
+) -> c_int {
+    // SAFETY: by the caller.
+    unsafe {
+        let is_granted = mode & libc::W_OK != 0 && device_paths::device_at(from, path).is_some();
+        paths::with(path, move |path| {
+            next(path, if is_granted { mode & !libc::W_OK } else { mode })
+        })
+    }
+}
+
 const NO_PATH: Path = std::ptr::null();
 
 hooks! {
@@ -90,9 +110,9 @@ hooks! {
         |next| paths::leave_tree(next(buffer, size, room));
     chdir: (path: Path) -> c_int = |next| paths::with(path, |path| next(path));
     access | euidaccess | eaccess: (path: Path, mode: c_int) -> c_int =
-        |next| paths::with(path, |path| next(path, mode));
+        |next| access_by(AT_FDCWD, path, mode, |path, mode| next(path, mode));
     faccessat: (from: c_int, path: Path, mode: c_int, flags: c_int) -> c_int =
-        |next| paths::with(path, |path| next(from, path, mode, flags));
+        |next| access_by(from, path, mode, |path, mode| next(from, path, mode, flags));
     readlink | listxattr | llistxattr: (path: Path, buffer: *mut c_char, size: usize) -> isize =
         |next| paths::with(path, |path| next(path, buffer, size));
     __readlink_chk: (path: Path, buffer: *mut c_char, size: usize, room: usize) -> isize =

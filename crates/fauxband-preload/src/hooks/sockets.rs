@@ -4,7 +4,7 @@ use super::{hooks, to_c};
 use crate::network::address::{self, Raw};
 use crate::network::route_netlink;
 use crate::network::sockets::{self, Whose};
-use crate::{netlink, providers, settings};
+use crate::{imports, netlink, providers, settings};
 use fauxband_wire::{Errno, nldev};
 use libc::{c_int, c_uint, c_void, iovec, mmsghdr, msghdr, sockaddr, socklen_t};
 use std::ptr::null_mut;
@@ -219,7 +219,11 @@ hooks! {
         }
         route_netlink::may_be(fd).then(|| route_netlink::receive(fd, &mut *message, flags)).flatten().unwrap_or_else(|| {
             let address = ((*message).msg_name.cast(), &raw mut (*message).msg_namelen);
-            with_address(Whose::Senders, address, || (next(fd, message, flags), fd))
+            let result = with_address(Whose::Senders, address, || (next(fd, message, flags), fd));
+            if result >= 0 {
+                imports::recognize_received(&*message);
+            }
+            result
         })
     };
     recvmmsg: (fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int, timeout: *mut c_void) -> c_int = |next| {
@@ -229,6 +233,7 @@ hooks! {
         let received = next(fd, messages, count, flags, timeout);
         for it in each.take(received.max(0) as usize) {
             sockets::show(fd, Whose::Senders, it.msg_name.cast(), room.min(it.msg_namelen));
+            imports::recognize_received(it);
         }
         received
     };

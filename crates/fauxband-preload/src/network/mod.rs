@@ -6,8 +6,8 @@ pub mod names;
 pub mod route_netlink;
 pub mod sockets;
 
-use crate::{KeptErrno, inside, settings};
-use fauxband_protocol::{Channel, NetworkAnswer, NetworkQuery, Reply, Request};
+use crate::{KeptErrno, connection, inside, settings};
+use fauxband_protocol::{NetworkAnswer, NetworkQuery, Reply, Request};
 use fauxband_wire::Errno;
 use rustix::fd::BorrowedFd;
 
@@ -18,7 +18,7 @@ fn exchange(
     descriptors: &[BorrowedFd<'_>],
 ) -> Option<Result<NetworkAnswer, Errno>> {
     let settings = settings::get()?;
-    let mut channel = Channel::connect(settings.directory()).ok()?;
+    let mut channel = connection::open(settings).ok()?;
     channel.send(&Request::Network { node: settings.node(), query }, descriptors).ok()?;
     match channel.receive().ok()?.0 {
         Reply::Network(NetworkAnswer::NotOurs) => None,

@@ -2,17 +2,28 @@
 
 use super::address::{self, Raw, ipv4_of};
 use super::{exchange, interfaces, privately};
-use crate::{KeptErrno, next, settings};
+use crate::{KeptErrno, connection, next, settings};
 use fauxband_protocol::*;
 use fauxband_wire::Errno;
 use fauxband_wire::net::is_in_network;
 use libc::{c_int, msghdr, sockaddr, socklen_t};
-use rustix::fd::BorrowedFd;
+use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
+
+/// The daemon is asked only if the path is out of reach, as after `chroot`.
+fn open_map() -> Option<OwnedFd> {
+    let settings = settings::get()?;
+    let path = settings.directory().join(NETWORK_FILE);
+    rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty()).ok().or_else(|| {
+        let mut channel = connection::open(settings).ok()?;
+        channel.send(&Request::NetworkMap, &[]).ok()?;
+        channel.receive().ok()?.1.pop()
+    })
+}
 
 /// Mapped when it is first needed.
 fn map() -> Option<&'static NetworkMap> {
@@ -20,8 +31,7 @@ fn map() -> Option<&'static NetworkMap> {
     const SIZE: usize = size_of::<NetworkMap>();
     if MAP.load(Acquire).is_null() {
         privately(|| {
-            let path = settings::get()?.directory().join(NETWORK_FILE);
-            let file = rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty()).ok()?;
+            let file = open_map()?;
             (rustix::fs::fstat(&file).ok()?.st_size == SIZE as i64).then_some(())?;
             // SAFETY: it is a new mapping, which is removed only if nobody has seen it.
             unsafe {
