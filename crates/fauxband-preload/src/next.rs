@@ -73,6 +73,7 @@ macro_rules! next {
     ($($($name:ident)|+: $type:ty;)*) => {
         $($(
             #[inline]
+            #[allow(non_snake_case)]
             pub fn $name() -> $type {
                 static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
                 const NAME: &CStr = match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
