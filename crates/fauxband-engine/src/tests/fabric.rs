@@ -1,12 +1,12 @@
-//! One adapter whose QPs talk to each other, with all their memory in the arena.
+//! One adapter whose QPs talk to each other, with all their memory in the page file.
 
 use super::entries::{self, BLOCK, Cqe, Entry, Segment};
 use super::host::{Program, TestHost};
 use crate::Engine;
 use crate::control::Control;
-use crate::layout::{Dimensions, Tables};
+use crate::layout::{DEVICE_MEMORY, Dimensions, Tables};
 use fauxband_link::{Owner, PortSettings};
-use fauxband_shm::Bytes;
+use fauxband_shm::{Bytes, PageFile};
 use fauxband_transport::adapter::{Hardware, QpSnapshot};
 use fauxband_transport::context::*;
 use fauxband_transport::keys::{KeyContext, KeyKind};
@@ -21,7 +21,7 @@ pub const REGION_BYTES: usize = 1024;
 pub const FENCE: [u8; 256] = [0xa5; 256];
 const ENTRIES: u32 = 64;
 
-fn contents(bytes: Bytes, length: usize) -> Vec<u8> {
+pub fn contents(bytes: Bytes, length: usize) -> Vec<u8> {
     let mut copy = vec![0; length];
     bytes.read(&mut copy);
     copy
@@ -113,7 +113,9 @@ pub struct Fabric {
     pub shares_rings: bool,
     /// Of new QPs.
     pub scatter_responses: u8,
-    arena_used: usize,
+    pub pages: Arc<PageFile>,
+    /// The offset in the page file from which nothing has been allocated.
+    unused: u64,
     last_qpn: u32,
 }
 
@@ -132,7 +134,8 @@ impl Fabric {
     fn with_ports(ports: u8) -> Self {
         let dimensions = Dimensions { adapters: 1, ports: ports.into(), switches: 0 };
         let (tables, _) = Tables::create(dimensions).unwrap();
-        let control = Control::new(tables.clone(), Box::new(Arc::<TestHost>::default()));
+        let pages = Arc::new(PageFile::create(1 << 40).unwrap());
+        let control = Control::new(tables.clone(), pages.clone(), Arc::<TestHost>::default());
         for (index, port) in (0..).zip(tables.links.ports) {
             port.install(Owner::Adapter(0), Guid(1), 1 + index, Guid(1 + u64::from(index)));
             port.configure(PortSettings {
@@ -151,22 +154,39 @@ impl Fabric {
             tables,
             shares_rings: true,
             scatter_responses: 0,
-            arena_used: 0,
+            pages,
+ unused: DEVICE_MEMORY.end(),
             last_qpn: 0,
+        }
+    }
+
+    /// Waits, as the daemon does before it replies, until the last commands have taken effect.
+    pub fn wait_until_settled(&mut self) {
+        let mut unsettled = self.control.take_unsettled();
+        while !unsettled.is_settled(self.control.engine()) {
+            std::thread::yield_now();
         }
     }
 
     pub fn admit(&mut self) -> Program {
         let (id, host) =
             (self.control.admit(std::process::id(), false), Arc::<TestHost>::default());
-        let engine = Engine::new(self.tables.clone(), id.unwrap(), Box::new(host.clone()));
+        let engine = Engine::new(self.tables.clone(), self.pages.clone(), id.unwrap(), host.clone());
         Program { engine: engine.into(), host }
     }
 
+    /// Zeros in one window of the page file, and their offset.
+    pub fn allocate_in_file(&mut self, length: usize) -> (u64, Bytes) {
+        if self.pages.bytes(self.unused, length).is_none() {
+            self.unused = self.unused.next_multiple_of(PageFile::WINDOW);
+        }
+        let offset = self.unused;
+        self.unused += length.next_multiple_of(BLOCK) as u64;
+        (offset, self.pages.bytes(offset, length).unwrap())
+    }
+
     fn allocate(&mut self, owner: ProcessId, length: usize) -> (Location, Bytes) {
-        let offset = (self.tables.arena().start + self.arena_used) as u64;
-        self.arena_used += length.next_multiple_of(BLOCK);
-        let (bytes, shared) = (self.tables.arena_bytes(offset, length).unwrap(), self.shares_rings);
+        let ((offset, bytes), shared) = (self.allocate_in_file(length), self.shares_rings);
         (Location { address: if shared { offset } else { bytes.address() }, owner, shared }, bytes)
     }
 
@@ -207,6 +227,7 @@ impl Fabric {
             owner,
             covers: Extent::new(address, REGION_BYTES as u64),
             base: address,
+            is_virtual: true,
             ..KeyContext::default()
         };
         let mut hardware = self.control.hardware(0);

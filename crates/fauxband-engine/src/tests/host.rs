@@ -39,7 +39,7 @@ impl TestHost {
     }
 }
 
-impl Host for Arc<TestHost> {
+impl Host for TestHost {
     fn now(&self) -> u64 {
         self.clock.load(Relaxed)
     }

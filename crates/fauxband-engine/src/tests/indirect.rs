@@ -1,10 +1,10 @@
 //! Indirect keys against a map of their bytes, and the keys that have no process's memory.
 
-use super::entries::{Cqe, Entry, READ, WRITE, data, remote};
+use super::entries::{Cqe, Entry, READ, WRITE, remote};
 use super::fabric::{Fabric, Qp, REGION_BYTES};
 use super::repeatable;
 use fauxband_transport::adapter::Hardware;
-use fauxband_transport::indirect::{List, Place};
+use fauxband_transport::indirect::List;
 use fauxband_transport::keys::{KeyContext, KeyKind};
 use fauxband_transport::work::Sge;
 use fauxband_wire::ib::Key;
@@ -111,34 +111,3 @@ fn entries_of_a_fixed_size_may_overhang_their_region_or_be_null() {
     }
 }
 
-/// Such a copy is between the writer and itself, so no process's revocation would cancel it.
-#[test]
-fn a_stopped_writer_does_not_reach_device_memory_that_was_taken_away() {
-    let mut fabric = Fabric::new();
-    let (sender, receiver) = (fabric.admit(), fabric.admit());
-    let mut cancelled = 0;
-    for steps in 0.. {
-        let (mut from, _) = fabric.pair([&sender, &receiver], Service::Rc, None);
-        let mut hardware = fabric.control.hardware(0);
-        let pages = hardware.allocate_pages(8).unwrap();
-        let key = hardware.create_key(KeyContext {
-            kind: KeyKind::Region,
-            valid: true,
-            access: Access::REMOTE,
-            covers: Extent::new(0, 8),
-            base: Place::address_in_device(pages.address),
-            ..KeyContext::default()
-        });
-        let (key, source) = (key.unwrap(), data(from.key, from.address, 8));
-        from.post(&Entry::signalled(WRITE, &[remote(key, 0), source]));
-        let Some(stopped) = sender.stop_after(steps, from.slot) else { break };
-        hardware.destroy_key(key).unwrap();
-        let word = fabric.tables.arena_bytes(pages.address, 4).unwrap();
-        let before = word.load_word();
-        stopped.resume();
-        sender.settle(from.slot);
-        assert_eq!(word.load_word(), before, "stopped after {steps} steps");
-        cancelled += u32::from(before == Some([0; 4]));
-    }
-    assert!(cancelled > 0);
-}

@@ -173,7 +173,7 @@ fn a_copier_that_was_stopped_moves_nothing_once_the_key_is_destroyed() {
         from.post(&Entry::signalled(opcode, &[remote(to.key, to.address), from.buffer(0, LENGTH)]));
         let stopped = sender.stop_after(0, from.slot).unwrap();
         fabric.control.hardware(0).destroy_key(to.key).unwrap();
-        assert!(fabric.control.take_unsettled().is_settled(&fabric.tables));
+        fabric.wait_until_settled();
         stopped.resume();
         assert_eq!((from.region(), to.region()), before);
         assert_eq!(from.completions(), [Cqe { index: 0, syndrome: REMOTE_ACCESS }]);

@@ -18,7 +18,7 @@ struct Transfer {
     signalled: bool,
 }
 
-/// A few reach past the end of either region, and a few are reads, which end a burst.
+/// A few reach past the end of either region, and a few are reads.
 fn transfer() -> impl Strategy<Value = Transfer> {
     let offset = || 0..REGION_BYTES as u64 - 50;
     let opcode = prop_oneof![9 => Just(WRITE), 1 => Just(READ)];
@@ -36,8 +36,7 @@ struct Outcome {
     regions: [Vec<u8>; 2],
 }
 
-/// Also returns how many copies it took.
-fn carry_out(fabric: &mut Fabric, transfers: &[Transfer], together: bool) -> (Outcome, u32) {
+fn carry_out(fabric: &mut Fabric, transfers: &[Transfer], together: bool) -> Outcome {
     let (sender, receiver) = (fabric.admit(), fabric.admit());
     let (mut from, to) = fabric.pair([&sender, &receiver], Service::Rc, None);
     for &Transfer { opcode, source, target, length, inline: is_inline, signalled } in transfers {
@@ -55,26 +54,16 @@ fn carry_out(fabric: &mut Fabric, transfers: &[Transfer], together: bool) -> (Ou
     sender.settle(from.slot);
     fabric.control.take_notices();
     [&sender, &receiver].iter().for_each(|program| fabric.control.bury(program.engine.id()));
-    let outcome =
-        Outcome { completions: from.completions(), regions: [from.region(), to.region()] };
-    (outcome, sender.host.copies.load(Relaxed))
+    Outcome { completions: from.completions(), regions: [from.region(), to.region()] }
 }
 
 #[test]
-fn a_burst_gives_the_same_result_as_single_writes() {
+fn a_list_gives_the_same_result_as_single_writes() {
     let fabric = RefCell::new(Fabric::new());
     proptest!(repeatable(300), |(transfers in prop::collection::vec(transfer(), 2..20))| {
-        let outcome = |together| carry_out(&mut fabric.borrow_mut(), &transfers, together).0;
+        let outcome = |together| carry_out(&mut fabric.borrow_mut(), &transfers, together);
         assert_eq!(outcome(true), outcome(false));
     });
-}
-
-#[test]
-fn writes_that_are_posted_together_share_one_copy() {
-    let write =
-        Transfer { opcode: WRITE, source: 0, target: 0, length: 8, inline: false, signalled: true };
-    let (outcome, copies) = carry_out(&mut Fabric::new(), &[write; 64], true);
-    assert_eq!((outcome.completions, copies), (Cqe::successes(64), 1));
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! The data path with no preload: all "processes" are this one, and the clock is virtual.
 
-mod bursts;
 mod doorbells;
 mod entries;
 mod fabric;
@@ -9,11 +8,13 @@ mod garbage;
 mod host;
 mod indirect;
 mod interruptions;
+mod lists;
 mod lookouts;
 mod mixed;
 mod multicast;
 mod notices;
 mod targets;
+mod umems;
 
 use proptest::test_runner::{Config, RngSeed};
 

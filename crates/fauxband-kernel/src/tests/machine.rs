@@ -4,21 +4,23 @@ use super::requests::{MEMORY, REQUEST, Request};
 use crate::netlink::{Answers, Asker, Bystanders};
 use crate::{Failure, Kernel, Process, Surroundings};
 use fauxband_engine::control::Control;
-use fauxband_engine::layout::{Dimensions, Tables};
+use fauxband_engine::layout::{DEVICE_MEMORY, Dimensions, Tables};
 use fauxband_engine::{Host, adapters};
 use fauxband_fabric::Subnet;
 use fauxband_protocol::{Effect, FileId, FileKind, ObjectCounts};
+use fauxband_shm::PageFile;
 use fauxband_topology::Topology;
-use fauxband_transport::adapter::{Caller, Hardware, Outcome, QueuePages};
+use fauxband_transport::adapter::{Caller, Hardware, Outcome, Pinned, QueuePages};
 use fauxband_transport::context::{AdapterId, Location};
 use fauxband_wire::ib::{Gid, LinkSpeed};
 use fauxband_wire::memory::{Extent, ProcessId};
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
+use std::sync::Arc;
 
 const DEVICE: FileId = FileId(0);
 
-/// All rings are in the shared region, so the hardware never needs its process.
+/// All rings are in the page file, so the hardware never needs its process.
 struct IdleHost;
 
 impl Host for IdleHost {
@@ -85,8 +87,8 @@ impl Caller for Program {
         4096
     }
 
-    fn pin(&mut self, _: Extent, _: bool) -> Outcome<()> {
-        Ok(())
+    fn pin(&mut self, extent: Extent, _: bool) -> Outcome<Pinned> {
+        Ok(Pinned { address: extent.address, hold: self.pages.hold.clone() })
     }
 
     fn pin_queues(&mut self, extents: &[Extent]) -> Outcome<Vec<QueuePages>> {
@@ -140,8 +142,8 @@ impl Machine {
         let (tables, _) =
             Tables::create(Dimensions { adapters: 1, ports: 1, switches: 0 }).unwrap();
 
-        let address = tables.arena().start as u64;
-        let mut control = Control::new(tables, Box::new(IdleHost));
+        let (pages, address) = (PageFile::create(1 << 30).unwrap(), DEVICE_MEMORY.end());
+        let mut control = Control::new(tables, Arc::new(pages), Arc::new(IdleHost));
         control.install_adapter(0, 0, 1);
         let owner = control.admit(std::process::id(), false).unwrap();
         let program = Program::new(Location { address, owner, shared: true });
@@ -181,7 +183,7 @@ impl Machine {
         self.kernel.answer_rdma_netlink(asker, &mut self.control, datagram)
     }
 
-    /// The objects, and how many rings and doorbell records they keep.
+    /// The objects, and how many regions, rings and doorbell records they keep.
     pub fn holdings(&self) -> (ObjectCounts, usize) {
         (self.kernel.counts(), Rc::strong_count(&self.program.pages.hold) - 1)
     }

@@ -90,7 +90,7 @@ fn release_frees_every_object_and_its_pages() {
     let mut machine = Machine::after(&creations());
     let (counts, pages) = machine.holdings();
     assert_eq!([counts.pds, counts.mrs, counts.mws, counts.ahs], [2, 1, 1, 1]);
-    assert_eq!([counts.cqs, counts.srqs, counts.qps, pages], [3, 1, 3, 14]);
+    assert_eq!([counts.cqs, counts.srqs, counts.qps, pages], [3, 1, 3, 15]);
     assert_eq!(machine.call(&requests::free_pd()).map_err(errno), Err(Errno::EBUSY));
     machine.close_everything();
     assert_eq!(machine.holdings(), Default::default());
