@@ -35,27 +35,27 @@ mod xrc;
 #[cfg(test)]
 mod tests;
 
-pub use outbox::Notice;
-pub use registers::Rung;
 pub use dma::{Suspended, Suspension, ThreadState, thread_state};
 pub use host::Host;
+pub use outbox::Notice;
+pub use registers::Rung;
 
+use dma::{AddressSpaces, Dma};
 use fauxband_shm::{Guard, Locked, PageFile};
 use fauxband_transport::Busy;
-use fauxband_transport::context::Slot;
 use fauxband_transport::adapter::QueueMemory;
 use fauxband_transport::context::Location;
+use fauxband_transport::context::Slot;
 use fauxband_transport::keys::Denial;
 use fauxband_transport::requester::Wait;
 use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::verbs::QpState;
+use layout::{ProcessSlot, Tables};
+use mr::Regions;
 use rustix::time::Timespec;
 use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use dma::{AddressSpaces, Dma};
-use layout::{ProcessSlot, Tables};
-use mr::Regions;
 
 /// How long after meeting a held lock to try again, in nanoseconds.
 const RETRY_DELAY: u64 = 100_000;

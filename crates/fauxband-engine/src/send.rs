@@ -3,12 +3,12 @@
 use crate::Pass;
 use crate::adapters::in_format;
 use crate::diagnosis::Losses;
-use crate::injection::{Lateness, Watch, Watched};
 use crate::dma::SEGMENT;
+use crate::injection::{Lateness, Watch, Watched};
+use crate::layout::QpSlot;
 use crate::mr::reaches_memory_by_pass;
 use crate::multicast::Progress;
 use crate::receive::{ReceiveHalf, Receiver};
-use crate::layout::QpSlot;
 use crate::wire::{Flow, Wire};
 use fauxband_transport::Busy;
 use fauxband_transport::context::{Path, QpContext, Slot};

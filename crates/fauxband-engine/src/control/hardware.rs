@@ -4,9 +4,9 @@ use super::{Control, Obstacle};
 use crate::Pass;
 use crate::adapters::in_format;
 use crate::completion::Cq;
+use crate::layout::{AdapterSlot, FIRST_KEY_INDEX, QpSlot};
 use crate::receive::{ReceiveHalf, Srq};
 use crate::send::SendHalf;
-use crate::layout::{AdapterSlot, FIRST_KEY_INDEX, QpSlot};
 
 use fauxband_transport::adapter::*;
 use fauxband_transport::context::{
@@ -120,7 +120,11 @@ impl Hardware for AdapterHardware<'_> {
 
     fn create_indirect_key(&mut self, context: KeyContext, entries: &[Entry]) -> Outcome<Key> {
         let (room, adapter) = (context.list.room, self.adapter);
-        let base = self.control.pools.take_list::<Entry>(room).ok_or(Refusal::exhausted(ObjectKind::Mr))?;
+        let base = self
+            .control
+            .pools
+            .take_list::<Entry>(room)
+            .ok_or(Refusal::exhausted(ObjectKind::Mr))?;
         let context = KeyContext { base, adapter, owner: ProcessId::NONE, ..context };
         self.pass().mr.write_entries(&context, entries);
         self.add_key(context, Some(context.key.tag()))

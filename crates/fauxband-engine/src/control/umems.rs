@@ -20,7 +20,12 @@ impl Control {
     }
 
     /// Once for each. `None` if there is no room for the list.
-    pub fn fill_umem(&mut self, slot: UmemSlot, owner: ProcessId, pages: &[Pages]) -> Option<UmemSlot> {
+    pub fn fill_umem(
+        &mut self,
+        slot: UmemSlot,
+        owner: ProcessId,
+        pages: &[Pages],
+    ) -> Option<UmemSlot> {
         let mut end = 0_u64;
         let runs = Vec::from_iter(pages.iter().map(|&pages| {
             let (place, length) = match pages {

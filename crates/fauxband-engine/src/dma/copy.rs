@@ -156,7 +156,8 @@ impl Dma<'_> {
         if let Place::Umem { index, offset } = place {
             let found = umem.insert(self.tables().umems.get(index as usize).ok_or_else(bad)?);
             let run = found.run_from(offset, self.tables().lists).ok_or_else(bad)?;
-            (place, length, owner) = (Place::of(run.address), length.min(run.length), found.owner());
+            (place, length, owner) =
+                (Place::of(run.address), length.min(run.length), found.owner());
         }
         let (extent, access, _view) = match place {
             Place::File(offset) => {
@@ -186,7 +187,13 @@ impl Dma<'_> {
 
 impl AddressSpaces {
     #[inline(always)]
-    fn copy_span(&self, guard: &DmaGuard<'_>, from: &Span, to: &Span, ordered: bool) -> Result<(), DmaError> {
+    fn copy_span(
+        &self,
+        guard: &DmaGuard<'_>,
+        from: &Span,
+        to: &Span,
+        ordered: bool,
+    ) -> Result<(), DmaError> {
         let head = if ordered { before_last_line(to.extent) } else { 0 };
         let is_mapped = from.access == Access::Mapped && to.access == Access::Mapped;
         let Some(rseq) = self.rseq.filter(|_| is_mapped).and_then(|it| it.of_this_thread()) else {
@@ -202,7 +209,13 @@ impl AddressSpaces {
     }
 
     #[inline(never)]
-    fn copy_by_kernel(&self, guard: &DmaGuard<'_>, from: &Span, to: &Span, head: u64) -> Result<(), DmaError> {
+    fn copy_by_kernel(
+        &self,
+        guard: &DmaGuard<'_>,
+        from: &Span,
+        to: &Span,
+        head: u64,
+    ) -> Result<(), DmaError> {
         let is_here = |span: &Span| span.access == Access::Mapped || span.owner == self.me;
         let (direction, local, remote, [bad_local, bad_remote]) = match to.is_by_address() {
             true if !is_here(from) && !is_here(to) => {
@@ -253,7 +266,9 @@ impl AddressSpaces {
         };
         let denied = &self.denied[peer.slot()];
         let may_try = || {
-            self.shares_pids_with(peer) && denied.load(Relaxed) != peer.0 && self.host.tries_process_vm()
+            self.shares_pids_with(peer)
+                && denied.load(Relaxed) != peer.0
+                && self.host.tries_process_vm()
         };
         let mut outcome = match self.tables.thread_of(peer) {
             Some(thread) if may_try() => call(Peer::Thread(thread, &[remote.extent])),

@@ -73,7 +73,9 @@ impl QueueMemory for Dma<'_> {
 
     #[inline(always)]
     fn publish(&self, at: Location, from: &[u8]) -> Result<(), Denial> {
-        let Some(bytes) = self.mapped(at, from.len()) else { return self.publish_by_copy(at, from) };
+        let Some(bytes) = self.mapped(at, from.len()) else {
+            return self.publish_by_copy(at, from);
+        };
         bytes.publish(from);
         Ok(())
     }

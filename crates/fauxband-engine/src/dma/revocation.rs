@@ -69,7 +69,8 @@ impl InflightDma {
         // After `chroot`, or in another PID namespace, `/proc` tells nothing.
         let sees_the_fabric = || {
             let daemon = spaces.tables.process(ProcessId::DAEMON).pid.load(Relaxed);
-            spaces.shares_pids_with(ProcessId::DAEMON) && thread_state(daemon, daemon) != ThreadState::Missing
+            spaces.shares_pids_with(ProcessId::DAEMON)
+                && thread_state(daemon, daemon) != ThreadState::Missing
         };
         match thread_state(pid, thread) {
             ThreadState::Running => true,
@@ -109,7 +110,9 @@ impl AddressSpaces {
 
     pub fn revoke_and_wait(&self, scope: Scope) {
         for copy in self.revoke(scope) {
-            while self.spin(|| copy.has_ended(self).then_some(())).is_err() && !copy.is_harmless(self) {}
+            while self.spin(|| copy.has_ended(self).then_some(())).is_err()
+                && !copy.is_harmless(self)
+            {}
         }
     }
 }

@@ -55,7 +55,9 @@ impl AddressSpaces {
     pub fn between_suspensions<T>(&self, pid: u32, call: impl FnOnce() -> T) -> T {
         let used = self.tables.header.processes_used.load(Relaxed) as usize;
         let slots = self.tables.processes.iter().take(used);
-        let mut peers = slots.filter(|slot| slot.pid.load(Relaxed) == pid).map(|slot| ProcessId(slot.id.load(Relaxed)));
+        let mut peers = slots
+            .filter(|slot| slot.pid.load(Relaxed) == pid)
+            .map(|slot| ProcessId(slot.id.load(Relaxed)));
         let is_alive = |peer: &ProcessId| self.tables.thread_of(*peer).is_some();
         let Some(peer) = peers.find(|peer| is_alive(peer) && self.shares_pids_with(*peer)) else {
             return call();

@@ -3,8 +3,8 @@
 use super::SteeringTables;
 use super::way::Way;
 use crate::Pass;
-use crate::receive::{ReceiveHalf, Receiver};
 use crate::layout::AdapterSlot;
+use crate::receive::{ReceiveHalf, Receiver};
 use fauxband_link::{Counter, Lot, Owner, PortId};
 use fauxband_transport::Busy;
 use fauxband_transport::context::{AdapterId, QpContext};

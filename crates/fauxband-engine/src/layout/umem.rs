@@ -56,7 +56,11 @@ impl Umem {
     #[inline]
     pub fn run_from(&self, offset: u64, lists: Bytes) -> Option<Extent> {
         let run = match self.count.load(Relaxed) {
-            1 => Run { start: 0, length: self.length.load(Relaxed), address: self.runs.load(Relaxed) },
+            1 => Run {
+                start: 0,
+                length: self.length.load(Relaxed),
+                address: self.runs.load(Relaxed),
+            },
             count => self.search(count, offset, lists)?,
         };
         let skip = offset.checked_sub(run.start).filter(|&skip| skip < run.length)?;

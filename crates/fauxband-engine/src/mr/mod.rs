@@ -64,7 +64,12 @@ impl Regions<'_> {
     }
 
     /// Copies a payload of `length` bytes to the shared region.
-    pub fn copy_to_region(&self, from: Payload<'_>, to: Bytes, length: usize) -> Result<(), DmaError> {
+    pub fn copy_to_region(
+        &self,
+        from: Payload<'_>,
+        to: Bytes,
+        length: usize,
+    ) -> Result<(), DmaError> {
         self.copy_here(from, Memory::shared(to, length).ok_or(DmaError::BadTarget)?)
     }
 
@@ -79,7 +84,12 @@ impl Regions<'_> {
 
     #[cold]
     #[inline(never)]
-    fn copy_indirectly(&self, from: Payload<'_>, to: Vec<Memory<'_, true>>, ordered: bool) -> Result<(), DmaError> {
+    fn copy_indirectly(
+        &self,
+        from: Payload<'_>,
+        to: Vec<Memory<'_, true>>,
+        ordered: bool,
+    ) -> Result<(), DmaError> {
         let (head, rest) = parts(from);
         let sources = once(Memory::of(head)).chain(self.flatten(rest, DmaError::BadSource)?);
         self.dma.copy(sources, to.into_iter(), ordered)
@@ -109,7 +119,8 @@ impl Regions<'_> {
 
     fn entry_bytes(&self, key: &KeyContext, first: u32, count: usize) -> Option<Bytes> {
         let size = size_of::<Entry>();
-        let list = self.dma.tables().lists.part(key.base as usize, key.list.room as usize * size)?;
+        let list =
+            self.dma.tables().lists.part(key.base as usize, key.list.room as usize * size)?;
         list.part(first as usize * size, count * size)
     }
 

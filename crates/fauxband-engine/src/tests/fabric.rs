@@ -155,7 +155,7 @@ impl Fabric {
             shares_rings: true,
             scatter_responses: 0,
             pages,
- unused: DEVICE_MEMORY.end(),
+            unused: DEVICE_MEMORY.end(),
             last_qpn: 0,
         }
     }
@@ -171,7 +171,8 @@ impl Fabric {
     pub fn admit(&mut self) -> Program {
         let (id, host) =
             (self.control.admit(std::process::id(), false), Arc::<TestHost>::default());
-        let engine = Engine::new(self.tables.clone(), self.pages.clone(), id.unwrap(), host.clone());
+        let engine =
+            Engine::new(self.tables.clone(), self.pages.clone(), id.unwrap(), host.clone());
         Program { engine: engine.into(), host }
     }
 

@@ -110,4 +110,3 @@ fn entries_of_a_fixed_size_may_overhang_their_region_or_be_null() {
         assert_eq!(to.region()[7..11], if syndrome == 0 { [0, 1, 2, 0] } else { [0; 4] });
     }
 }
-

@@ -137,7 +137,8 @@ fn an_xrc_srq_that_is_destroyed_under_a_stopped_sender_is_left_alone() {
         let Some(stopped) = scene.sender.stop_after(step, scene.from.slot) else { break };
         scene.fabric.control.hardware(0).destroy_srq(scene.to.context.srq);
         // Otherwise the program is still waiting for its call to return.
-        let is_gone = scene.fabric.control.take_unsettled().is_settled(scene.fabric.control.engine());
+        let is_gone =
+            scene.fabric.control.take_unsettled().is_settled(scene.fabric.control.engine());
         let before = (scene.to.completions(), scene.to.region());
         stopped.resume();
         scene.sender.settle(scene.from.slot);

@@ -77,7 +77,10 @@ fn zero_based_key(fabric: &mut Fabric, owner: ProcessId, start: Place, length: u
 }
 
 fn post_write(from: &mut Qp, key: Key, offset: usize, length: usize) {
-    from.post(&Entry::signalled(WRITE, &[remote(key, offset as u64), from.buffer(0, length as u32)]));
+    from.post(&Entry::signalled(
+        WRITE,
+        &[remote(key, offset as u64), from.buffer(0, length as u32)],
+    ));
 }
 
 #[test]

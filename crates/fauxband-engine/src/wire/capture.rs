@@ -46,7 +46,9 @@ impl Pass<'_> {
             Payload::Inline(bytes) => room.write(&record.keep_of(bytes)),
             _ if size == record.length() => self.mr.copy_to_region(payload, room, size)?,
             Payload::Memory(Buffers { owner, extents: &[whole] }) => {
-                let part = |it: Range<usize>| Extent::new(whole.address + it.start as u64, it.len() as u64);
+                let part = |it: Range<usize>| {
+                    Extent::new(whole.address + it.start as u64, it.len() as u64)
+                };
                 let extents = &Vec::from_iter(record.kept_parts().map(part));
                 self.mr.copy_to_region(Payload::Memory(Buffers { owner, extents }), room, size)?;
             }
