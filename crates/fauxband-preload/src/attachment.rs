@@ -5,7 +5,7 @@ use crate::memory_files::MemoryFiles;
 use crate::private_fd::PrivateFd;
 use crate::queues::Queues;
 use crate::settings::{self, Settings};
-use crate::{engine_thread, errno_of, next};
+use crate::{engine_thread, next};
 use fauxband_engine::tables::Tables;
 use fauxband_engine::{Engine, Host};
 use fauxband_protocol::{Channel, FileId, Reply, Request};
@@ -67,12 +67,12 @@ fn attach() -> Result<&'static Attachment, Errno> {
     let mut channel = Channel::over(PrivateFd::new(crate::connection::open(settings)?.socket)?);
 
     crate::procfs::keep_directory();
+    crate::network::names::keep_own();
     let memory = crate::procfs::open(c"thread-self/mem", OFlags::RDWR);
     let memory: Vec<BorrowedFd<'_>> = memory.iter().map(AsFd::as_fd).collect();
-    channel
-        .send(&Request::Attach { pid: fork::pid(), node: settings.node() }, &memory)
-        .map_err(errno_of)?;
-    let (process, ancestor, descriptors) = match channel.receive().map_err(|_| Errno::ENODEV)? {
+    let attach = Request::Attach { pid: fork::pid(), node: settings.node() };
+    let reply = channel.ask_with(&attach, &memory).map_err(|_| Errno::ENODEV)?;
+    let (process, ancestor, descriptors) = match reply {
         (Reply::Attached { process, ancestor }, descriptors) => (process, ancestor, descriptors),
         (Reply::Refused(errno), _) => return Err(errno),
         (Reply::Failed { .. }, _) => return Err(Errno::EACCES),

@@ -25,7 +25,6 @@ pub fn open(settings: &Settings) -> Result<Channel, Errno> {
 /// Lets this process and its children connect once they cannot reach the socket's path.
 pub fn keep_rendezvous(channel: &mut Channel<impl AsFd>) {
     private_fd::keep(Lasting::Rendezvous, || {
-        channel.send(&Request::Rendezvous, &[]).ok()?;
-        channel.receive().ok()?.1.pop()
+        channel.ask_with(&Request::Rendezvous, &[]).ok()?.1.pop()
     });
 }

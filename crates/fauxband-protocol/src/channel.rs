@@ -185,8 +185,19 @@ impl<S: AsFd> Channel<S> {
     }
 
     pub fn ask(&mut self, request: &Request) -> Result<Reply, Errno> {
-        self.send(request, &[])?;
-        Ok(self.receive()?.0)
+        Ok(self.ask_with(request, &[])?.0)
+    }
+
+    pub fn ask_with(
+        &mut self,
+        request: &Request,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<(Reply, Vec<OwnedFd>), Errno> {
+        match self.send(request, descriptors) {
+            // A daemon that has already turned this client away has said why.
+            Ok(()) | Err(Errno::PIPE) => self.receive(),
+            Err(error) => Err(error),
+        }
     }
 
     fn next_frame(&mut self) -> Result<Vec<u8>, Errno> {

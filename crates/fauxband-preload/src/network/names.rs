@@ -10,6 +10,7 @@ use rustix::fs::{Mode, OFlags};
 use std::ffi::CStr;
 use std::net::{IpAddr, Ipv4Addr};
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 
 /// As in `struct utsname`. It ends with a zero.
 #[derive(Clone, Copy)]
@@ -33,8 +34,19 @@ impl Name {
     }
 }
 
+static KEPT: OnceLock<Name> = OnceLock::new();
+
+/// Lets [`own`] work after `chroot`.
+pub fn keep_own() {
+    _ = own().map(|name| KEPT.set(name));
+}
+
 /// It allocates nothing, because `uname` may be called from a signal handler.
 pub fn own() -> Option<Name> {
+    KEPT.get().copied().or_else(read_own)
+}
+
+fn read_own() -> Option<Name> {
     let mut path = [0_u8; HOST_NAME_FILE.len() + 1];
     path[..HOST_NAME_FILE.len()].copy_from_slice(HOST_NAME_FILE.as_bytes());
     crate::settings::get()?;

@@ -19,9 +19,7 @@ fn open_map() -> Option<OwnedFd> {
     let settings = settings::get()?;
     let path = settings.directory().join(NETWORK_FILE);
     rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty()).ok().or_else(|| {
-        let mut channel = connection::open(settings).ok()?;
-        channel.send(&Request::NetworkMap, &[]).ok()?;
-        channel.receive().ok()?.1.pop()
+        connection::open(settings).ok()?.ask_with(&Request::NetworkMap, &[]).ok()?.1.pop()
     })
 }
 
