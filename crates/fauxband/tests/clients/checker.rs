@@ -34,6 +34,7 @@ in_every_variant!(data_arrives_intact, |sandbox| group_passes(sandbox, "data"));
 in_every_variant!(errors_match_hardware, |sandbox| group_passes(sandbox, "errors"));
 in_every_variant!(events_are_delivered, |sandbox| group_passes(sandbox, "events"));
 in_every_variant!(processes_come_and_go, |sandbox| group_passes(sandbox, "process"));
+in_every_variant!(devices_are_imported, |sandbox| group_passes(sandbox, "imports"));
 
 #[test]
 fn injected_faults_are_seen_as_on_hardware() {

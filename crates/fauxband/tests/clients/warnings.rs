@@ -35,6 +35,7 @@ warned! {
     more_receives_than_a_shared_cq_holds => 1, "*room for 128 completions had 192 receives posted";
     different_mtus => 1, "its path_mtu is * and that of its peer, node*over 512 bytes will fail";
     deeper_reads_than_the_peer_serves => 2, "its max_rd_atomic is 16 and the max_dest_rd_atomic*is 2";
+    post_to_an_inherited_qp => 1, "it has posted to a QP that it inherited across fork";
     events_never_acknowledged => 1, "CQ 0x* has unacknowledged completion events (2 read, 0 ack";
 }
 

@@ -36,6 +36,7 @@ pub struct Sandbox {
     /// Wraps every `fauxband` command, and so the daemon too.
     launcher: Option<PathBuf>,
     rdma_core: PathBuf,
+    keeps_root: bool,
     pub(super) reserved_ports: RefCell<Vec<UdpSocket>>,
     pub(super) allowed_warning: Cell<Option<&'static str>>,
 }
@@ -53,6 +54,7 @@ impl Sandbox {
             environment: Vec::new(),
             launcher: None,
             rdma_core: "/usr".into(),
+            keeps_root: false,
             reserved_ports: RefCell::default(),
             allowed_warning: Cell::default(),
         };
@@ -68,6 +70,13 @@ impl Sandbox {
         let (own, verbs) = (sandbox.path("bin"), sandbox.rdma_core.join("bin"));
         sandbox.set("PATH", format!("{}:{}:{SYSTEM_PATH}", own.display(), verbs.display()));
         sandbox
+    }
+
+    /// One whose programs start as root. `None` if the tests themselves do not run as root.
+    pub fn of_root() -> Option<Self> {
+        let mut sandbox = geteuid().is_root().then(Self::new)?;
+        sandbox.keeps_root = true;
+        Some(sandbox)
     }
 
     fn prepare_home(&mut self) {
@@ -133,7 +142,7 @@ impl Sandbox {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Job {
         let mut command = Command::new(program);
         command.env_clear().envs(self.environment.iter().cloned()).current_dir(self.home.path());
-        if geteuid().is_root() {
+        if geteuid().is_root() && !self.keeps_root {
             command.uid(NOBODY).gid(NOBODY);
         }
         Job::new(command)

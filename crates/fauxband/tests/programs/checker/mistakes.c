@@ -284,7 +284,28 @@ SOLO(hangs, destroying_a_qp_on_another_thread) {
     OK(pthread_join(thread, NULL));
 }
 
+SOLO(hidden, post_to_an_inherited_qp) {
+    struct end *end = LOOPBACK();
+    pid_t child = fork_bound();
+    if (child == 0) {
+        post_empty_receives(end, 0, 2);
+        exit(0);
+    }
+    expect_clean_exit(child);
+}
+
 /* And these only look like them. */
+
+SOLO(sound, forked_child_that_posts_to_its_own_qp) {
+    LOOPBACK();
+    pid_t child = fork_bound();
+    if (child == 0) {
+        adapter_forget();
+        verify_traffic(LOOPBACK());
+        exit(0);
+    }
+    expect_clean_exit(child);
+}
 
 SOLO(sound, cache_that_watches_munmap) {
     CHECK(dlsym(RTLD_DEFAULT, "munmap"));
