@@ -1,13 +1,9 @@
 /* Memory that cannot be registered, and memory that goes away while it is. */
 #include "checker.h"
 
-enum { LENGTH = 1000 };
+#include "mappings.h"
 
-/* Far from where the kernel places mappings, so that a hole made there stays a hole. */
-static uint8_t *map_secluded(size_t length) {
-    static uintptr_t next = UINT64_C(1) << 37;
-    return map_pages((void *)(next += MIB), length, 0);
-}
+enum { LENGTH = 1000 };
 
 static struct ibv_mr *try_register(void *bytes, size_t length, unsigned access) {
     return ibv_reg_mr_iova2(adapter()->pd, bytes, length, (uintptr_t)bytes, access);

@@ -1,9 +1,7 @@
 /* Programs that have little stack or memory to spare. */
 #include "checker.h"
 
-#include <linux/capability.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
+#include "mappings.h"
 
 enum { LENGTH = 100, WRITES = 4 };
 
@@ -47,19 +45,9 @@ static size_t resident_bytes(void) {
     return pages * page_size();
 }
 
-/* Root too, which could otherwise lock all the machine's memory if the case fails. */
-static void take_ordinary_lock_limit(void) {
-    const struct rlimit limit = {8 * MIB, 8 * MIB};
-    REQUIRE(setrlimit(RLIMIT_MEMLOCK, &limit) == 0, "this case needs `ulimit -l` of 8192 or more");
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
-    OK(syscall(SYS_capget, &header, sets));
-    sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
-    OK(syscall(SYS_capset, &header, sets));
-}
-
 SOLO(process, device_opens_in_little_memory_after_mlockall) {
-    take_ordinary_lock_limit();
+    /* Root too, which could otherwise lock all the machine's memory if the case fails. */
+    limit_locked_memory(8 * MIB);
     size_t before = resident_bytes();
     OK(mlockall(MCL_FUTURE));
     struct end *end = CONNECTED();

@@ -31,7 +31,10 @@ void exec_routine(const char *name, int descriptor, uint64_t seed) {
     snprintf(descriptor_text, sizeof descriptor_text, "%d", descriptor);
     snprintf(seed_text, sizeof seed_text, "%" PRIu64, seed);
     OK(fcntl(descriptor, F_SETFD, 0));
-    execl("/proc/self/exe", "checker", name, "--child", descriptor_text, "--seed", seed_text, NULL);
+    /* Under Valgrind the link itself leads to Valgrind. */
+    char program[PATH_MAX] = {0};
+    SYS(readlink("/proc/self/exe", program, sizeof program - 1));
+    execl(program, "checker", name, "--child", descriptor_text, "--seed", seed_text, NULL);
     FAIL("cannot execute this program again: %m");
 }
 

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <glob.h>
+#include <malloc.h>
 
 enum { HUAWEI = 0x19e5, HIP09_REVISION = 0x30 };
 
@@ -56,4 +57,20 @@ void skip_case(void) {
         exit(0);
     peer_wait();
     exit(SKIPPED);
+}
+
+void skip_because(const char *reason) {
+    printf("cannot run here: %s\n", reason);
+    exit(SKIPPED);
+}
+
+bool is_sanitized(void) {
+    return dlsym(RTLD_DEFAULT, "__asan_init");
+}
+
+/* No other allocator, Valgrind's included, adds to the C library's own statistics. */
+bool has_glibc_allocator(void) {
+    void *library = MADE(dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD));
+    struct mallinfo2 (*statistics)(void) = MADE(dlsym(library, "mallinfo2"));
+    return statistics().arena > 0;
 }

@@ -23,6 +23,12 @@ enum { SKIPPED = 77 };
 /* Both sides must come to it. */
 #define NEEDS(traits) (has(traits) ? (void)0 : skip_case())
 _Noreturn void skip_case(void);
+/* For a SOLO case that the machine or a tool keeps from running. The reason is printed. */
+#define SKIP_UNLESS(condition, reason) ((condition) ? (void)0 : skip_because(reason))
+_Noreturn void skip_because(const char *reason);
+
+bool is_sanitized(void);
+bool has_glibc_allocator(void);
 
 /* Those from RC up to `last` that there are. */
 #define FOR_EACH_TYPE(type, last) \
