@@ -9,6 +9,7 @@ extern char __executable_start, etext;
 
 static const char *case_name = "checker", *process_name = "main";
 static uint64_t first_seed, random_state;
+static void (*last_words)(void);
 static __thread char last_note[200];
 static __thread const char *step_file;
 static __thread int step_line;
@@ -24,6 +25,10 @@ void note(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(last_note, sizeof last_note, format, arguments);
     va_end(arguments);
+}
+
+void on_failure(void report(void)) {
+    last_words = report;
 }
 
 void mark_step(const char *file, int line) {
@@ -56,6 +61,8 @@ void fail_at(const char *file, int line, const char *format, ...) {
     if (last_note[0])
         fprintf(stderr, "  last tried: %s\n", last_note);
     print_callers();
+    if (last_words)
+        last_words();
     _exit(1);
 }
 

@@ -60,6 +60,8 @@ _Noreturn void fail_at(const char *file, int line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 /* Describes what this thread is trying, for the message of a later failure. */
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* `report` adds to the message of a later failure. */
+void on_failure(void report(void));
 void mark_step(const char *file, int line);
 void check_begin(const char *name, const char *process, uint64_t seed);
 void watchdog(unsigned seconds);
