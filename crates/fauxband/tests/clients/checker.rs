@@ -11,11 +11,16 @@ use crate::harness::{
 pub const CHECKER: CProgram =
     CProgram { name: "checker", source: "checker", flags: "-libverbs -lmlx5 -lpthread" };
 
-const SANITIZED_CHECKER: CProgram = CProgram {
+pub const SANITIZED_CHECKER: CProgram = CProgram {
     name: "checker_asan",
     flags: "-fsanitize=address -libverbs -lmlx5 -lpthread",
     ..CHECKER
 };
+
+/// `FAUXBAND_TEST_SEED` picks other moments and other steps.
+pub fn seed() -> String {
+    std::env::var("FAUXBAND_TEST_SEED").unwrap_or_else(|_| "1".into())
+}
 
 fn passes(checker: Job) -> String {
     checker.deadline(Duration::from_secs(600)).succeed().stdout
@@ -95,16 +100,14 @@ fn death_of_the_daemon_is_a_fatal_device_event() {
     checker.finish().succeeded();
 }
 
-/// `FAUXBAND_TEST_SEED` picks other moments.
 #[test]
 fn processes_killed_and_stopped_under_traffic_leave_nothing_behind() {
-    let seed = std::env::var("FAUXBAND_TEST_SEED").unwrap_or_else(|_| "1".into());
     let sandbox = Sandbox::new();
     let daemon = sandbox.up("");
     // The daemon may still hold the connection that asked for its status, hence "at most".
     let descriptors = procfs::descriptor_count(daemon);
 
-    passes(sandbox.run(sandbox.build(&CHECKER)).words("stress --rounds 1000 --seed").arg(seed));
+    passes(sandbox.run(sandbox.build(&CHECKER)).words("stress --rounds 1000 --seed").arg(seed()));
 
     sandbox.wait_until_fabric_is_empty();
     wait_until(&format!("the daemon is back to at most {descriptors} descriptors"), || {

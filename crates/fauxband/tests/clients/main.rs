@@ -30,6 +30,7 @@ mod network;
 mod opensm;
 mod perftest;
 mod pingpong;
+mod pinning;
 mod pyverbs;
 mod qperf;
 mod rdmacm_utils;

@@ -18,8 +18,7 @@ use super::{CProgram, DEADLINE, Job, comes_true, procfs, wait_until};
 
 const NOBODY: u32 = 65534;
 
-const DENY_PROCESS_VM: CProgram =
-    CProgram { name: "deny_process_vm", source: "deny_process_vm.c", flags: "" };
+const DENY_CALLS: CProgram = CProgram { name: "deny_calls", source: "deny_calls.c", flags: "" };
 
 #[derive(Clone, Copy)]
 pub enum Variant {
@@ -27,6 +26,9 @@ pub enum Variant {
     NewestRdmaCore,
     WrappersOff,
     ProcessVmDenied,
+    PtraceDenied,
+    /// The default seccomp profile of an older Docker, which also denies `process_vm_*`.
+    Container,
 }
 
 /// Whatever was started in it is killed when it is dropped.
@@ -34,7 +36,7 @@ pub struct Sandbox {
     home: TempDir,
     environment: Vec<(&'static str, OsString)>,
     /// Wraps every `fauxband` command, and so the daemon too.
-    launcher: Option<PathBuf>,
+    launcher: Option<(PathBuf, &'static str)>,
     rdma_core: PathBuf,
     pub(super) reserved_ports: RefCell<Vec<UdpSocket>>,
     pub(super) allowed_warning: Cell<Option<&'static str>>,
@@ -61,9 +63,9 @@ impl Sandbox {
             Variant::Debian => {}
             Variant::NewestRdmaCore => sandbox.use_newest_rdma_core(),
             Variant::WrappersOff => sandbox.set("FAUXBAND_WRAPPERS", "off"),
-            Variant::ProcessVmDenied => {
-                sandbox.launcher = Some(sandbox.reachable(&DENY_PROCESS_VM.build()))
-            }
+            Variant::ProcessVmDenied => sandbox.deny("process_vm"),
+            Variant::PtraceDenied => sandbox.deny("ptrace"),
+            Variant::Container => sandbox.deny("container,process_vm"),
         }
         let (own, verbs) = (sandbox.path("bin"), sandbox.rdma_core.join("bin"));
         sandbox.set("PATH", format!("{}:{}:{SYSTEM_PATH}", own.display(), verbs.display()));
@@ -92,6 +94,10 @@ impl Sandbox {
             // A copy still looks for its list of providers in the original's place.
             self.set("RDMAV_DRIVERS", "mlx5:hns");
         }
+    }
+
+    fn deny(&mut self, calls: &'static str) {
+        self.launcher = Some((self.reachable(&DENY_CALLS.build()), calls));
     }
 
     fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
@@ -146,7 +152,7 @@ impl Sandbox {
 
     pub fn fauxband(&self, words: &str) -> Job {
         let job = match &self.launcher {
-            Some(launcher) => self.command(launcher).arg("fauxband"),
+            Some((launcher, calls)) => self.command(launcher).args([calls, "fauxband"]),
             None => self.command("fauxband"),
         };
         job.words(words)

@@ -20,6 +20,10 @@ void check_begin(const char *name, const char *process, uint64_t seed) {
     first_seed = random_state = seed;
 }
 
+const char *case_in_hand(void) {
+    return case_name;
+}
+
 void note(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

@@ -64,6 +64,7 @@ void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void on_failure(void report(void));
 void mark_step(const char *file, int line);
 void check_begin(const char *name, const char *process, uint64_t seed);
+const char *case_in_hand(void);
 void watchdog(unsigned seconds);
 
 uint64_t now(void);

@@ -76,6 +76,7 @@ PAIR(data, listed_writes_land_once_while_another_process_deregisters) {
 }
 
 SOLO(data, listed_writes_land_once_when_a_later_one_faults) {
+    NEEDS(CONNECTX);
     size_t page = page_size(), faulty = (LIST * LENGTH / page + 1) * page;
     struct end *end = LOOPBACK(.bytes = faulty + page), *target = end->target;
     /* Unlike a read-only page, one past the end of its file cannot be written by any means. */
@@ -83,7 +84,9 @@ SOLO(data, listed_writes_land_once_when_a_later_one_faults) {
     OK(ftruncate(file, page));
     CHECK(mmap(target->exposed.bytes + faulty, page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
                file, 0) != MAP_FAILED);
-    buffer_register(&target->exposed, target->pd, target->exposed.iova, FULL_ACCESS);
+    /* On demand, or the key would keep the page. */
+    buffer_register(&target->exposed, target->pd, target->exposed.iova,
+                    IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IBV_ACCESS_ON_DEMAND);
     OK(ftruncate(file, 0));
 
     pthread_t thread;

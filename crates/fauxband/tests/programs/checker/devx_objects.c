@@ -41,13 +41,14 @@ SOLO(devx, own_objects_carry_traffic) {
     expect_clean(&receiver->data.buffer);
 }
 
-SOLO(devx, a_key_stops_reaching_a_umem_that_is_unmapped) {
+SOLO(devx, a_key_keeps_the_pages_of_a_umem_that_is_unmapped) {
     struct receiver *receiver = receiver_create();
     struct end *sender = receiver_connect(receiver);
     uint8_t *page = map_pages(receiver->data.buffer.bytes, page_size(), MAP_FIXED);
-    wipe(page, page_size());
-    POST(sender, .id = 1, .length = 8);
-    expect_sent(sender, 1, IBV_WC_REM_ACCESS_ERR);
+    fill_pattern(sender->local.bytes, 8, 1);
+    PERFORM(sender, .length = 8);
+    PERFORM(sender, .opcode = IBV_WR_RDMA_READ, .length = 8, .local_offset = 8);
+    take_pattern(sender->local.bytes + 8, 8, 1);
     expect_untouched(page, page_size());
 }
 

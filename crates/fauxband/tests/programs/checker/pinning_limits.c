@@ -39,8 +39,7 @@ SOLO(pinning, lock_limit_of_zero_forbids_registration) {
 SOLO(pinning, queues_count_against_the_lock_limit) {
     limit_locked_memory(MIB);
     uint8_t *bytes = map_pages(NULL, MIB, 0);
-    CHECK_ERRNO(!ibv_create_cq(adapter()->context, 60000, NULL, NULL, 0),
-                has(CONNECTX) ? ENOMEM : errno);
+    CHECK_ERRNO(!ibv_create_cq(adapter()->context, 60000, NULL, NULL, 0), ENOMEM);
     struct ibv_cq *cq = MADE(ibv_create_cq(adapter()->context, 100, NULL, NULL, 0));
     CHECK_ERRNO(!try_pin(bytes, MIB, 0), ENOMEM);
     unpin(pin(bytes, MIB / 2));

@@ -60,7 +60,7 @@ void skip_case(void) {
 }
 
 void skip_because(const char *reason) {
-    printf("cannot run here: %s\n", reason);
+    printf("cannot run %s here: %s\n", case_in_hand(), reason);
     exit(SKIPPED);
 }
 

@@ -76,7 +76,7 @@ static __attribute__((noinline)) void use_stack(size_t length) {
     take_pattern(frame, length, 1);
 }
 
-SOLO(transparency, main_stack_grows_past_a_region_at_its_end) {
+SOLO(transparency, main_stack_grows_below_a_region) {
     uint8_t deepest[MIB];
     dma_begin();
     struct ibv_mr *mr = pin_pattern(deepest, sizeof deepest, 2);
