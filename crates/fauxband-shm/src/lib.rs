@@ -2,6 +2,7 @@
 //! copies that can be cancelled.
 #![allow(unsafe_code)]
 
+mod addresses;
 mod dma;
 mod heartbeat;
 mod lock;
@@ -15,6 +16,7 @@ mod vma;
 pub use dma::{
     Direction, DmaGuard, DmaSlot, DmaState, Peer, extent_of, extent_of_mut, read_process,
 };
+pub use addresses::spare_addresses;
 pub use heartbeat::Heartbeat;
 pub use lock::{Guard, Locked, Published};
 pub use page_file::{PageFile, View};

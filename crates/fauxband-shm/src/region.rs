@@ -10,7 +10,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 use zerocopy::FromZeros;
 
-/// Maps part of a sparse file at an address of the kernel's choice.
+/// Maps part of a sparse file at addresses that are free.
 pub(crate) fn map_shared(file: BorrowedFd<'_>, offset: u64, length: usize) -> io::Result<*mut u8> {
     let protection = ProtFlags::READ | ProtFlags::WRITE;
     let flags = MapFlags::SHARED | MapFlags::NORESERVE;
@@ -18,7 +18,7 @@ pub(crate) fn map_shared(file: BorrowedFd<'_>, offset: u64, length: usize) -> io
     // SAFETY: a new mapping at such an address overlaps nothing. It starts as one page, so that it
     // can be unlocked before `mlockall` has all of it brought in.
     let start = unsafe {
-        let first = mmap(ptr::null_mut(), page, protection, flags, file, offset)?;
+        let first = mmap(crate::spare_addresses(length as u64), page, protection, flags, file, offset)?;
         _ = munlock(first, page);
         mremap(first, page, length, MremapFlags::MAYMOVE)
             .inspect_err(|_| _ = munmap(first, page))?

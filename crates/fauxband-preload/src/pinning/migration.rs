@@ -4,7 +4,7 @@
 //! library's data, so that code makes system calls and nothing else.
 
 use super::runs::Run;
-use fauxband_shm::{Backing, Vma, page_size};
+use fauxband_shm::{Backing, Vma, page_size, spare_addresses};
 use fauxband_wire::memory::Extent;
 use rustix::fd::BorrowedFd;
 use rustix::fs::{SeekFrom, seek};
@@ -18,6 +18,8 @@ use zerocopy::IntoBytes;
 pub const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 /// No more than this is held twice.
 const STEP: u64 = 32 << 20;
+/// What one table of small pages maps.
+const PAGE_TABLE: u64 = 2 << 20;
 const LARGEST_PAGE: u64 = 1 << 30;
 /// Less than this is copied without asking which of it is in use.
 const SMALL: u64 = 64 << 10;
@@ -66,15 +68,17 @@ pub unsafe fn empty(range: Extent) {
     _ = advise(Advice::LinuxDontNeed).or_else(|_| advise(Advice::LinuxDontneedLocked));
 }
 
-/// Addresses for the mapping `vma`, aligned as its pages are.
-fn reserve(vma: Vma) -> Result<u64> {
-    let (length, slack) = (vma.extent.length, vma.page_size - page_size());
-    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+/// Addresses for another place of `vma`. A large one keeps its place in a page table, so that
+/// `mremap` moves whole tables.
+pub fn reserve(vma: Vma) -> Result<u64> {
+    let length = vma.extent.length;
+    let alignment = if length < PAGE_TABLE { vma.page_size } else { vma.page_size.max(PAGE_TABLE) };
+    let (room, flags) = (length + alignment - page_size(), MapFlags::PRIVATE | MapFlags::NORESERVE);
     // SAFETY: a new mapping overlaps nothing, and only its own ends are cut off.
     unsafe {
-        let all = mmap_anonymous(ptr::null_mut(), (length + slack) as usize, ProtFlags::empty(), flags)? as u64;
-        let start = all.next_multiple_of(vma.page_size);
-        let ends = [Extent::between(all, start), Extent::between(start + length, all + length + slack)];
+        let all = mmap_anonymous(spare_addresses(room), room as usize, ProtFlags::empty(), flags)? as u64;
+        let start = all + vma.extent.address.wrapping_sub(all) % alignment;
+        let ends = [Extent::between(all, start), Extent::between(start + length, all + room)];
         ends.into_iter().filter(|end| end.length > 0).for_each(|end| unmap(end));
         Ok(start)
     }

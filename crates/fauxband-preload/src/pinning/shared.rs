@@ -5,13 +5,12 @@
 
 use super::migration::{self, READ_WRITE};
 use crate::procfs;
-use fauxband_shm::{Backing, PinCounts, Vma, read_all};
+use fauxband_shm::{Backing, PinCounts, Vma, read_all, spare_addresses};
 use fauxband_wire::memory::Extent;
 use rustix::fd::AsFd;
 use rustix::fs::{OFlags, major, minor};
-use rustix::mm::{Advice, MapFlags, MremapFlags, ProtFlags, madvise, mmap_anonymous, mremap};
+use rustix::mm::{Advice, MapFlags, MremapFlags, ProtFlags, madvise, mmap_anonymous, mremap_fixed};
 use std::collections::{BTreeMap, BTreeSet};
-use std::ptr;
 
 /// File systems that do not write pages back, so that `vma_needs_dirty_tracking` is false.
 const IN_MEMORY: [&str; 4] = ["tmpfs", "hugetlbfs", "devtmpfs", "ramfs"];
@@ -71,14 +70,13 @@ impl SharedPages {
     }
 
     fn duplicate(&mut self, vma: Vma) -> Option<Vma> {
-        let length = vma.extent.length as usize;
-        // SAFETY: with an old length of 0, `mremap` maps the same pages at new addresses.
-        let start = unsafe {
-            let start = mremap(vma.extent.address as *mut _, 0, length, MremapFlags::MAYMOVE).ok()?;
-            _ = madvise(start, length, Advice::LinuxDontFork);
-            start as u64
-        };
+        let (start, length) = (migration::reserve(vma).ok()?, vma.extent.length as usize);
         let alias = Vma { extent: Extent::new(start, vma.extent.length), ..vma };
+        // SAFETY: with an old length of 0, `mremap` maps the same pages at new addresses.
+        unsafe {
+            let made = mremap_fixed(vma.extent.address as *mut _, 0, length, MremapFlags::MAYMOVE, start as *mut _);
+            _ = madvise(made.inspect_err(|_| migration::unmap(alias.extent)).ok()?, length, Advice::LinuxDontFork);
+        }
         self.aliases.insert(start, alias);
         self.by_backing.insert((vma.backing, start));
         Some(alias)
@@ -113,7 +111,7 @@ impl SharedPages {
             let length = pages.length as usize;
             // SAFETY: a new mapping overlaps nothing, and nothing else knows of it.
             unsafe {
-                let start = mmap_anonymous(ptr::null_mut(), length, READ_WRITE, MapFlags::PRIVATE).ok()?;
+                let start = mmap_anonymous(spare_addresses(pages.length), length, READ_WRITE, MapFlags::PRIVATE).ok()?;
                 _ = madvise(start, length, Advice::LinuxDontFork);
                 read(pages.address, std::slice::from_raw_parts_mut(start.cast(), length));
                 Some((Extent::new(start as u64, pages.length), pages.address))

@@ -31,6 +31,7 @@ mod opensm;
 mod perftest;
 mod pingpong;
 mod privileges;
+mod pinning;
 mod pyverbs;
 mod qperf;
 mod rdmacm_utils;
