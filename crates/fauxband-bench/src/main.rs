@@ -2,6 +2,7 @@
 
 mod management;
 mod probe;
+mod registration;
 mod report;
 mod rig;
 mod rows;
@@ -15,7 +16,7 @@ use clap::Parser;
 
 use probe::Probe;
 use report::Samples;
-use rig::{MemoryPath, Rig};
+use rig::{Rig, Threads};
 use rows::Row;
 
 /// Measures fauxband and the limits of the machine in one run, and prints the ratios
@@ -28,9 +29,9 @@ struct Options {
     /// How often to take each measurement; the median is reported
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     repeats: u32,
-    /// Only this way of reaching another process's memory
-    #[arg(long)]
-    memory: Option<MemoryPath>,
+    /// Another fauxband binary, whose small registrations to compare with
+    #[arg(long, value_name = "FAUXBAND")]
+    baseline: Option<PathBuf>,
 }
 
 impl Options {
@@ -38,21 +39,19 @@ impl Options {
         let is_wanted = |row: &Row| {
             self.filters.is_empty() || self.filters.iter().any(|part| row.name.contains(part))
         };
-        [MemoryPath::Default, MemoryPath::Procfs]
+        let pinned = |threads| rows::pinned(threads, self.baseline.is_some());
+        let tables = [
+            ("Pinned memory", pinned(Threads::One)),
+            ("Pinned memory, with a second thread in the program", pinned(Threads::Two)),
+            ("On-demand regions", rows::on_demand()),
+            ("Overhead and scale", rows::costs()),
+            ("The fabric", rows::fabric()),
+            ("UCX", rows::ucx()),
+            ("Faults and captures", rows::watched()),
+            ("Adapters", rows::adapters()),
+        ];
+        tables
             .into_iter()
-            .filter(|&path| self.memory.is_none_or(|only| only == path))
-            .map(|path| (path.title(), rows::all(path)))
-            .chain(
-                (self.memory != Some(MemoryPath::Procfs)).then(|| ("The fabric", rows::fabric())),
-            )
-            .chain((self.memory != Some(MemoryPath::Procfs)).then(|| ("UCX", rows::ucx())))
-            .chain(
-                (self.memory != Some(MemoryPath::Procfs))
-                    .then(|| ("Faults and captures", rows::watched())),
-            )
-            .chain(
-                (self.memory != Some(MemoryPath::Procfs)).then(|| ("Adapters", rows::adapters())),
-            )
             .map(|(title, rows)| (title, rows.into_iter().filter(is_wanted).collect::<Vec<Row>>()))
             .filter(|(_, rows)| !rows.is_empty())
             .collect()
@@ -70,7 +69,7 @@ fn main() -> Result<()> {
     }
     ensure!(!probes.is_empty(), "no row's name contains any of {:?}", options.filters);
 
-    let rig = Rig::new(&options.fauxband)?;
+    let rig = Rig::new(&options.fauxband, options.baseline.as_deref())?;
     let mut samples = Samples::default();
     let mut failures = 0;
     // Every probe once, then again: a slow spell of the machine hits figures and limits alike.

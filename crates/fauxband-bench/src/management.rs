@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::probe::{Quantity, Readings};
-use crate::rig::{Background, MemoryPath, Rig, output};
+use crate::rig::{Background, Rig, output};
 
 /// `scripts/bench` puts it on the path, from wherever `scripts/setup` left it.
 const OPENSM: &str = "opensm";
@@ -23,7 +23,7 @@ fn milliseconds_since(start: Instant) -> f64 {
 fn fat_tree_file(rig: &Rig, hosts: u32) -> Result<PathBuf> {
     let file = rig.path(&format!("fat-tree-{hosts}"));
     if !file.exists() {
-        let mut show = rig.fauxband(MemoryPath::Default);
+        let mut show = rig.fauxband();
         show.args([
             "topology",
             "show",
@@ -42,8 +42,7 @@ fn discovered_file(rig: &Rig, hosts: u32) -> Result<PathBuf> {
     let file = rig.path(&format!("discovered-{hosts}"));
     if !file.exists() {
         let options = ["--sm", "none", "--topology", &format!("fat-tree:{hosts}")];
-        let found =
-            output(&mut rig.fabric(MemoryPath::Default, &options)?.run_unpinned(IBNETDISCOVER))?;
+        let found = output(&mut rig.fabric(&options)?.run_unpinned(IBNETDISCOVER))?;
         // ibsim puts its clients on the first node, and `ibnetdiscover` lists its own last.
         let mut nodes: Vec<&str> = found.trim_end().split("\n\n").skip(1).collect();
         nodes.rotate_right(1);
@@ -86,7 +85,7 @@ fn sweep(rig: &Rig, hosts: u32, on_fabric: impl Fn(&str) -> Command) -> Result<R
 pub fn sweep_on_fauxband(rig: &Rig, hosts: u32) -> Result<Readings> {
     let file = discovered_file(rig, hosts)?;
     let options = ["--sm", "none", "--topology", &file.to_string_lossy()];
-    let fabric = rig.fabric(MemoryPath::Default, &options)?;
+    let fabric = rig.fabric(&options)?;
     sweep(rig, hosts, |program| fabric.run_unpinned(program))
 }
 
@@ -123,7 +122,7 @@ fn peak_mebibytes(pid: u64) -> Result<f64> {
 pub fn embedded_start(rig: &Rig, hosts: u32) -> Result<Readings> {
     let file = fat_tree_file(rig, hosts)?;
     let start = Instant::now();
-    let fabric = rig.fabric(MemoryPath::Default, &["--topology", &file.to_string_lossy()])?;
+    let fabric = rig.fabric(&["--topology", &file.to_string_lossy()])?;
     let elapsed = milliseconds_since(start);
     ensure!(fabric.active_ports == hosts as usize, "{} ports are active", fabric.active_ports);
     Ok(vec![

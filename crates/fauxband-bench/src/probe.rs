@@ -5,27 +5,45 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::rig::{Background, Fabric, MemoryPath, Rig, Side, client_output, output};
+use crate::registration::{self, Registration};
+use crate::rig::{Background, Build, Fabric, Rig, Side, Threads, client_output, output};
 use crate::watched::{self, Condition};
 use crate::{management, ucx};
 
 pub const LOOPBACK: &str = "127.0.0.1";
-const SMALL_MESSAGES: u32 = 320_000;
+const SMALL_MESSAGES: u32 = 960_000;
 const LARGE_MESSAGES: u32 = 32_000;
 const LATENCY_ROUNDS: u32 = 100_000;
 
 /// perftest heads its column "MB/sec", but divides by 2^20.
 const GB_PER_PERFTEST_MB: f64 = (1 << 20) as f64 / 1e9;
 
+/// One of perftest's programs, and how it is run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Perftest {
+    pub program: &'static str,
+    pub options: &'static str,
+    pub threads: Threads,
+}
+
+impl Perftest {
+    fn report(self, rig: &Rig, sizes: &str) -> Result<String> {
+        let mut fabric = rig.fabric(&[])?;
+        fabric.threads = self.threads;
+        perftest(&fabric, self.program, &format!("{sizes} {}", self.options))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Probe {
-    Latency { program: &'static str, path: MemoryPath },
-    Bandwidth { program: &'static str, bytes: u32, post_list: u32, path: MemoryPath },
+    Latency(Perftest),
+    Bandwidth { test: Perftest, bytes: u32, post_list: u32 },
+    Registration { what: Registration, threads: Threads, build: Build },
     BandwidthUnder { program: &'static str, condition: Condition },
     OnAdapter { model: &'static str, program: &'static str, bytes: u32 },
-    StartUp(MemoryPath),
-    Idle { qps: u32, path: MemoryPath },
-    Objects { kind: &'static str, count: u32, path: MemoryPath },
+    StartUp,
+    Idle { qps: u32 },
+    Objects { kind: &'static str, count: u32 },
     Connections { count: u32 },
     LatencyAcross { switches: u32 },
     Sweep { hosts: u32 },
@@ -33,7 +51,8 @@ pub enum Probe {
     EmbeddedStart { hosts: u32 },
     UcxLatency { transport: &'static str },
     UcxIdle,
-    UcxSharedMemory,
+    UcxSharedMemory { test: &'static str },
+    BareMemcpy { bytes: u32 },
     BareWritev { bytes: u32 },
     TcpLoopback,
     TcpBandwidth,
@@ -54,6 +73,8 @@ pub enum Quantity {
     SubnetUp,
     Discovery,
     PeakMemory,
+    FaultingTime,
+    CycleTime,
 }
 
 impl Quantity {
@@ -62,11 +83,12 @@ impl Quantity {
             Self::MeanLatency
             | Self::MedianLatency
             | Self::Latency99
+            | Self::CycleTime
             | Self::CreationTime
             | Self::DestructionTime => "µs",
             Self::Throughput => "GB/s",
             Self::MessageRate => "M/s",
-            Self::WallTime | Self::SubnetUp | Self::Discovery => "ms",
+            Self::WallTime | Self::FaultingTime | Self::SubnetUp | Self::Discovery => "ms",
             Self::PeakMemory => "MiB",
             Self::CoreShare => "%",
             Self::Memory => "bytes",
@@ -79,13 +101,15 @@ pub type Readings = Vec<(Quantity, f64)>;
 impl Probe {
     pub fn measure(self, rig: &Rig) -> Result<Readings> {
         match self {
-            Self::Latency { program, path } => {
-                let options = format!("-s 2 -n {LATENCY_ROUNDS}");
-                latency_readings(&perftest(&rig.fabric(path, &[])?, program, &options)?)
+            Self::Latency(test) => {
+                latency_readings(&test.report(rig, &format!("-s 2 -n {LATENCY_ROUNDS}"))?)
+            }
+            Self::Registration { what, threads, build } => {
+                registration::measure(rig, what, threads, build)
             }
             Self::LatencyAcross { switches } => {
                 let tree = ["--topology", "fat-tree:hosts=8,radix=4,levels=3"];
-                let mut fabric = rig.fabric(MemoryPath::Default, &tree)?;
+                let mut fabric = rig.fabric(&tree)?;
                 fabric.client_node = if switches == 1 { "node2" } else { "node8" };
                 let options = format!("-s 2 -n {LATENCY_ROUNDS}");
                 latency_readings(&perftest(&fabric, "ib_write_lat", &options)?)
@@ -93,9 +117,9 @@ impl Probe {
             Self::Sweep { hosts } => management::sweep_on_fauxband(rig, hosts),
             Self::SweepOnIbsim { hosts } => management::sweep_on_ibsim(rig, hosts),
             Self::EmbeddedStart { hosts } => management::embedded_start(rig, hosts),
-            Self::Bandwidth { program, bytes, post_list, path } => {
+            Self::Bandwidth { test, bytes, post_list } => {
                 let options = format!("-s {bytes} -n {} -l {post_list} --noPeak", messages(bytes));
-                bandwidth_readings(&perftest(&rig.fabric(path, &[])?, program, &options)?)
+                bandwidth_readings(&test.report(rig, &options)?)
             }
             Self::BandwidthUnder { program, condition } => {
                 watched::bandwidth(rig, program, condition)
@@ -103,7 +127,7 @@ impl Probe {
             Self::TcpBandwidth => watched::tcp_bandwidth(rig),
             Self::OnAdapter { model, program, bytes } => {
                 let options = ["--adapter", model, "--link", "roce", "--mtu", "9000"];
-                let fabric = rig.fabric(MemoryPath::Default, &options)?;
+                let fabric = rig.fabric(&options)?;
                 if program.ends_with("_lat") {
                     // perftest sends inline only on cards that it knows.
                     let options = format!("-s {bytes} -n {LATENCY_ROUNDS} -I 0");
@@ -113,21 +137,22 @@ impl Probe {
                     bandwidth_readings(&perftest(&fabric, program, &options)?)
                 }
             }
-            Self::StartUp(path) => start_up(rig, path),
-            Self::Idle { qps, path } => {
-                let [percent] = last_numbers(&objects(rig, path, "idle", qps)?)?;
+            Self::StartUp => start_up(rig),
+            Self::Idle { qps } => {
+                let [percent] = last_numbers(&objects(rig, "idle", qps)?)?;
                 Ok(vec![(Quantity::CoreShare, percent)])
             }
-            Self::Objects { kind, count, path } => {
-                let numbers: [f64; 3] = last_numbers(&objects(rig, path, kind, count)?)?;
+            Self::Objects { kind, count } => {
+                let numbers: [f64; 3] = last_numbers(&objects(rig, kind, count)?)?;
                 let order = [Quantity::CreationTime, Quantity::DestructionTime, Quantity::Memory];
                 Ok(order.into_iter().zip(numbers).collect())
             }
             Self::UcxLatency { transport } => ucx::latency(rig, transport),
             Self::UcxIdle => ucx::idle(rig),
             Self::Connections { count } => connections(rig, count),
-            Self::UcxSharedMemory => ucx_shared_memory(rig),
-            Self::BareWritev { bytes } => bare_writev(rig, bytes),
+            Self::UcxSharedMemory { test } => ucx_shared_memory(rig, test),
+            Self::BareMemcpy { bytes } => bare_copy(rig, "bare_memcpy", bytes),
+            Self::BareWritev { bytes } => bare_copy(rig, "bare_writev", bytes),
             Self::TcpLoopback => tcp_loopback(rig),
         }
     }
@@ -149,7 +174,7 @@ pub fn last_numbers<const N: usize>(text: &str) -> Result<[f64; N]> {
 pub fn perftest(fabric: &Fabric<'_>, program: &str, options: &str) -> Result<String> {
     client_output(|side, port| {
         let mut command = fabric.run(side, program);
-        command.args(["-F", "-p", port]).args(options.split(' '));
+        command.args(["-F", "-p", port]).args(options.split_whitespace());
         command.args(matches!(side, Side::Client).then_some(LOOPBACK));
         command
     })
@@ -172,25 +197,25 @@ pub fn bandwidth_readings(report: &str) -> Result<Readings> {
 
 /// The mean of several runs, each of which starts and ends a fabric. Nothing is wrapped round the
 /// command, since that would be timed too.
-fn start_up(rig: &Rig, path: MemoryPath) -> Result<Readings> {
+fn start_up(rig: &Rig) -> Result<Readings> {
     const RUNS: u32 = 10;
     let start = Instant::now();
     for _ in 0..RUNS {
-        let devices = output(rig.fauxband(path).args(["run", "--", "ibv_devices"]))?;
+        let devices = output(rig.fauxband().args(["run", "--", "ibv_devices"]))?;
         ensure!(devices.contains("mlx5_0"), "no device in:\n{devices}");
     }
     Ok(vec![(Quantity::WallTime, (start.elapsed() / RUNS).as_secs_f64() * 1e3)])
 }
 
-fn objects(rig: &Rig, path: MemoryPath, mode: &str, count: u32) -> Result<String> {
-    let fabric = rig.fabric(path, &[])?;
+fn objects(rig: &Rig, mode: &str, count: u32) -> Result<String> {
+    let fabric = rig.fabric(&[])?;
     let mut command = fabric.run(Side::Client, rig.path("objects"));
     output(command.args([mode, &count.to_string(), &fabric.daemon_pid.to_string()]))
 }
 
 fn connections(rig: &Rig, count: u32) -> Result<Readings> {
     const FIRST_NODE: &str = "198.18.0.1";
-    let fabric = rig.fabric(MemoryPath::Default, &[])?;
+    let fabric = rig.fabric(&[])?;
     let [mut server, mut client] =
         [Side::Server, Side::Client].map(|side| fabric.run(side, rig.path("connections")));
     let mut server = Background::start(server.arg(count.to_string()).stdout(Stdio::piped()))?;
@@ -200,22 +225,23 @@ fn connections(rig: &Rig, count: u32) -> Result<Readings> {
     Ok(vec![(Quantity::CreationTime, making), (Quantity::DestructionTime, ending)])
 }
 
-fn ucx_shared_memory(rig: &Rig) -> Result<Readings> {
+fn ucx_shared_memory(rig: &Rig, test: &str) -> Result<Readings> {
     let report = client_output(|side, port| {
         let mut command = rig.pinned(side, "ucx_perftest");
         command.env("UCX_TLS", "sm").args(["-p", port]);
         if let Side::Client = side {
-            command.args([LOOPBACK, "-t", "tag_lat", "-s", "2", "-f", "-v"]);
+            command.args([LOOPBACK, "-t", test, "-s", "2", "-f", "-v"]);
         }
         command
     })?;
-    // The third column covers only the time since the last progress report.
-    let [_rounds, _median, _recent_mean, mean, ..] = last_numbers::<8>(&report)?;
-    Ok(vec![(Quantity::MeanLatency, mean)])
+    // The recent figures cover only the time since the last progress report.
+    let [_rounds, _median, _recent_mean, mean, .., _recent_rate, rate] =
+        last_numbers::<8>(&report)?;
+    Ok(vec![(Quantity::MeanLatency, mean), (Quantity::MessageRate, rate / 1e6)])
 }
 
-fn bare_writev(rig: &Rig, bytes: u32) -> Result<Readings> {
-    let mut command = rig.pinned(Side::Client, rig.path("bare_writev"));
+fn bare_copy(rig: &Rig, program: &str, bytes: u32) -> Result<Readings> {
+    let mut command = rig.pinned(Side::Client, rig.path(program));
     command.args([bytes, messages(bytes)].map(|number| number.to_string()));
     let [microseconds] = last_numbers(&output(&mut command)?)?;
     Ok(vec![

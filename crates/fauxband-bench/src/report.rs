@@ -39,15 +39,17 @@ fn cells(row: &Row, samples: &Samples) -> Option<String> {
         }
         None => (figure, "|".to_owned(), unit),
     };
+    let measured = format!("{} {unit} | {limit_and_ratio}", rounded(figure));
     let (relation, bound, is_met) = match row.target {
         Target::AtMost(bound) => ("≤", bound, judged <= bound),
         Target::AtLeast(bound) => ("≥", bound, judged >= bound),
         Target::Under(bound) => ("<", bound, judged < bound),
         Target::Over(bound) => (">", bound, judged > bound),
+        Target::None => return Some(format!("{measured} | |")),
     };
     let verdict = if is_met { "yes" } else { "**no**" };
     let target = format!("{relation} {bound} {target_unit}");
-    Some(format!("{} {unit} | {limit_and_ratio} | {target} | {verdict}", rounded(figure)))
+    Some(format!("{measured} | {target} | {verdict}"))
 }
 
 fn rounded(value: f64) -> String {
@@ -62,10 +64,10 @@ fn rounded(value: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rig::MemoryPath;
+    use crate::rig::Threads;
 
-    fn send_latency_cells(figures: &[f64], limits: &[f64]) -> Option<String> {
-        let row = crate::rows::all(MemoryPath::Default).swap_remove(0);
+    fn write_latency_cells(figures: &[f64], limits: &[f64]) -> Option<String> {
+        let row = crate::rows::pinned(Threads::One, false).swap_remove(0);
         let limit = row.limit.as_ref().unwrap().source;
         let figures = figures.iter().map(|&value| (row.figure, value));
         cells(&row, &Samples(figures.chain(limits.iter().map(|&value| (limit, value))).collect()))
@@ -74,18 +76,25 @@ mod tests {
     #[test]
     fn ratio_is_of_the_medians() {
         assert_eq!(
-            send_latency_cells(&[90.0, 0.5, 1.0], &[0.6, 0.4]).unwrap(),
-            "1.00 µs | 0.50 µs (UCX `tag_lat`, shared memory) | 2.00 | ≤ 3 × | yes"
+            write_latency_cells(&[90.0, 0.2, 0.4], &[0.6, 0.4]).unwrap(),
+            "0.40 µs | 0.50 µs (UCX `tag_lat`, shared memory) | 0.80 | ≤ 1 × | yes"
         );
     }
 
     #[test]
     fn missed_target_stands_out() {
-        assert!(send_latency_cells(&[1.6], &[0.5]).unwrap().ends_with("3.20 | ≤ 3 × | **no**"));
+        assert!(write_latency_cells(&[0.6], &[0.5]).unwrap().ends_with("1.20 | ≤ 1 × | **no**"));
     }
 
     #[test]
     fn row_has_no_verdict_without_its_limit() {
-        assert_eq!(send_latency_cells(&[1.0], &[]), None);
+        assert_eq!(write_latency_cells(&[1.0], &[]), None);
+    }
+
+    #[test]
+    fn small_registration_has_no_target_without_a_baseline() {
+        let row = crate::rows::pinned(Threads::One, false).pop().unwrap();
+        let samples = Samples(vec![(row.figure, 80.0)]);
+        assert_eq!(cells(&row, &samples).unwrap(), "80.0 µs | | | |");
     }
 }

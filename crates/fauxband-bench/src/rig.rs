@@ -15,31 +15,28 @@ use tempfile::TempDir;
 
 const SECONDS_PER_COMMAND: &str = "120";
 
-/// Each program's name, source and libraries.
-const PROGRAMS: [(&str, &str, &[&str]); 3] = [
+/// Each program's name, source and further options.
+const PROGRAMS: [(&str, &str, &[&str]); 6] = [
+    ("bare_memcpy", include_str!("../programs/bare_memcpy.c"), &[]),
     ("bare_writev", include_str!("../programs/bare_writev.c"), &[]),
     ("connections", include_str!("../programs/connections.c"), &["-lrdmacm", "-libverbs"]),
     ("objects", include_str!("../programs/objects.c"), &["-libverbs"]),
+    ("registration", include_str!("../programs/registration.c"), &["-libverbs"]),
+    ("second_thread", include_str!("../programs/second_thread.c"), &["-shared", "-fPIC"]),
 ];
 
-/// How fauxband reaches another process's memory.
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum MemoryPath {
-    Default,
-    Procfs,
+/// Whether a program has another thread, which has to be stopped while its pages are pinned.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Threads {
+    One,
+    Two,
 }
 
-impl MemoryPath {
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Default => "With `process_vm_*`",
-            Self::Procfs => "Without `process_vm_*` (`FAUXBAND_MEMORY=procfs`)",
-        }
-    }
-
-    fn environment(self) -> Option<(&'static str, &'static str)> {
-        (self == Self::Procfs).then_some(("FAUXBAND_MEMORY", "procfs"))
-    }
+/// Which fauxband binary runs a fabric.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Build {
+    Measured,
+    Baseline,
 }
 
 #[derive(Clone, Copy)]
@@ -50,29 +47,32 @@ pub enum Side {
 
 pub struct Rig {
     fauxband: PathBuf,
+    baseline: Option<PathBuf>,
     directory: TempDir,
     cores: [usize; 2],
 }
 
 impl Rig {
-    pub fn new(fauxband: &Path) -> Result<Self> {
+    pub fn new(fauxband: &Path, baseline: Option<&Path>) -> Result<Self> {
+        let find = |path: &Path| path.canonicalize().with_context(|| format!("finding {path:?}"));
         let allowed = sched_getaffinity(None)?;
         let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
         let (Some(first), Some(second)) = (cores.next(), cores.next()) else {
             bail!("the benchmark needs two cores");
         };
         let rig = Self {
-            fauxband: fauxband.canonicalize().with_context(|| format!("finding {fauxband:?}"))?,
+            fauxband: find(fauxband)?,
+            baseline: baseline.map(find).transpose()?,
             // Not TMPDIR: a socket's path must be short.
             directory: tempfile::Builder::new().prefix("fb-").tempdir_in("/tmp")?,
             cores: [first, second],
         };
         fs::create_dir(rig.path("run"))?;
-        for (name, source, libraries) in PROGRAMS {
+        for (name, source, options) in PROGRAMS {
             let file = rig.path(name).with_extension("c");
             fs::write(&file, source)?;
             let mut compiler = Command::new("cc");
-            compiler.args(["-std=gnu11", "-O2", "-o"]).args([rig.path(name), file]).args(libraries);
+            compiler.args(["-std=gnu11", "-O2", "-o"]).args([rig.path(name), file]).args(options);
             output(&mut compiler)?;
         }
         Ok(rig)
@@ -107,24 +107,39 @@ impl Rig {
     }
 
     /// `fauxband` outside any fabric.
-    pub fn fauxband(&self, path: MemoryPath) -> Command {
-        let mut command = Command::new(&self.fauxband);
-        command.env("FAUXBAND_RUNTIME_DIR", self.path("run")).env_remove("FAUXBAND_DIR");
-        command.env_remove("FAUXBAND_MEMORY").envs(path.environment());
+    pub fn fauxband(&self) -> Command {
+        self.isolated(Command::new(&self.fauxband))
+    }
+
+    /// With default settings, whatever the user has set.
+    fn isolated(&self, mut command: Command) -> Command {
+        for name in ["FAUXBAND_DIR", "FAUXBAND_MEMORY", "FAUXBAND_PINNING"] {
+            command.env_remove(name);
+        }
+        command.env("FAUXBAND_RUNTIME_DIR", self.path("run"));
         command
     }
 
-    pub fn fabric(&self, path: MemoryPath, options: &[&str]) -> Result<Fabric<'_>> {
+    pub fn fabric(&self, options: &[&str]) -> Result<Fabric<'_>> {
+        self.fabric_of(Build::Measured, options)
+    }
+
+    pub fn fabric_of(&self, build: Build, options: &[&str]) -> Result<Fabric<'_>> {
+        let binary = match build {
+            Build::Measured => &self.fauxband,
+            Build::Baseline => self.baseline.as_ref().context("no baseline was named")?,
+        };
         let script = r#""$0" status --json | tr -d '\n'; echo; exec cat"#;
-        let mut command = self.fauxband(path);
-        command.arg("run").args(options).args(["--", "sh", "-c", script]).arg(&self.fauxband);
+        let mut command = self.isolated(Command::new(binary));
+        command.arg("run").args(options).args(["--", "sh", "-c", script]).arg(binary);
         let mut holder = Background::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let mut line = String::new();
         BufReader::new(holder.0.stdout.as_mut().context("no pipe")?).read_line(&mut line)?;
         let status: serde_json::Value = serde_json::from_str(&line).context("starting a fabric")?;
         Ok(Fabric {
             rig: self,
-            path,
+            binary,
+            threads: Threads::One,
             directory: status["directory"].as_str().context("no directory in status")?.into(),
             daemon_pid: status["daemon_pid"].as_u64().context("no daemon_pid in status")?,
             active_ports: line.matches(r#""state": "active""#).count(),
@@ -137,7 +152,8 @@ impl Rig {
 /// A private fabric. Its command reads our pipe, so it ends with us even if we are killed.
 pub struct Fabric<'rig> {
     rig: &'rig Rig,
-    path: MemoryPath,
+    binary: &'rig Path,
+    pub threads: Threads,
     directory: PathBuf,
     pub daemon_pid: u64,
     pub active_ports: usize,
@@ -149,19 +165,22 @@ impl Fabric<'_> {
     /// `program` on its side's node and core.
     pub fn run(&self, side: Side, program: impl AsRef<OsStr>) -> Command {
         let node = ["node1", self.client_node][side as usize];
-        self.joined(self.rig.pinned(side, &self.rig.fauxband), node, program)
+        self.joined(self.rig.pinned(side, self.binary), node, program)
     }
 
     /// `program` on the first node, and on any core.
     pub fn run_unpinned(&self, program: impl AsRef<OsStr>) -> Command {
-        self.joined(Rig::with_deadline(&self.rig.fauxband), "node1", program)
+        self.joined(Rig::with_deadline(self.binary), "node1", program)
     }
 
-    fn joined(&self, mut command: Command, node: &str, program: impl AsRef<OsStr>) -> Command {
-        command.env("FAUXBAND_RUNTIME_DIR", self.rig.path("run"));
-        command.env("FAUXBAND_DIR", &self.directory);
-        command.env_remove("FAUXBAND_MEMORY").envs(self.path.environment());
-        command.args(["run", "--on", node, "--"]).arg(program);
+    fn joined(&self, command: Command, node: &str, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.rig.isolated(command);
+        command.env("FAUXBAND_DIR", &self.directory).args(["run", "--on", node, "--"]);
+        if self.threads == Threads::Two {
+            let script = r#"LD_PRELOAD="$LD_PRELOAD:$0" exec "$@""#;
+            command.args(["sh", "-c", script]).arg(self.rig.path("second_thread"));
+        }
+        command.arg(program);
         command
     }
 }

@@ -1,12 +1,14 @@
 //! What is measured, against which limit, and the target.
 
-use crate::probe::{Probe, Quantity};
-use crate::rig::MemoryPath;
+use crate::probe::{Perftest, Probe, Quantity};
+use crate::registration::Registration;
+use crate::rig::{Build, Threads};
 use crate::watched::Condition;
 
 const SMALL: u32 = 2;
 pub const LARGE: u32 = 64 * 1024;
 const POST_LIST: u32 = 32;
+const BANDWIDTH_PROGRAMS: [&str; 3] = ["ib_send_bw", "ib_write_bw", "ib_read_bw"];
 
 /// A cost per object counts as unchanged within this factor, which allows for noise.
 const UNCHANGED: f64 = 1.25;
@@ -20,6 +22,8 @@ pub enum Target {
     AtLeast(f64),
     Under(f64),
     Over(f64),
+    /// The figure is only shown.
+    None,
 }
 
 pub struct Limit {
@@ -48,8 +52,37 @@ impl Row {
     }
 }
 
-pub fn all(path: MemoryPath) -> Vec<Row> {
-    [latency, bandwidth, overhead, scale].iter().flat_map(|section| section(path)).collect()
+/// Ordinary regions, with default settings.
+pub fn pinned(threads: Threads, has_baseline: bool) -> Vec<Row> {
+    let sections = [latency(threads), bandwidth(threads), registration(threads, has_baseline)];
+    sections.into_iter().flatten().collect()
+}
+
+/// These follow addresses, so each access to another process's is a system call.
+pub fn on_demand() -> Vec<Row> {
+    let test = |program| Perftest { program, options: "--odp", threads: Threads::One };
+    let bandwidth = |program, bytes| Probe::Bandwidth { test: test(program), bytes, post_list: 1 };
+    let row = |name: String, probe, quantity, bytes, target| {
+        Row::new(name, (probe, quantity), target)
+            .against("`process_vm_writev`", (Probe::BareWritev { bytes }, quantity))
+    };
+    let latencies = ["ib_write_lat", "ib_read_lat"].map(|program| {
+        let (name, probe) =
+            (format!("`{program} --odp`, 2 bytes, mean"), Probe::Latency(test(program)));
+        row(name, probe, Quantity::MeanLatency, SMALL, Target::AtMost(1.5))
+    });
+    let throughputs = BANDWIDTH_PROGRAMS.map(|program| {
+        let name = format!("`{program} --odp`, 64 KiB");
+        row(name, bandwidth(program, LARGE), Quantity::Throughput, LARGE, Target::AtLeast(0.8))
+    });
+    let name = "`ib_write_bw --odp`, 2 bytes, message rate".into();
+    let probe = bandwidth("ib_write_bw", SMALL);
+    let rate = row(name, probe, Quantity::MessageRate, SMALL, Target::AtLeast(0.7));
+    latencies.into_iter().chain(throughputs).chain([rate]).collect()
+}
+
+pub fn costs() -> Vec<Row> {
+    overhead().into_iter().chain(scale()).collect()
 }
 
 /// Management on generated fat trees, and connections.
@@ -102,7 +135,7 @@ pub fn fabric() -> Vec<Row> {
 pub fn watched() -> Vec<Row> {
     let conditions = [("0.1% loss", Condition::Loss), ("a capture", Condition::Capture)];
     let rows = conditions.map(|(name, condition)| {
-        ["ib_send_bw", "ib_write_bw", "ib_read_bw"].map(|program| {
+        BANDWIDTH_PROGRAMS.map(|program| {
             let figure = (Probe::BandwidthUnder { program, condition }, Quantity::Throughput);
             Row::new(format!("`{program}`, 64 KiB, with {name}"), figure, Target::AtLeast(0.5))
                 .against("`qperf tcp_bw`", (Probe::TcpBandwidth, Quantity::Throughput))
@@ -146,57 +179,89 @@ pub fn ucx() -> Vec<Row> {
     latencies.chain([idle]).collect()
 }
 
-fn latency(path: MemoryPath) -> Vec<Row> {
-    let ucx = ("UCX `tag_lat`, shared memory", Probe::UcxSharedMemory, 3.0);
-    let bare = ("one `process_vm_writev`", Probe::BareWritev { bytes: SMALL }, 1.5);
-    let programs = [("ib_send_lat", ucx), ("ib_write_lat", bare), ("ib_read_lat", bare)];
-    let means = programs.map(|(program, (limit_name, limit, factor))| {
-        let figure = (Probe::Latency { program, path }, Quantity::MeanLatency);
-        Row::new(format!("`{program}`, 2 bytes, mean"), figure, Target::AtMost(factor))
-            .against(limit_name, (limit, Quantity::MeanLatency))
+fn latency(threads: Threads) -> Vec<Row> {
+    let tests = [
+        ("`ib_write_lat`", "ib_write_lat", "", 1.0),
+        ("`ib_read_lat`", "ib_read_lat", "", 1.5),
+        ("`ib_send_lat`", "ib_send_lat", "", 1.5),
+        ("`ib_send_lat` without inline data", "ib_send_lat", "-I 0", 1.5),
+    ];
+    let tests = tests.map(|(name, program, options, factor)| {
+        (name, Probe::Latency(Perftest { program, options, threads }), factor)
     });
-    let tails = programs.map(|(program, _)| {
-        let figure = (Probe::Latency { program, path }, Quantity::Latency99);
-        Row::new(format!("`{program}`, 2 bytes, 99th percentile"), figure, Target::AtMost(0.2))
+    let ucx = (Probe::UcxSharedMemory { test: "tag_lat" }, Quantity::MeanLatency);
+    let means = tests.map(|(name, probe, factor)| {
+        let figure = (probe, Quantity::MeanLatency);
+        Row::new(format!("{name}, 2 bytes, mean"), figure, Target::AtMost(factor))
+            .against("UCX `tag_lat`, shared memory", ucx)
+    });
+    let tails = tests.map(|(name, probe, _)| {
+        let figure = (probe, Quantity::Latency99);
+        Row::new(format!("{name}, 2 bytes, 99th percentile"), figure, Target::AtMost(0.2))
             .against("`qperf tcp_lat`, mean", (Probe::TcpLoopback, Quantity::MeanLatency))
     });
     means.into_iter().chain(tails).collect()
 }
 
-fn bandwidth(path: MemoryPath) -> Vec<Row> {
-    let throughputs = ["ib_send_bw", "ib_write_bw", "ib_read_bw"].map(|program| {
-        let probe = Probe::Bandwidth { program, bytes: LARGE, post_list: 1, path };
-        Row::new(
-            format!("`{program}`, 64 KiB"),
-            (probe, Quantity::Throughput),
-            Target::AtLeast(0.8),
-        )
-        .against("`process_vm_writev`", (Probe::BareWritev { bytes: LARGE }, Quantity::Throughput))
-    });
-    let rate = |post_list| {
-        let probe = Probe::Bandwidth { program: "ib_write_bw", bytes: SMALL, post_list, path };
-        (probe, Quantity::MessageRate)
+fn bandwidth(threads: Threads) -> Vec<Row> {
+    let probe = |program, bytes, post_list| Probe::Bandwidth {
+        test: Perftest { program, options: "", threads },
+        bytes,
+        post_list,
     };
-    let bare_rate = (Probe::BareWritev { bytes: SMALL }, Quantity::MessageRate);
+    let throughputs = BANDWIDTH_PROGRAMS.map(|program| {
+        let figure = (probe(program, LARGE, 1), Quantity::Throughput);
+        Row::new(format!("`{program}`, 64 KiB"), figure, Target::AtLeast(0.7))
+            .against("`memcpy`", (Probe::BareMemcpy { bytes: LARGE }, Quantity::Throughput))
+    });
+    let rate = |post_list| (probe("ib_write_bw", SMALL, post_list), Quantity::MessageRate);
+    let ucx = (Probe::UcxSharedMemory { test: "tag_bw" }, Quantity::MessageRate);
     let listed = format!("`ib_write_bw`, 2 bytes, post list of {POST_LIST}");
     let rates = [
-        Row::new("`ib_write_bw`, 2 bytes, message rate", rate(1), Target::AtLeast(0.7))
-            .against("`process_vm_writev`", bare_rate),
+        Row::new("`ib_write_bw`, 2 bytes, message rate", rate(1), Target::AtLeast(0.35))
+            .against("UCX `tag_bw`, shared memory", ucx),
         Row::new(listed, rate(POST_LIST), Target::Over(1.0)).against("without a list", rate(1)),
     ];
     throughputs.into_iter().chain(rates).collect()
 }
 
-fn overhead(path: MemoryPath) -> Vec<Row> {
-    let start_up = (Probe::StartUp(path), Quantity::WallTime);
-    let idle = (Probe::Idle { qps: 1000, path }, Quantity::CoreShare);
+fn registration(threads: Threads, has_baseline: bool) -> Vec<Row> {
+    use Registration::{InUse, InUseWatched, Small, Untouched};
+    let of = |build, what, quantity| (Probe::Registration { what, threads, build }, quantity);
+    let row = |name: &str, what, quantity, target| {
+        Row::new(format!("registering {name}"), of(Build::Measured, what, quantity), target)
+    };
+    let small = |target| row("and deregistering 4 KiB", Small, Quantity::CycleTime, target);
+    vec![
+        row("10 GiB never touched, time", Untouched, Quantity::WallTime, Target::AtMost(100.0)),
+        row(
+            "10 GiB never touched, made resident",
+            Untouched,
+            Quantity::PeakMemory,
+            Target::Under(1.0),
+        ),
+        row("1 GiB in use, time", InUse, Quantity::WallTime, Target::AtMost(1.5))
+            .against("faulting it in", of(Build::Measured, InUse, Quantity::FaultingTime)),
+        row("1 GiB in use, held twice", InUseWatched, Quantity::PeakMemory, Target::AtMost(64.0)),
+        if has_baseline {
+            small(Target::AtMost(1.5))
+                .against("the baseline", of(Build::Baseline, Small, Quantity::CycleTime))
+        } else {
+            small(Target::None)
+        },
+    ]
+}
+
+fn overhead() -> Vec<Row> {
+    let start_up = (Probe::StartUp, Quantity::WallTime);
+    let idle = (Probe::Idle { qps: 1000 }, Quantity::CoreShare);
     vec![
         Row::new("`fauxband run -- ibv_devices`, start to exit", start_up, Target::Under(50.0)),
         Row::new("idle with 1000 connected QPs, share of a core", idle, Target::Under(1.0)),
     ]
 }
 
-fn scale(path: MemoryPath) -> Vec<Row> {
+fn scale() -> Vec<Row> {
     let costs = [
         ("time to create", Quantity::CreationTime),
         ("time to destroy", Quantity::DestructionTime),
@@ -204,7 +269,7 @@ fn scale(path: MemoryPath) -> Vec<Row> {
     ];
     let rows = [("QPs", 10_000), ("MRs", 100_000)].map(|(kind, count)| {
         costs.map(|(cost, quantity)| {
-            let source = |count| (Probe::Objects { kind, count, path }, quantity);
+            let source = |count| (Probe::Objects { kind, count }, quantity);
             Row::new(
                 format!("{count} {kind}, {cost} each"),
                 source(count),

@@ -9,11 +9,11 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::probe::{LOOPBACK, Quantity, Readings, last_numbers};
-use crate::rig::{Background, MemoryPath, Rig, Side, client_output, free_port, start_server};
+use crate::rig::{Background, Rig, Side, client_output, free_port, start_server};
 
 /// Half a round trip of an active message.
 pub fn latency(rig: &Rig, transport: &str) -> Result<Readings> {
-    let fabric = rig.fabric(MemoryPath::Default, &[])?;
+    let fabric = rig.fabric(&[])?;
     let report = client_output(|side, port| {
         let mut command = fabric.run(side, "ucx_perftest");
         command.args(["-p", port]);
@@ -29,7 +29,7 @@ pub fn latency(rig: &Rig, transport: &str) -> Result<Readings> {
 
 /// A server that sleeps until its next message, whose client has been stopped in mid-exchange.
 pub fn idle(rig: &Rig) -> Result<Readings> {
-    let (fabric, port) = (rig.fabric(MemoryPath::Default, &[])?, free_port()?);
+    let (fabric, port) = (rig.fabric(&[])?, free_port()?);
     let pid_file = |side: Side| rig.path(&format!("ucx-{}.pid", side as usize));
     let [mut serve, mut connect] = [Side::Server, Side::Client].map(|side| {
         let mut command = fabric.run(side, "sh");

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use crate::probe::{LOOPBACK, Quantity, Readings, bandwidth_readings, messages, perftest};
-use crate::rig::{MemoryPath, Rig, Side, client_output};
+use crate::rig::{Rig, Side, client_output};
 use crate::rows::LARGE;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub fn bandwidth(rig: &Rig, program: &str, condition: Condition) -> Result<Readi
         Condition::Loss => &["--fault", "loss --rate 0.001 --on node1"],
         Condition::Capture => &["--capture", &file, "--snap-length", "128"],
     };
-    let fabric = rig.fabric(MemoryPath::Default, options)?;
+    let fabric = rig.fabric(options)?;
     let options = format!("-s {LARGE} -n {} --noPeak", messages(LARGE));
     bandwidth_readings(&perftest(&fabric, program, &options)?)
 }
