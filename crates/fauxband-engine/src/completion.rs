@@ -2,22 +2,24 @@
 
 use crate::adapters::in_format;
 use crate::{Notice, Pass};
-use fauxband_shm::Guard;
+use fauxband_shm::{Guard, Ordered};
 use fauxband_transport::Busy;
 use fauxband_transport::context::{CqContext, QpContext, Slot};
 use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_transport::keys::Denial;
 use fauxband_transport::work::Completion;
+use fauxband_wire::Checked;
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind, QpState};
 use std::sync::atomic::{Ordering, fence};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 const INDEX_MASK: u32 = 0xff_ffff;
 
-#[derive(Clone, Copy, Default, FromZeros)]
+#[derive(Default, FromBytes)]
 #[repr(C)]
 pub struct Cq {
-    pub produced: u32,
+    /// It moves only after its completion is written, which recovery relies on.
+    pub produced: Ordered<u32>,
     /// As last read. The program writes it at every poll, so it is read only when needed.
     pub consumed: u32,
     /// One past the last solicited completion.
@@ -25,21 +27,27 @@ pub struct Cq {
     /// The sequence number of the last request for an event that got one.
     pub answered: u8,
     /// After an overrun it takes nothing more.
-    pub broken: bool,
+    pub broken: Checked<bool>,
     pub context: CqContext,
 }
 
 impl Cq {
+    #[inline(always)]
+    pub fn advance(&self) {
+        self.produced.set(self.produced.get().wrapping_add(1));
+    }
+
     /// How many completions there are from index `from` on.
     #[inline]
     pub fn count_from(&self, from: u32) -> u32 {
-        self.produced.wrapping_sub(from) & INDEX_MASK
+        self.produced.get().wrapping_sub(from) & INDEX_MASK
     }
 
     /// After a resize the program's record is behind until its next poll, so only progress counts.
     pub(crate) fn update_consumed(&mut self, pass: &Pass<'_>) -> Result<(), Denial> {
         let consumed = in_format!(self.context, completions_consumed(pass, &self.context))?;
-        if self.context.ignore_overrun || self.count_from(consumed) < self.count_from(self.consumed)
+        if self.context.ignore_overrun.get()
+            || self.count_from(consumed) < self.count_from(self.consumed)
         {
             self.consumed = consumed;
         }
@@ -64,9 +72,9 @@ impl<'a> Pass<'a> {
         qp_slot: Slot,
         qp: &'a QpContext,
     ) -> Result<Completer<'a>, Busy> {
-        let cq = self.lock(&self.tables.cqs[slot as usize].0)?;
+        let cq = self.lock(&self.tables.cq(slot).0)?;
         // Destroying a QP waits only for this lock, so whether it exists is checked under it.
-        self.tables.qps[qp_slot as usize].state().ok_or(Busy)?;
+        self.tables.qp(qp_slot).state().ok_or(Busy)?;
         Ok(Completer { pass: self, slot, cq, qp_slot, qp })
     }
 
@@ -80,12 +88,12 @@ impl<'a> Pass<'a> {
     /// then runs it. With a full fence in both, one of them sees the other.
     #[inline]
     pub(crate) fn raise_event_if_due(&self, slot: Slot, cq: &mut Cq) -> Result<(), Busy> {
-        if !cq.context.has_channel {
+        if !cq.context.has_channel.get() {
             return Ok(());
         }
         fence(Ordering::SeqCst);
         let arming = match in_format!(cq.context, arming(self, &cq.context)) {
-            _ if cq.context.arms_by_register() => self.tables.cqs[slot as usize].1.get(),
+            _ if cq.context.arms_by_register() => self.tables.cq(slot).1.get(),
             Ok(arming) => arming,
             Err(Denial::Busy) => return Err(Busy),
             Err(Denial::Fault(_)) => return Ok(()),
@@ -102,7 +110,7 @@ impl<'a> Pass<'a> {
     /// Puts a QP in the error state for a reason that no completion can give.
     #[cold]
     pub(crate) fn fail_fatally(&self, slot: Slot, qp: &QpContext, fault: Fault) {
-        let shared = &self.tables.qps[slot as usize];
+        let shared = self.tables.qp(slot);
         shared.hold_flush(false);
         if shared.enter(QpState::Error) {
             self.log(slot, qp, Consequence::Fatal, fault);
@@ -121,16 +129,16 @@ impl Completer<'_> {
             Ok(()) => {}
             Err(Denial::Busy) => return Err(Busy),
             Err(Denial::Fault(fault)) => {
-                if !std::mem::replace(&mut self.cq.broken, true) {
+                if !std::mem::replace(&mut self.cq.broken, true.into()).get() {
                     pass.notify(Notice::Event(ObjectKind::Cq, self.slot, AsyncEvent::CqError));
                 }
                 pass.fail_fatally(self.qp_slot, self.qp, fault);
                 return Ok(());
             }
         }
-        self.cq.produced = self.cq.produced.wrapping_add(1);
+        self.cq.advance();
         if completion.is_solicited() {
-            self.cq.solicited_end = self.cq.produced;
+            self.cq.solicited_end = self.cq.produced.get();
         }
         if pass.raise_event_if_due(self.slot, &mut self.cq).is_err() {
             pass.tables.process(self.cq.context.ring.start.owner).request_scan();
@@ -142,21 +150,22 @@ impl Completer<'_> {
     fn write(&mut self, completion: Completion<'_>) -> Result<(), Denial> {
         let (pass, cq) = (self.pass, &mut *self.cq);
         let entries = cq.context.ring.entries;
-        let is_full = |cq: &Cq| !cq.context.ignore_overrun && cq.count_from(cq.consumed) >= entries;
+        let is_full =
+            |cq: &Cq| !cq.context.ignore_overrun.get() && cq.count_from(cq.consumed) >= entries;
         if is_full(cq) {
             cq.update_consumed(pass)?;
         }
-        if cq.broken || is_full(cq) {
+        if cq.broken.get() || is_full(cq) {
             return Err(Fault::Overrun(entries).into());
         }
-        let time = if cq.context.timestamps { pass.engine.host.now() } else { 0 };
-        if cq.context.timestamps {
+        let time = if cq.context.timestamps.get() { pass.engine.host.now() } else { 0 };
+        if cq.context.timestamps.get() {
             // So that the timer, read afterwards, is not behind the stamp.
             pass.tables.set_clock(time);
         }
         in_format!(
             cq.context,
-            write_completion(pass, &cq.context, cq.produced, self.qp, completion, time)
+            write_completion(pass, &cq.context, cq.produced.get(), self.qp, completion, time)
         )
     }
 }

@@ -8,17 +8,17 @@ use fauxband_transport::counters::{QCounter, QCounts};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 /// A QP's errors. Its responder counts the requests that it carries out.
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 pub struct Tally([AtomicU32; QCounter::COUNT]);
 
 impl Pass<'_> {
     #[cold]
     pub(crate) fn count(&self, qp: Slot, counter: QCounter, amount: u32) {
-        self.tables.qps[qp as usize].tally.0[counter as usize].fetch_add(amount, Relaxed);
+        self.tables.qp(qp).tally.0[counter as usize].fetch_add(amount, Relaxed);
     }
 }
 
@@ -56,7 +56,7 @@ pub struct CounterSets {
 
 impl CounterSets {
     pub fn bind(&mut self, tables: &Tables, qp: Slot, to: Option<SetName>) {
-        let counts = tables.qps[qp as usize].counts();
+        let counts = tables.qp(qp).counts();
         if let Some(old) = self.bindings.remove(&qp).and_then(|name| self.sets.get_mut(&name)) {
             old.members.remove(&qp);
             old.offset += counts;
@@ -72,7 +72,7 @@ impl CounterSets {
     pub fn read(&mut self, tables: &Tables, name: SetName, clear: bool) -> QCounts {
         let Some(set) = self.sets.get_mut(&name) else { return QCounts::default() };
         let mut total = set.offset;
-        set.members.iter().for_each(|&qp| total += tables.qps[qp as usize].counts());
+        set.members.iter().for_each(|&qp| total += tables.qp(qp).counts());
         if clear {
             set.offset -= total;
         }

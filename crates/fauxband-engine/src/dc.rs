@@ -8,25 +8,27 @@ use crate::delivery::Arrived;
 use crate::migration::Way;
 use crate::receive::{ReceiveHalf, ReceiveQueue, Receiver};
 use crate::{Notice, Pass};
+use fauxband_shm::AtomicFlag;
 use fauxband_transport::Busy;
 use fauxband_transport::context::{DcContext, Path, QpContext, Slot};
 use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_transport::packet::{Payload, Reply, Request};
 use fauxband_transport::responder::{Delivery, Failure, Undelivered};
+use fauxband_wire::Checked;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind, Status};
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU32};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 /// Which target an initiator's receive half is lent to.
-#[derive(Clone, Copy, Default, FromZeros)]
+#[derive(Clone, Copy, Default, FromBytes)]
 #[repr(C)]
 pub struct Connection {
     slot: Slot,
     /// 0 until the first packet arrives.
     qpn: Qpn,
-    is_open: bool,
+    is_open: Checked<bool>,
 }
 
 impl Connection {
@@ -36,14 +38,14 @@ impl Connection {
 }
 
 /// What commands read and change without a lock.
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 pub struct SharedDc {
     /// Of an initiator: one more than the number of each stream that has failed.
     failed_streams: [AtomicU32; DcContext::MOST_FAILED_STREAMS as usize],
     /// These two are of a target.
     pub key_violations: AtomicU32,
-    pub reports_key_violation: AtomicBool,
+    pub reports_key_violation: AtomicFlag,
 }
 
 impl SharedDc {
@@ -102,7 +104,7 @@ impl Pass<'_> {
         if got == expected {
             return Ok(());
         }
-        let shared = &self.tables.qps[slot as usize].dc;
+        let shared = &self.tables.qp(slot).dc;
         shared.key_violations.fetch_add(1, SeqCst);
         if shared.reports_key_violation.swap(false, SeqCst) {
             self.notify(Notice::Event(ObjectKind::Dct, slot, AsyncEvent::DcKeyViolation));
@@ -124,20 +126,21 @@ impl Pass<'_> {
         let mut half = self.lock(&initiator.receive.0).map_err(|Busy| Undelivered::Busy)?;
         let ReceiveHalf { queue, responder, .. } = &mut *half;
         let (before, expected) = (queue.connection, responder.expected_psn());
-        let is_connected = before.is_open && (before.slot, before.qpn) == (slot, qp.qpn);
+        let is_connected = before.is_open.get() && (before.slot, before.qpn) == (slot, qp.qpn);
         // An initiator's PSNs run on from target to target, which shows up a stale packet.
         let is_old = before.target().is_some() && request.psn.is_before(expected);
         if request.first && !is_old && !(is_connected && request.psn == expected) {
             self.disconnect(queue, Some((slot, qp)), Status::RemoteAborted)
                 .map_err(|Busy| Undelivered::Busy)?;
             responder.start(request.psn);
-            queue.connection = Connection { slot, qpn: qp.qpn, is_open: true };
+            queue.commit(responder);
+            queue.connection = Connection { slot, qpn: qp.qpn, is_open: true.into() };
         } else if !is_connected {
             return Ok(None);
         }
         let mut receiver = Receiver { pass: self, slot, qp, queue, arrived: Some(arrived) };
-        let reply = responder.receive(&Delivery { qp, arrival, request, payload }, &mut receiver);
-        self.tables.qps[slot as usize].tally.keep(responder.take_requests());
+        let reply = receiver.run(responder, &Delivery { qp, arrival, request, payload });
+        self.tables.qp(slot).tally.keep(responder.take_requests());
         reply
     }
 
@@ -150,12 +153,12 @@ impl Pass<'_> {
         held: Option<(Slot, &QpContext)>,
         status: Status,
     ) -> Result<(), Busy> {
-        queue.connection.is_open = false;
-        if !queue.holding {
+        queue.connection.is_open = false.into();
+        if !queue.holding.get() {
             return Ok(());
         }
         let Connection { slot, qpn, .. } = queue.connection;
-        let shared = &self.tables.qps[slot as usize];
+        let shared = self.tables.qp(slot);
         let guard;
         let qp = match held {
             Some((held, context)) if held == slot => context,
@@ -177,10 +180,10 @@ impl Receiver<'_> {
     #[cold]
     pub(crate) fn fail_connection(&mut self, failure: Failure, fault: Fault) {
         let (pass, slot) = (self.pass, self.slot);
-        self.queue.connection.is_open = false;
+        self.queue.connection.is_open = false.into();
         match failure {
             Failure::Receive(status) => {
-                self.queue.failure = status;
+                self.queue.failure.set(status);
                 pass.log(slot, self.qp, Consequence::ReceiveFailed(status), fault);
             }
             Failure::Event(event) => {
@@ -193,8 +196,8 @@ impl Receiver<'_> {
     }
 
     fn abort(&mut self, status: Status) -> Result<(), Busy> {
-        if self.queue.holding {
-            if self.queue.failure == Status::Success {
+        if self.queue.holding.get() {
+            if self.queue.failure.get() == Status::Success {
                 self.pass.log(
                     self.slot,
                     self.qp,

@@ -83,8 +83,11 @@ impl Pass<'_> {
         let (source, port) = (tables.links.port(from.port), tables.links.port(at));
         let missing = Fault::NoSuchQp { lid, qpn };
         let Owner::Adapter(adapter) = port.owner() else { return Err(missing.into()) };
-        let grh =
-            if path.global { Some(global_header(source, port, path, request)?) } else { None };
+        let grh = if path.global.get() {
+            Some(global_header(source, port, path, request)?)
+        } else {
+            None
+        };
         let (slot, shared) = tables.find_qp(adapter, qpn).ok_or(missing)?;
 
         let mut half = self.lock(&shared.receive.0)?;
@@ -97,7 +100,7 @@ impl Pass<'_> {
         } else if !state.receives() {
             return Err(Fault::PeerState { lid, qpn, state }.into());
         } else if qp.service != request.service {
-            return Err(Fault::PeerService { lid, qpn, service: qp.service }.into());
+            return Err(Fault::PeerService { lid, qpn, service: qp.service.get() }.into());
         }
         if qp.attributes.migration != Migration::Migrated || qp.service == Service::Dct {
             self.adjust_path(slot, &mut half.context, Way { source, target: port, path }, request)?;
@@ -121,14 +124,14 @@ impl Pass<'_> {
             self.count_bad_key(Violation::Pkey, got.0.into(), (at, &arrival, request));
             return Err(Fault::Pkey { got, expected: pkey }.into());
         }
-        if state == QpState::Rtr && qp.service != Service::Ud && !half.queue.established {
+        if state == QpState::Rtr && qp.service != Service::Ud && !half.queue.established.get() {
             // A DCT stays in RTR, and each of its packets may start a connection.
             if qp.service == Service::Dct {
                 self.check_access_key((slot, qp), request)?;
             } else {
                 let event = AsyncEvent::CommunicationEstablished;
                 self.notify(Notice::Event(ObjectKind::Qp, slot, event));
-                half.queue.established = true;
+                half.queue.established = true.into();
             }
         }
         let (source, trails) = (from.port, from.trails);
@@ -148,7 +151,7 @@ impl Pass<'_> {
             crate::dc::face_initiator(qp, way, request);
         } else {
             self.hear_of_migration((slot, &qp.attributes), request.migrated, way)?;
-            self.tables.qps[slot as usize].catch_up(&mut qp.attributes);
+            self.tables.qp(slot).catch_up(&mut qp.attributes);
         }
         Ok(())
     }
@@ -200,7 +203,7 @@ impl Pass<'_> {
             }
             _ => return Err(Fault::AnswerAstray { lid, qpn }),
         }
-        if attributes.path.global {
+        if attributes.path.global.get() {
             check_gid(links.port(at.source), &attributes.path)?;
         }
         if from.attributes.migration != Migration::Migrated {
@@ -236,7 +239,7 @@ impl Pass<'_> {
             Err(Denial::Fault(fault)) => Err(fault),
         };
         if !matches!(outcome, Ok(Transmitted::Busy | Transmitted::BadPayload)) {
-            self.count_outward(&departure, Traffic::of_request(request, path.global));
+            self.count_outward(&departure, Traffic::of_request(request, path.global.get()));
         }
         outcome
     }
@@ -251,13 +254,13 @@ impl Pass<'_> {
     ) -> Result<Option<Reply>, Undelivered> {
         let (slot, half, arrival) = (at.slot, &mut *at.half, &at.arrival);
         let arrived = (at.port, arrival, request);
-        match half.context.service {
+        match half.context.service.get() {
             Service::XrcReceive => self.receive_by_xrc(slot, half, arrived, payload),
             Service::Dct => self.receive_by_dc((slot, &half.context), from, arrived, payload),
             _ => {
                 let ReceiveHalf { queue, responder, context: qp } = half;
                 let mut receiver = Receiver { pass: self, slot, qp, queue, arrived: Some(arrived) };
-                responder.receive(&Delivery { qp, arrival, request, payload }, &mut receiver)
+                receiver.run(responder, &Delivery { qp, arrival, request, payload })
             }
         }
     }
@@ -275,7 +278,11 @@ impl Pass<'_> {
             Ok(None) => Ok(Transmitted::Sent),
             Ok(Some(reply)) => {
                 let way_back = self.check_way_back(at, from, reply.largest_payload());
-                self.count_homeward(at, reply.largest_payload(), Traffic::of_reply(&reply, global));
+                self.count_homeward(
+                    at,
+                    reply.largest_payload(),
+                    Traffic::of_reply(&reply, global.get()),
+                );
                 way_back.map(|()| Transmitted::Answered(reply))
             }
             Err(Undelivered::Busy) => Ok(Transmitted::Busy),

@@ -12,10 +12,10 @@ use fauxband_transport::requester::Requester;
 use fauxband_transport::work::WorkRequest;
 use fauxband_wire::ib::{Lid, Psn};
 use fauxband_wire::verbs::{QpState, Service, Status};
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, FromZeros};
 
 /// What became of the packets of a send queue that did not arrive.
-#[derive(Clone, Copy, FromZeros)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub struct Losses {
     pub logged: Logged,
@@ -53,7 +53,7 @@ impl Pass<'_> {
         logged: &mut Logged,
         consequence: Consequence,
     ) {
-        let fault = Fault::QpInError(self.tables.qps[slot as usize].state().unwrap_or_default());
+        let fault = Fault::QpInError(self.tables.qp(slot).state().unwrap_or_default());
         if logged.is_news(&fault) {
             self.log(slot, qp, consequence, fault);
         }
@@ -72,7 +72,7 @@ impl Pass<'_> {
         let mut request = WorkRequest::default();
         let fetched: Result<(), Denial> =
             in_format!(qp, fetch_send(self, qp, requester.oldest(), &mut request));
-        let destination = match qp.service {
+        let destination = match qp.service.get() {
             Service::Ud | Service::Dci => (request.datagram.path.dlid, request.datagram.qpn),
             _ => (qp.attributes.path.dlid, qp.attributes.destination),
         };
@@ -88,7 +88,7 @@ impl Pass<'_> {
             fault,
             silence: silence.flatten(),
         };
-        let owner = self.tables.qps[slot as usize].owner();
+        let owner = self.tables.qp(slot).owner();
         self.notify(Notice::Report(owner, Report::Failed(failed)));
     }
 
@@ -122,7 +122,7 @@ impl Engine {
     pub fn unsignalled_requests(&self, slot: Slot) -> Option<u32> {
         self.own_qp_state(slot).filter(|&state| state == QpState::Rts)?;
         let pass = Pass::new(self);
-        let half = pass.lock(&self.tables.qps[slot as usize].send.0).ok()?;
+        let half = pass.lock(&self.tables.qp(slot).send.0).ok()?;
         let (qp, mut index) = (&half.context, half.requester.after_last_completion());
         let posted: Result<u16, Denial> = in_format!(qp, sends_posted(&pass, qp));
         let mut left = posted.ok()?.wrapping_sub(index);
@@ -143,15 +143,15 @@ impl Engine {
     /// How many receives wait in a QP's own queue. A QP that was just destroyed can still be asked.
     pub fn posted_receives(&self, slot: Slot) -> Option<u32> {
         let half = self.tables.qps.get(slot as usize)?.receive.0.peek();
-        let qp = Some(&half.context).filter(|qp| !qp.has_srq)?;
+        let qp = Some(&half.context).filter(|qp| !qp.has_srq.get())?;
         let posted: Result<u16, Denial> = in_format!(qp, receives_posted(&Pass::new(self), qp));
-        let waiting = posted.ok()?.wrapping_sub(half.queue.consumed).into();
+        let waiting = posted.ok()?.wrapping_sub(half.queue.consumed.get()).into();
         (waiting <= qp.receive_ring.entries).then_some(waiting)
     }
 
     /// How many completions a CQ holds before it overruns, if it can.
     pub fn cq_room(&self, slot: Slot) -> Option<u32> {
         let cq = self.tables.cqs.get(slot as usize)?.0.peek().context;
-        (!cq.ignore_overrun).then_some(cq.ring.entries)
+        (!cq.ignore_overrun.get()).then_some(cq.ring.entries)
     }
 }

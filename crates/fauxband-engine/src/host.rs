@@ -2,6 +2,7 @@
 
 use fauxband_wire::memory::ProcessId;
 use rustix::fd::BorrowedFd;
+use rustix::time::Timespec;
 
 pub trait Host: Send + Sync {
     fn now(&self) -> u64;
@@ -16,4 +17,8 @@ pub trait Host: Send + Sync {
     fn with_memory_file(&self, process: ProcessId, with: &mut dyn FnMut(BorrowedFd<'_>));
     /// Tells the daemon that there is something in this process's outbox.
     fn wake_daemon(&self);
+    /// Leaves the core to others for a moment. The data path holds no lock meanwhile.
+    fn pause(&self) {
+        _ = rustix::thread::nanosleep(&Timespec { tv_sec: 0, tv_nsec: 20_000 });
+    }
 }

@@ -3,14 +3,15 @@
 //! Any process of a fabric runs it on the contexts in the shared region. The thread that serves a
 //! send queue also runs the peer's responder, so the peer needs no CPU.
 //!
-//! Locks are taken in this order: own requester, one responder, SRQ, CQ. Nobody waits long for
-//! one. Work that meets a held lock is left as it is, and its caller is told when to come back.
+//! Locks are taken in this order: own requester, one responder, SRQ, CQ. Nobody sleeps while
+//! holding one. Work that meets a held lock is left as it is, and its caller is told when to come back.
 
 pub mod adapters;
 mod completion;
 pub mod control;
 mod counters;
 mod dc;
+mod death;
 mod delivery;
 mod diagnosis;
 mod dma;
@@ -45,23 +46,21 @@ use fauxband_shm::{Guard, Locked, PageFile};
 use fauxband_transport::Busy;
 use fauxband_transport::adapter::QueueMemory;
 use fauxband_transport::context::Location;
-use fauxband_transport::context::Slot;
+use fauxband_transport::context::{QpContext, Slot};
+use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_transport::keys::Denial;
 use fauxband_transport::requester::Wait;
 use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::verbs::QpState;
 use layout::{ProcessSlot, Tables};
 use mr::Regions;
-use rustix::time::Timespec;
-use std::cell::Cell;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
 /// How long after meeting a held lock to try again, in nanoseconds.
 const RETRY_DELAY: u64 = 100_000;
-/// For a lock that another thread of the same process holds.
-const OWN_THREAD_PATIENCE: Duration = Duration::from_millis(100);
-const OWN_THREAD_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000 };
+/// How long to wait for a lock that another thread of the same process holds, in nanoseconds.
+const OWN_THREAD_TIMEOUT: u64 = 100_000_000;
 
 /// One process's handle on the data path.
 pub struct Engine {
@@ -69,7 +68,6 @@ pub struct Engine {
     me: ProcessId,
     host: Arc<dyn Host>,
     spaces: AddressSpaces,
-    outbox_writer: Mutex<()>,
     lines: wire::Lines,
     late: injection::LateQps,
 }
@@ -81,7 +79,6 @@ impl Engine {
             tables,
             me,
             host,
-            outbox_writer: Mutex::new(()),
             lines: Default::default(),
             late: Default::default(),
         }
@@ -106,7 +103,7 @@ impl Engine {
     /// Whether the daemon is gone, which is the end of every device.
     #[inline]
     pub fn is_orphaned(&self) -> bool {
-        self.tables.process(ProcessId::DAEMON).heartbeat.thread().is_none()
+        self.tables.is_orphaned()
     }
 
     /// Its id, if that means the same thread in this process.
@@ -125,7 +122,7 @@ impl Engine {
     /// when to call again even if nothing more is posted.
     pub fn serve_qp(&self, slot: Slot) -> Option<u64> {
         self.own_qp_state(slot)?;
-        let qp = &self.tables.qps[slot as usize];
+        let qp = self.tables.qp(slot);
         if self.is_orphaned() {
             qp.enter(QpState::Error);
             qp.hold_flush(false);
@@ -182,18 +179,34 @@ impl Engine {
         self.spaces.between_suspensions(pid, call)
     }
 
-    /// Runs `work` again for as long as it is only revocations that get in its way.
+    /// Runs `work` again while only revocations or this process's other threads get in its way.
     #[inline]
     fn persist<T>(&self, mut work: impl FnMut(&Pass<'_>) -> Result<T, Busy>) -> Result<T, Busy> {
-        const TRIES: u32 = 16;
-        for _ in 0..TRIES {
+        const REVOCATIONS: u32 = 16;
+        let (mut revocations, mut deadline) = (0, None);
+        while revocations < REVOCATIONS {
             let pass = Pass::new(self);
             match work(&pass) {
-                Err(Busy) if pass.mr.dma.is_stale() => {}
+                Err(Busy) if pass.met_own_thread.get() => {
+                    self.wait_for_own_thread(&mut deadline)?
+                }
+                Err(Busy) if pass.mr.dma.is_stale() => revocations += 1,
                 outcome => return outcome,
             }
         }
         Err(Busy)
+    }
+
+    /// That holder has only lost its core. If a post returned meanwhile, the answer to its message
+    /// could complete before it does, which no card allows for.
+    #[cold]
+    fn wait_for_own_thread(&self, deadline: &mut Option<u64>) -> Result<(), Busy> {
+        let now = self.host.now();
+        if now >= *deadline.get_or_insert(now + OWN_THREAD_TIMEOUT) {
+            return Err(Busy);
+        }
+        self.host.pause();
+        Ok(())
     }
 }
 
@@ -204,13 +217,24 @@ struct Pass<'a> {
     mr: Regions<'a>,
     /// The daemon is woken at the end, when no lock is held.
     has_notices: Cell<bool>,
+    /// Events that found the outbox full. They wait for room at the end too.
+    deferred: RefCell<Vec<Notice>>,
+    /// Whether it has met a lock that another thread of this process holds.
+    met_own_thread: Cell<bool>,
 }
 
 impl<'a> Pass<'a> {
     #[inline]
     fn new(engine: &'a Engine) -> Self {
         let mr = Regions { dma: Dma::new(&engine.spaces) };
-        Self { engine, tables: &engine.tables, mr, has_notices: Cell::new(false) }
+        Self {
+            engine,
+            tables: &engine.tables,
+            mr,
+            has_notices: Cell::new(false),
+            deferred: RefCell::default(),
+            met_own_thread: Cell::new(false),
+        }
     }
 
     #[inline]
@@ -227,27 +251,28 @@ impl<'a> Pass<'a> {
         let attempt = || match lock.holder() {
             None => lock.try_lock(me),
             // It is the daemon that frees the locks of the dead, while there is one.
-            Some(holder)
-                if self.engine.is_orphaned() && self.tables.thread_of(holder).is_none() =>
-            {
-                lock.take_over(holder, me)
+            Some(holder) if self.engine.is_orphaned() => {
+                lock.take_over(self.engine.dead(holder)?, me)
             }
             Some(_) => None,
         };
-        // That holder has only lost its core. If a post returned meanwhile, the answer to its
-        // message could complete before it does, which no card allows for.
-        let mut since = None;
-        loop {
-            let outcome = self.mr.dma.spin(attempt);
-            let is_own = me != ProcessId::DAEMON && lock.holder().is_none_or(|holder| holder == me);
-            if outcome.is_ok()
-                || !is_own
-                || since.get_or_insert_with(Instant::now).elapsed() >= OWN_THREAD_PATIENCE
-            {
-                return outcome;
+        self.mr.dma.spin(attempt).inspect_err(|Busy| {
+            if me != ProcessId::DAEMON && lock.holder().is_none_or(|holder| holder == me) {
+                self.met_own_thread.set(true);
             }
-            _ = rustix::thread::nanosleep(&OWN_THREAD_PAUSE);
-        }
+        })
+    }
+
+    #[cold]
+    fn notify(&self, notice: Notice) {
+        self.engine.spaces.outbox.push_or_defer(notice, &mut self.deferred.borrow_mut());
+        self.has_notices.set(true);
+    }
+
+    #[cold]
+    fn log(&self, slot: Slot, qp: &QpContext, consequence: Consequence, fault: Fault) {
+        let owner = self.tables.qp(slot).owner();
+        self.notify(Notice::Fault { adapter: qp.adapter, qpn: qp.qpn, owner, consequence, fault });
     }
 }
 
@@ -272,7 +297,7 @@ impl Drop for Pass<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.has_notices.get() {
-            self.engine.host.wake_daemon();
+            self.engine.spaces.outbox.flush(self.deferred.take());
         }
     }
 }

@@ -7,21 +7,22 @@
 use crate::layout::QpSlot;
 use crate::{Notice, Pass};
 use fauxband_link::Port;
+use fauxband_shm::AtomicFlag;
 use fauxband_transport::adapter::{Cause, Outcome, Refusal, Stop};
 use fauxband_transport::context::{Path, QpAttributes, Slot};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::migration::{AlternatePath, Migration};
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind};
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU8};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 pub struct SharedMigration {
     state: AtomicU8,
     /// A peer that is on the wrong path asks again with every retry, and that is one event.
-    has_refused: AtomicBool,
+    has_refused: AtomicFlag,
 }
 
 impl SharedMigration {
@@ -67,7 +68,7 @@ impl Way<'_> {
             && source.lid(theirs.source_path_bits) == ours.dlid
             && target.lid(ours.source_path_bits) == theirs.dlid
             && theirs.global == ours.global
-            && (!ours.global || same_gids())
+            && (!ours.global.get() || same_gids())
     }
 }
 
@@ -75,7 +76,7 @@ impl Pass<'_> {
     /// Moves an armed QP to its alternate path. Returns false if it is still waiting to be armed.
     #[cold]
     pub(crate) fn migrate(&self, slot: Slot) -> bool {
-        let shared = &self.tables.qps[slot as usize].migration;
+        let shared = &self.tables.qp(slot).migration;
         if shared.change(Migration::Armed, Migration::Migrated) {
             self.notify(Notice::Event(ObjectKind::Qp, slot, AsyncEvent::PathMigrated));
         }
@@ -90,7 +91,7 @@ impl Pass<'_> {
         peer_has_migrated: bool,
         way: Way<'_>,
     ) -> Result<(), Fault> {
-        let shared = &self.tables.qps[slot as usize].migration;
+        let shared = &self.tables.qp(slot).migration;
         match (shared.get(), peer_has_migrated) {
             (Migration::Rearm, false) => _ = shared.change(Migration::Rearm, Migration::Armed),
             (Migration::Armed, true) if way.mirrors(&own.alternate) => _ = self.migrate(slot),
@@ -117,14 +118,16 @@ impl Pass<'_> {
         mut current: QpAttributes,
         mut wanted: QpAttributes,
     ) -> Outcome<QpAttributes> {
-        self.tables.qps[slot as usize].catch_up(&mut current);
+        self.tables.qp(slot).catch_up(&mut current);
         if current.migrations != wanted.migrations {
             // The command was made up from paths that have changed places since.
             return Err(Stop::Again);
         } else if wanted.migration != Migration::Migrated && wanted.alternate.port == 0 {
             return Err(Refusal::invalid(Cause::NoAlternatePath).into());
-        } else if (current.migration, wanted.migration) == (Migration::Armed, Migration::Migrated) {
-            wanted.migration = Migration::Armed;
+        } else if (current.migration, wanted.migration)
+            == (Migration::Armed.into(), Migration::Migrated.into())
+        {
+            wanted.migration = Migration::Armed.into();
             wanted.follow(Migration::Migrated);
             self.migrate(slot);
         }

@@ -14,9 +14,9 @@ use fauxband_wire::ib::{Gid, Qpn};
 use fauxband_wire::verbs::Service;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 struct Attachment {
     group: [AtomicU64; 2],
@@ -25,7 +25,7 @@ struct Attachment {
 }
 
 /// Those of one adapter. Only the daemon changes them.
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 pub struct Attachments {
     used: AtomicU32,
@@ -75,7 +75,7 @@ impl Attachments {
 
 /// The last member that a packet had reached when it met a held lock, so that nobody receives it
 /// twice. A count would not do, as members may come and go before the next try.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, FromZeros)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes)]
 #[repr(C)]
 pub struct Progress {
     port: PortId,
@@ -100,14 +100,18 @@ impl Pass<'_> {
         (request, payload, lot): (&Request, Payload<'_>, Option<Lot>),
         progress: &mut Progress,
     ) -> Result<Transmitted, Fault> {
-        if request.service != Service::Ud || request.destination != Qpn::MULTICAST || !path.global {
+        if request.service != Service::Ud
+            || request.destination != Qpn::MULTICAST
+            || !path.global.get()
+        {
             return Err(Fault::BadMulticast);
         }
         let links = &self.tables.links;
         let departure @ Departure { port, heading, .. } = self.depart(slot, from, path, request)?;
         let ports = links.flood_unharmed(port, &heading, Traffic::default(), lot);
         let members = ports.iter().flat_map(|&port| self.members_at(port, path.dgid));
-        let members = members.filter(|&at| !(from.blocks_own_multicast && at == (port, from.qpn)));
+        let members =
+            members.filter(|&at| !(from.blocks_own_multicast.get() && at == (port, from.qpn)));
         let members = members.map(|(port, qpn)| Progress { port, qpn });
         let mut members: Vec<Progress> = members.filter(|member| member > progress).collect();
         members.sort_unstable();

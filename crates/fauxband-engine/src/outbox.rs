@@ -1,23 +1,24 @@
 //! The ring by which a process's data path tells the daemon of events and faults.
 
-use crate::Pass;
+use crate::host::Host;
+use crate::layout::Tables;
 use fauxband_link::BadKey;
-use fauxband_transport::context::{AdapterId, QpContext, Slot};
+use fauxband_transport::context::{AdapterId, Slot};
 use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_transport::report::Report;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind};
 use serde::{Deserialize, Serialize};
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use zerocopy::{FromZeros, IntoBytes};
+use std::sync::{Arc, Mutex, PoisonError};
+use zerocopy::{FromBytes, IntoBytes};
 
-const RECORDS: u32 = 512;
+pub const RECORDS: u32 = 512;
 const RECORD_WORDS: usize = 16;
 /// How long an event waits for room, in nanoseconds. A daemon that runs needs microseconds.
-const PATIENCE: u64 = 10_000_000_000;
+const TIMEOUT: u64 = 10_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Notice {
@@ -38,14 +39,30 @@ pub enum Notice {
     DropDelayOver(AdapterId),
     /// So many notices found no room.
     Lost(u32),
+    /// A copy by this thread was cancelled, but neither ended nor stopped within the timeout. The
+    /// revocation has gone on without it.
+    DmaTimeout {
+        copier: ProcessId,
+        thread: u32,
+    },
 }
 
-#[derive(FromZeros)]
+impl Notice {
+    /// Faults come in floods. They may fill half of the ring, and are dropped after that.
+    fn is_fault(&self) -> bool {
+        matches!(self, Self::Fault { .. } | Self::BadKey(_))
+            || matches!(self, Self::Report(_, report) if !report.may_warn())
+    }
+}
+
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 pub struct Outbox {
     written: AtomicU32,
     read: AtomicU32,
     lost: AtomicU32,
+    /// The events that its process has in hand while they wait for room.
+    deferred: AtomicU32,
     records: [[AtomicU64; RECORD_WORDS]; RECORDS as usize],
 }
 
@@ -65,6 +82,11 @@ impl Outbox {
         }
     }
 
+    /// For the daemon, once its process is dead.
+    pub fn lose_deferred(&self) {
+        self.lost.fetch_add(self.deferred.swap(0, Relaxed), Relaxed);
+    }
+
     /// For the daemon only.
     pub fn drain(&self, into: &mut Vec<Notice>) {
         for _ in 0..self.unread().min(RECORDS) {
@@ -81,7 +103,7 @@ impl Outbox {
 }
 
 /// The kinds of loss that a QP has logged since it was reset. Losses come in floods.
-#[derive(Clone, Copy, Default, FromZeros)]
+#[derive(Clone, Copy, Default, FromBytes)]
 #[repr(transparent)]
 pub struct Logged([u64; 2]);
 
@@ -98,35 +120,69 @@ impl Logged {
     }
 }
 
-impl Pass<'_> {
-    /// Faults may fill half of the ring, and are dropped after that. Events wait for room.
-    #[cold]
-    pub(crate) fn notify(&self, notice: Notice) {
-        let engine = self.engine;
-        let outbox = &engine.slot().outbox;
-        let _writer = engine.outbox_writer.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_fault = matches!(notice, Notice::Fault { .. } | Notice::BadKey(_))
-            || matches!(notice, Notice::Report(_, report) if !report.may_warn());
-        let room = if is_fault { RECORDS / 2 } else { RECORDS };
-        if outbox.unread() >= room && !is_fault && engine.me != ProcessId::DAEMON {
-            engine.host.wake_daemon();
-            let deadline = fauxband_shm::now() + PATIENCE;
-            while outbox.unread() >= room && !engine.is_orphaned() && fauxband_shm::now() < deadline
-            {
-                rustix::thread::sched_yield();
-            }
-        }
-        if outbox.unread() < room {
-            outbox.push(&notice);
-        } else {
-            outbox.lost.fetch_add(1, Relaxed);
-        }
-        self.has_notices.set(true);
+/// A process's end of its outbox.
+pub struct Writer {
+    tables: Tables,
+    me: ProcessId,
+    host: Arc<dyn Host>,
+    /// It is held only to fill a record, never while waiting for room.
+    filling: Mutex<()>,
+}
+
+impl Writer {
+    pub fn new(tables: Tables, me: ProcessId, host: Arc<dyn Host>) -> Self {
+        Self { tables, me, host, filling: Mutex::new(()) }
     }
 
+    fn outbox(&self) -> &'static Outbox {
+        &self.tables.process(self.me).outbox
+    }
+
+    fn try_push(&self, notice: &Notice) -> bool {
+        let _filling = self.filling.lock().unwrap_or_else(PoisonError::into_inner);
+        let room = if notice.is_fault() { RECORDS / 2 } else { RECORDS };
+        let has_room = self.outbox().unread() < room;
+        if has_room {
+            self.outbox().push(notice);
+        }
+        has_room
+    }
+
+    /// Never waits. A notice that finds no room is counted as lost.
+    pub fn push(&self, notice: &Notice) {
+        if !self.try_push(notice) {
+            self.outbox().lost.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Never waits, so the caller may hold locks. An event that finds no room is added to
+    /// `deferred`, and so are those after it.
+    pub fn push_or_defer(&self, notice: Notice, deferred: &mut Vec<Notice>) {
+        // The daemon would wait for itself.
+        if notice.is_fault() || self.me == ProcessId::DAEMON {
+            self.push(&notice);
+        } else if !deferred.is_empty() || !self.try_push(&notice) {
+            self.outbox().deferred.fetch_add(1, Relaxed);
+            deferred.push(notice);
+        }
+    }
+
+    /// Waits for room for the `deferred` events, and wakes the daemon. The caller holds no lock.
     #[cold]
-    pub(crate) fn log(&self, slot: Slot, qp: &QpContext, consequence: Consequence, fault: Fault) {
-        let owner = self.tables.qps[slot as usize].owner();
-        self.notify(Notice::Fault { adapter: qp.adapter, qpn: qp.qpn, owner, consequence, fault });
+    pub fn flush(&self, deferred: Vec<Notice>) {
+        let (outbox, mut deadline) = (self.outbox(), None);
+        for notice in deferred {
+            while !self.try_push(&notice) {
+                let now = self.host.now();
+                if self.tables.is_orphaned() || now >= *deadline.get_or_insert(now + TIMEOUT) {
+                    outbox.lost.fetch_add(1, Relaxed);
+                    break;
+                }
+                self.host.wake_daemon();
+                self.host.pause();
+            }
+            outbox.deferred.fetch_sub(1, Relaxed);
+        }
+        self.host.wake_daemon();
     }
 }

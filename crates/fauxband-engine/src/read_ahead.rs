@@ -7,12 +7,11 @@ use fauxband_transport::adapter::{QueueMemory, capacity};
 use fauxband_transport::context::{Location, Ring};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::Denial;
-use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, FromZeros};
 
 const ROOM: usize = capacity::READ_AHEAD as usize;
 
-#[derive(Clone, Copy, FromZeros)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub struct ReadAhead {
     first: u16,
@@ -37,7 +36,7 @@ impl ReadAhead {
         posted: u16,
     ) -> Result<Option<Entry<'_>>, Denial> {
         let stride = ring.stride as usize;
-        if stride > ROOM {
+        if !(1..=ROOM).contains(&stride) || ring.entries == 0 {
             return Ok(None);
         }
         if index.wrapping_sub(self.first) >= self.count {
@@ -47,7 +46,6 @@ impl ReadAhead {
         Ok(self.bytes.get(start..start + stride).map(Entry))
     }
 
-    /// Whoever is killed in here leaves it empty.
     #[cold]
     fn refill(
         &mut self,
@@ -60,10 +58,8 @@ impl ReadAhead {
         let count =
             u32::from(posted.wrapping_sub(index)).min(before_wrap).min(ROOM as u32 / ring.stride);
         self.count = 0;
-        compiler_fence(SeqCst);
         memory.read(ring.entry(index.into()), &mut self.bytes[..(count * ring.stride) as usize])?;
         self.first = index;
-        compiler_fence(SeqCst);
         self.count = count as u16;
         Ok(())
     }

@@ -12,21 +12,25 @@ use crate::outbox::Logged;
 use crate::read_ahead::ReadAhead;
 use crate::{Notice, Pass};
 use fauxband_link::Violation;
+use fauxband_shm::Ordered;
 use fauxband_transport::Busy;
 use fauxband_transport::context::{QpContext, Slot, SrqContext};
 use fauxband_transport::counters::QCounter;
 use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_transport::keys::Denial;
-use fauxband_transport::packet::{Atomic, DmaError, Payload};
-use fauxband_transport::responder::{Environment, Failure, Responder};
+use fauxband_transport::packet::{Atomic, DmaError, Payload, Reply};
+use fauxband_transport::responder::{
+    Checkpoint, Delivery, Environment, Failure, Responder, Undelivered,
+};
 use fauxband_transport::work::{Completion, Received, SgeList};
+use fauxband_wire::Checked;
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind, QpState, Service, Status};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::compiler_fence;
-use zerocopy::FromZeros;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-#[derive(Clone, Copy, Default, FromZeros)]
+#[derive(Default, FromBytes)]
 #[repr(C)]
 pub struct ReceiveHalf {
     pub queue: ReceiveQueue,
@@ -34,49 +38,69 @@ pub struct ReceiveHalf {
     pub context: QpContext,
 }
 
-#[derive(Clone, Copy, Default, FromZeros)]
+/// What recovery reads is atomic, so that its stores are made in the order of the code.
+#[derive(Default, FromBytes)]
 #[repr(C)]
 pub struct ReceiveQueue {
     /// Of the QP's own ring.
-    pub consumed: u16,
+    pub consumed: Ordered<u16>,
+    /// An entry of the SRQ has been claimed, and not completed.
+    pub holding: Ordered<bool>,
+    held_index: Ordered<u16>,
+    /// The SRQ's position before that claim.
+    pub held_from: Ordered<SrqPosition>,
+    /// The status of the current receive, until its error completion is written.
+    pub failure: Ordered<Status>,
+    /// A completion is being written at `completing_at`. Once it is there, `consumed` and
+    /// `checkpoint` are to have their next values.
+    pub completing: Ordered<bool>,
+    pub completing_at: Ordered<u32>,
+    next_consumed: Ordered<u16>,
+    next_checkpoint: AtomicU64,
+    /// The responder's [`Checkpoint`] after the last packet that took effect.
+    checkpoint: AtomicU64,
     /// As last read: the program's cache line is touched only when these have run out.
     posted: u16,
-    /// An entry of the SRQ has been claimed, and not completed.
-    pub holding: bool,
-    held_index: u16,
-    /// The SRQ's position before that claim.
-    pub held_from: SrqPosition,
-    /// A completion is being written at `completing_at`, after which `consumed` is to be this.
-    pub completing: bool,
-    pub consumed_after: u16,
-    pub completing_at: u32,
-    /// The status of the current receive, until its error completion is written.
-    pub failure: Status,
-    pub established: bool,
-    drained: bool,
+    pub established: Checked<bool>,
+    drained: Checked<bool>,
     /// Of the XRC SRQ that it is bound to, or 0.
     pub tenancy: u32,
     pub connection: Connection,
     logged: Logged,
-    ahead: ReadAhead,
+    pub ahead: ReadAhead,
 }
 
 impl ReceiveQueue {
-    /// For one whose SRQ or CQ is gone.
-    pub fn forget_receive(&mut self) {
-        (self.holding, self.failure) = (false, Status::Success);
+    #[inline(always)]
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint(self.checkpoint.load(Relaxed))
     }
 
-    pub fn finish_completion(&mut self) {
-        (self.consumed, self.holding, self.failure) = (self.consumed_after, false, Status::Success);
-        compiler_fence(SeqCst);
-        self.completing = false;
+    #[inline(always)]
+    pub fn commit(&self, responder: &Responder) {
+        self.checkpoint.store(responder.checkpoint().0, Release);
+    }
+
+    /// For one whose SRQ or CQ is gone.
+    #[inline(always)]
+    pub fn forget_receive(&self) {
+        self.holding.set(false);
+        self.failure.set(Status::Success);
+    }
+
+    /// It can be done again if it was interrupted.
+    #[inline(always)]
+    pub fn finish_completion(&self) {
+        self.consumed.set(self.next_consumed.get());
+        self.checkpoint.store(self.next_checkpoint.load(Relaxed), Release);
+        self.forget_receive();
+        self.completing.set(false);
     }
 }
 
 /// How many entries have been claimed, above the index of the next. One word, so that it changes
 /// in one step.
-#[derive(Clone, Copy, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]
 pub struct SrqPosition(u32);
 
@@ -86,10 +110,10 @@ impl SrqPosition {
     }
 }
 
-#[derive(Clone, Copy, Default, FromZeros)]
+#[derive(Default, FromBytes)]
 #[repr(C)]
 pub struct Srq {
-    pub position: SrqPosition,
+    pub position: Ordered<SrqPosition>,
     pub context: SrqContext,
 }
 
@@ -106,30 +130,44 @@ reaches_memory_by_pass!(Receiver<'_>);
 
 impl Receiver<'_> {
     #[inline(always)]
+    pub fn run(
+        &mut self,
+        responder: &mut Responder,
+        delivery: &Delivery<'_>,
+    ) -> Result<Option<Reply>, Undelivered> {
+        let reply = responder.receive(delivery, self);
+        self.queue.commit(responder);
+        reply
+    }
+
+    #[inline(always)]
     fn has_own_receive(&mut self) -> Result<bool, Denial> {
-        if self.queue.posted == self.queue.consumed {
+        if self.queue.posted == self.queue.consumed.get() {
             let posted = in_format!(self.qp, receives_posted(self.pass, self.qp))?;
-            if u32::from(posted.wrapping_sub(self.queue.consumed)) > self.qp.receive_ring.entries {
+            if u32::from(posted.wrapping_sub(self.queue.consumed.get()))
+                > self.qp.receive_ring.entries
+            {
                 return Err(Fault::QueueBroken.into());
             }
             self.queue.posted = posted;
         }
-        Ok(self.queue.posted != self.queue.consumed)
+        Ok(self.queue.posted != self.queue.consumed.get())
     }
 
     fn shared_receive(&mut self, buffers: &mut SgeList) -> Result<Option<u32>, Denial> {
         let pass = self.pass;
-        let shared = &pass.tables.srqs[self.qp.srq as usize];
-        if self.queue.holding {
-            let (srq, index) = (shared.queue.peek().context, self.queue.held_index);
+        let shared = pass.tables.srq(self.qp.srq);
+        if self.queue.holding.get() {
+            let (srq, index) = (shared.queue.peek().context, self.queue.held_index.get());
             in_format!(srq, fetch_shared_receive(pass, &srq, index, buffers))?;
             return Ok(Some(srq.pd));
         }
-        let mut srq = pass.lock(&shared.queue)?;
+        let srq = pass.lock(&shared.queue)?;
         // Destroying a QP waits only for this lock, so whether it exists is checked under it.
-        pass.tables.qps[self.slot as usize].state().filter(|_| !self.has_lost_srq()).ok_or(Busy)?;
-        let (claimed, linked) = (srq.position.claimed(), srq.position.0 as u16);
-        let posted = match srq.context.lacks_record {
+        pass.tables.qp(self.slot).state().filter(|_| !self.has_lost_srq()).ok_or(Busy)?;
+        let position = srq.position.get();
+        let (claimed, linked) = (position.claimed(), position.0 as u16);
+        let posted = match srq.context.lacks_record.get() {
             false => in_format!(srq.context, shared_receives_posted(pass, &srq.context))?,
             true => shared.counted.load(Acquire) as u16,
         };
@@ -139,11 +177,10 @@ impl Receiver<'_> {
         let next =
             in_format!(srq.context, fetch_shared_receive(pass, &srq.context, index, buffers))?;
 
-        (self.queue.held_index, self.queue.held_from) = (index, srq.position);
-        compiler_fence(SeqCst);
-        self.queue.holding = true;
-        compiler_fence(SeqCst);
-        srq.position = SrqPosition(u32::from(claimed.wrapping_add(1)) << 16 | u32::from(next));
+        self.queue.held_index.set(index);
+        self.queue.held_from.set(position);
+        self.queue.holding.set(true);
+        srq.position.set(SrqPosition(u32::from(claimed.wrapping_add(1)) << 16 | u32::from(next)));
 
         let limit = shared.limit.load(Relaxed);
         if u32::from(left) < limit {
@@ -160,27 +197,31 @@ impl Receiver<'_> {
             self.queue.forget_receive();
             return Err(Busy);
         }
-        let queue = &mut *self.queue;
-        let index = if self.qp.has_srq { queue.held_index } else { queue.consumed };
-        queue.completing_at = completer.cq.produced;
-        queue.consumed_after = queue.consumed.wrapping_add(1);
-        compiler_fence(SeqCst);
-        queue.completing = true;
-        compiler_fence(SeqCst);
+        let queue = &*self.queue;
+        let index =
+            if self.qp.has_srq.get() { queue.held_index.get() } else { queue.consumed.get() };
+        let checkpoint = match (received, self.arrived) {
+            (Ok(_), Some((.., request))) => Checkpoint::after(request),
+            _ => queue.checkpoint(),
+        };
+        queue.completing_at.set(completer.cq.produced.get());
+        queue.next_consumed.set(queue.consumed.get().wrapping_add(1));
+        queue.next_checkpoint.store(checkpoint.0, Release);
+        queue.completing.set(true);
         let pushed = completer.push(match received {
             Ok(received) => Completion::Received(index, received),
             Err(status) => Completion::ReceiveFailed(index, status),
         });
         match pushed {
             Ok(()) => queue.finish_completion(),
-            Err(Busy) => queue.completing = false,
+            Err(Busy) => queue.completing.set(false),
         }
         pushed
     }
 
     /// Completes the current receive with its own error, or else with `status`.
     pub fn finish_in_error(&mut self, status: Status) -> Result<(), Busy> {
-        let failure = self.queue.failure;
+        let failure = self.queue.failure.get();
         let status = if failure == Status::Success { status } else { failure };
         self.finish(Err(status))?;
         QCounter::of_failed_receive(status).for_each(|counter| self.count(counter, 1));
@@ -190,20 +231,20 @@ impl Receiver<'_> {
     /// Completes the receives of a QP that is in the error state.
     #[cold]
     pub fn flush(&mut self) -> Result<(), Busy> {
-        let is_held = self.pass.tables.qps[self.slot as usize].is_flush_held();
+        let is_held = self.pass.tables.qp(self.slot).is_flush_held();
         loop {
-            if is_held && self.queue.failure == Status::Success {
+            if is_held && self.queue.failure.get() == Status::Success {
                 return Ok(());
             }
-            let has_receive = match self.qp.has_srq {
-                true => Ok(self.queue.holding),
+            let has_receive = match self.qp.has_srq.get() {
+                true => Ok(self.queue.holding.get()),
                 // What a DC initiator's half has counted are its targets' receives.
                 false if self.qp.service == Service::Dci => Ok(false),
                 false => self.has_own_receive(),
             };
             match has_receive {
                 Ok(true) => {
-                    if self.queue.failure == Status::Success {
+                    if self.queue.failure.get() == Status::Success {
                         let flushed = Consequence::ReceiveFailed(Status::Flushed);
                         self.pass.log_flush((self.slot, self.qp), &mut self.queue.logged, flushed);
                     }
@@ -213,9 +254,9 @@ impl Receiver<'_> {
                 Err(Denial::Busy) => return Err(Busy),
             }
         }
-        if self.qp.has_srq && !self.queue.drained && self.qp.service != Service::Dct {
+        if self.qp.has_srq.get() && !self.queue.drained.get() && self.qp.service != Service::Dct {
             self.pass.notify(Notice::Event(ObjectKind::Qp, self.slot, AsyncEvent::LastWqeReached));
-            self.queue.drained = true;
+            self.queue.drained = true.into();
         }
         Ok(())
     }
@@ -224,16 +265,16 @@ impl Receiver<'_> {
 impl Environment for Receiver<'_> {
     #[inline(always)]
     fn receive(&mut self, buffers: &mut SgeList) -> Result<Option<u32>, Denial> {
-        if self.qp.has_srq {
+        if self.qp.has_srq.get() {
             return self.shared_receive(buffers);
         }
         if !self.has_own_receive()? {
             return Ok(None);
         }
-        let ReceiveQueue { ahead, consumed, posted, .. } = self.queue;
-        match ahead.entry(self.pass, &self.qp.receive_ring, *consumed, *posted)? {
-            Some(entry) => in_format!(self.qp, fetch_receive(&entry, self.qp, *consumed, buffers))?,
-            None => in_format!(self.qp, fetch_receive(self.pass, self.qp, *consumed, buffers))?,
+        let (consumed, posted) = (self.queue.consumed.get(), self.queue.posted);
+        match self.queue.ahead.entry(self.pass, &self.qp.receive_ring, consumed, posted)? {
+            Some(entry) => in_format!(self.qp, fetch_receive(&entry, self.qp, consumed, buffers))?,
+            None => in_format!(self.qp, fetch_receive(self.pass, self.qp, consumed, buffers))?,
         }
         Ok(Some(self.qp.pd))
     }
@@ -250,7 +291,7 @@ impl Environment for Receiver<'_> {
     #[cold]
     fn fail(&mut self, failure: Failure, fault: Fault) {
         let (pass, slot) = (self.pass, self.slot);
-        let shared = &pass.tables.qps[slot as usize];
+        let shared = pass.tables.qp(slot);
         if fault == Fault::QueueBroken {
             return pass.fail_fatally(slot, self.qp, fault);
         }
@@ -262,8 +303,8 @@ impl Environment for Receiver<'_> {
         }
         match failure {
             Failure::Receive(status) => {
-                self.queue.failure = status;
-                shared.hold_flush(self.qp.defers_flush);
+                self.queue.failure.set(status);
+                shared.hold_flush(self.qp.defers_flush.get());
                 pass.log(slot, self.qp, Consequence::ReceiveFailed(status), fault);
             }
             Failure::Event(event) => {

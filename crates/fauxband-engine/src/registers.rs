@@ -7,11 +7,12 @@ use crate::adapters::{ARMING_REGISTERS, in_format};
 use crate::{Engine, Pass};
 use fauxband_transport::Busy;
 use fauxband_transport::adapter::Arming;
-use fauxband_transport::context::{QpContext, Slot};
+use fauxband_transport::context::{CqContext, Slot};
+use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::DevicePage;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 /// In bytes. A larger page repeats their layout.
 const REGISTERS: usize = 4096;
@@ -24,7 +25,7 @@ pub enum Rung {
 }
 
 /// The last request for an event that was caught.
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(transparent)]
 pub struct ArmingLatch(AtomicU32);
 
@@ -60,11 +61,11 @@ impl Engine {
     pub fn catch_arming(&self, slot: Slot) -> bool {
         let Some(shared) = self.tables.cqs.get(slot as usize) else { return true };
         let cq = shared.0.peek();
-        if !cq.context.has_channel || !cq.context.arms_by_register() {
+        if !cq.context.has_channel.get() || !cq.context.arms_by_register() {
             return true;
         }
         let registers = self.tables.page(DevicePage::Doorbell, cq.context.registers_of);
-        let produced = || shared.0.peek().produced;
+        let produced = || shared.0.peek().produced.get();
         let caught =
             in_format!(cq.context, arming_in_registers(registers, &cq.context, slot, produced));
         let Ok(Some(arming)) = caught else { return false };
@@ -78,39 +79,39 @@ impl Engine {
     /// Whether an SRQ of this process learns of its receives only from [`Self::count_posts`].
     pub fn srq_lacks_record(&self, slot: Slot) -> bool {
         let srq = self.tables.srqs.get(slot as usize).map(|srq| srq.queue.peek().context);
-        srq.is_some_and(|srq| srq.lacks_record && srq.ring.start.owner == self.me)
+        srq.is_some_and(|srq| srq.lacks_record.get() && srq.ring.start.owner == self.me)
     }
 
     pub fn count_posts(&self, slot: Slot, receives: u32) {
         if self.srq_lacks_record(slot) {
-            self.tables.srqs[slot as usize].counted.fetch_add(receives, Release);
+            self.tables.srq(slot).counted.fetch_add(receives, Release);
         }
     }
 }
 
 impl Pass<'_> {
-    /// Counts a QP's completions as consumed. After an earlier purge that no poll has followed,
-    /// some may count twice, which can only hide an overrun.
-    pub(crate) fn discount_completions(&self, qp: &QpContext) -> Result<(), Busy> {
-        let both = [qp.send_cq, qp.receive_cq];
-        for &slot in &both[..if qp.send_cq == qp.receive_cq { 1 } else { 2 }] {
-            let lock = &self.tables.cqs[slot as usize].0;
-            let seen = lock.peek();
-            let Ok(polled) = in_format!(seen.context, completions_consumed(self, &seen.context))
-            else {
-                continue;
-            };
-            let left = (1..=seen.count_from(polled).min(seen.context.ring.entries))
-                .map(|age| seen.produced.wrapping_sub(age));
-            let is_its = |&index: &u32| {
-                in_format!(seen.context, is_completion_of(self, &seen.context, index, qp.qpn))
-                    == Ok(true)
-            };
-            if let purged @ 1.. = left.filter(is_its).count() as u32 {
-                let mut cq = self.lock(lock)?;
-                let unpolled = cq.count_from(cq.consumed).min(cq.count_from(polled));
-                cq.consumed = cq.produced.wrapping_sub(unpolled.saturating_sub(purged));
-            }
+    /// Counts a QP's completions in one CQ as consumed. After an earlier purge that no poll has
+    /// followed, some may count twice, which can only hide an overrun.
+    pub(crate) fn discount_completions(
+        &self,
+        slot: Slot,
+        context: &CqContext,
+        qpn: Qpn,
+    ) -> Result<(), Busy> {
+        let lock = &self.tables.cq(slot).0;
+        let seen = lock.peek();
+        let Ok(polled) = in_format!(context, completions_consumed(self, context)) else {
+            return Ok(());
+        };
+        let left = (1..=seen.count_from(polled).min(context.ring.entries))
+            .map(|age| seen.produced.get().wrapping_sub(age));
+        let is_its = |&index: &u32| {
+            in_format!(context, is_completion_of(self, context, index, qpn)) == Ok(true)
+        };
+        if let purged @ 1.. = left.filter(is_its).count() as u32 {
+            let mut cq = self.lock(lock)?;
+            let unpolled = cq.count_from(cq.consumed).min(cq.count_from(polled));
+            cq.consumed = cq.produced.get().wrapping_sub(unpolled.saturating_sub(purged));
         }
         Ok(())
     }

@@ -19,18 +19,19 @@ use fauxband_transport::migration::Migration;
 use fauxband_transport::packet::{Payload, Request};
 use fauxband_transport::requester::{Environment, Requester, Scratch, Transmitted, Wait};
 use fauxband_transport::work::{Completion, Sent, WorkRequest};
+use fauxband_wire::Checked;
 use fauxband_wire::ib::Mtu;
 use fauxband_wire::verbs::{QpState, Status};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
-#[derive(Clone, Copy, Default, FromZeros)]
+#[derive(Clone, Copy, Default, FromBytes)]
 #[repr(C)]
 pub struct SendHalf {
     pub requester: Requester,
     /// The doorbell's count when it was last served.
     pub seen: u16,
     /// A late device has made something wait.
-    pub is_late: bool,
+    pub is_late: Checked<bool>,
     pub multicast: Progress,
     pub flow: Flow,
     pub context: QpContext,
@@ -60,7 +61,7 @@ reaches_memory_by_pass!(Sender<'_>, Sender::longest_packet);
 impl Pass<'_> {
     #[inline]
     pub(crate) fn serve(&self, slot: Slot) -> Result<Wait, Busy> {
-        let shared = &self.tables.qps[slot as usize];
+        let shared = self.tables.qp(slot);
         let sent = self.serve_sends(slot, shared);
         if shared.state() == Some(QpState::Error) {
             let mut half = self.lock(&shared.receive.0)?;
@@ -80,12 +81,12 @@ impl Pass<'_> {
     }
 
     pub(crate) fn has_new_sends(&self, slot: Slot) -> bool {
-        let shared = &self.tables.qps[slot as usize];
+        let shared = self.tables.qp(slot);
         shared.send.0.try_lock(self.engine.me).is_none_or(|it| self.has_unseen_sends(shared, &it))
     }
 
     pub(crate) fn is_in_hand(&self, slot: Slot) -> bool {
-        let shared = &self.tables.qps[slot as usize];
+        let shared = self.tables.qp(slot);
         shared.send.0.holder() == Some(self.engine.me)
             && !self.has_unseen_sends(shared, &shared.send.0.peek())
     }
@@ -95,7 +96,7 @@ impl Pass<'_> {
             return self.has_backlog(&half.context);
         }
         sends(shared.state())
-            && !half.context.service.is_target()
+            && !half.context.service.get().is_target()
             && in_format!(half.context, sends_posted(self, &half.context)) != Ok(half.seen)
     }
 
@@ -116,7 +117,7 @@ impl Pass<'_> {
             lateness,
             ..
         } = &mut *half;
-        if !sends(shared.state()) || qp.service.is_target() {
+        if !sends(shared.state()) || qp.service.get().is_target() {
             return Ok(Wait::Forever);
         }
         if qp.attributes.migration != Migration::Migrated {
@@ -134,7 +135,7 @@ impl Pass<'_> {
             }
         };
         let mut watch = None;
-        if self.tables.injections().for_sends() != 0 || *is_late {
+        if self.tables.injections().for_sends() != 0 || is_late.get() {
             let queue = Watched { slot, qp, is_late, lateness };
             watch = Some(Watch::begin(self, queue, requester, (*seen, posted))?);
         }
@@ -154,7 +155,7 @@ impl Pass<'_> {
             segment: SEGMENT,
             watch,
         };
-        let outcome = match self.tables.links.is_watched() || flow.has_line {
+        let outcome = match self.tables.links.is_watched() || flow.has_line.get() {
             true => sender.serve_on_wire((requester, flow), &mut scratch),
             false => requester.run(qp, posted, &mut scratch, &mut sender),
         };
@@ -268,9 +269,9 @@ impl Environment for Sender<'_> {
     #[cold]
     fn fail(&mut self, requester: &Requester, state: QpState, status: Status, fault: Fault) {
         self.pass.report_failure((self.slot, self.qp), (requester, self.logged), status, fault);
-        let state = if self.qp.defers_flush { QpState::Error } else { state };
+        let state = if self.qp.defers_flush.get() { QpState::Error } else { state };
         if self.shared.enter(state) && state == QpState::Error {
-            self.shared.hold_flush(self.qp.defers_flush);
+            self.shared.hold_flush(self.qp.defers_flush.get());
             // Receives posted from now on ring no doorbell, so the owner has to watch for them.
             self.pass.tables.process(self.shared.owner()).request_scan();
         }

@@ -11,10 +11,10 @@ use fauxband_transport::packet::{Payload, Reply};
 use fauxband_transport::responder::{Delivery, Undelivered};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 /// Counts the XRC SRQs that have come to a slot and gone from it, so it is odd while one is there.
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(transparent)]
 pub struct Tenancy(AtomicU32);
 
@@ -73,7 +73,7 @@ impl Pass<'_> {
         let (queue, arrived) = (&mut half.queue, Some(arrived));
         let mut receiver = Receiver { pass: self, slot, qp, queue, arrived };
         match refusal {
-            None => half.responder.receive(&delivery, &mut receiver),
+            None => receiver.run(&mut half.responder, &delivery),
             Some(fault) => half.responder.refuse(&delivery, fault, &mut receiver),
         }
     }
@@ -83,7 +83,7 @@ impl Pass<'_> {
 /// flushed and recovered as any other.
 fn bind(half: &mut ReceiveHalf, srq: Named) -> Result<(), Fault> {
     let ReceiveHalf { queue, context: qp, .. } = half;
-    if queue.holding {
+    if queue.holding.get() {
         let is_same = (qp.srq, queue.tenancy) == (srq.slot, srq.tenancy);
         return if is_same { Ok(()) } else { Err(Fault::OpcodeSequence) };
     }
@@ -99,7 +99,6 @@ impl Receiver<'_> {
     #[inline]
     pub(crate) fn has_lost_srq(&self) -> bool {
         self.queue.tenancy != 0
-            && self.pass.tables.srqs[self.qp.srq as usize].tenancy.current()
-                != Some(self.queue.tenancy)
+            && self.pass.tables.srq(self.qp.srq).tenancy.current() != Some(self.queue.tenancy)
     }
 }

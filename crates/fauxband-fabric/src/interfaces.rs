@@ -72,7 +72,7 @@ impl Subnet {
         *own = mtu;
         self.links.port(port).set_ethernet_mtu(mtu);
         // A frame that is too long for the port is lost on its way in, too.
-        let facing = self.links.port(port).neighbour().filter(|&far| self.host_of(far).is_none());
+        let facing = self.far_end(port).filter(|&far| self.host_of(far).is_none());
         for end in facing.into_iter().chain([port]) {
             self.ports[end as usize].info.neighbour_mtu = net::roce_mtu(mtu).code();
             self.mirror(end);

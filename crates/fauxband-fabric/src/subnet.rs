@@ -307,6 +307,14 @@ impl Subnet {
         }
     }
 
+    /// The port at the other end of its cable. It comes from the topology, because the shared
+    /// port's copy is in memory that every client can write.
+    pub fn far_end(&self, port: PortId) -> Option<PortId> {
+        let cable = self.topology.cables[self.ports[port as usize].cable? as usize];
+        let [one, other] = cable.ends.map(|end| self.port_at(end));
+        Some(if one == port { other } else { one })
+    }
+
     pub fn state(&self, port: PortId) -> PortState {
         PortState::from_code(self.ports[port as usize].info.state).unwrap_or(PortState::Down)
     }
@@ -316,7 +324,7 @@ impl Subnet {
         PortInfo {
             pkey_violations: shared.violations(Violation::Pkey),
             qkey_violations: shared.violations(Violation::Qkey),
-            local_port: shared.number(),
+            local_port: self.place(port).number,
             ..self.ports[port as usize].info
         }
     }
@@ -348,7 +356,7 @@ impl Subnet {
 
     pub(crate) fn announce(&mut self, port: PortId, event: Option<AsyncEvent>) {
         self.routes_changed = true;
-        if let Owner::Adapter(_) = self.links.port(port).owner() {
+        if let Owner::Adapter(_) = self.place(port).owner {
             let is_of_state = matches!(event, Some(AsyncEvent::PortActive | AsyncEvent::PortError));
             self.changes.ports.push((port, event.filter(|_| is_of_state || !self.is_ethernet())));
         }

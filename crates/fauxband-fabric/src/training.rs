@@ -59,7 +59,7 @@ impl Subnet {
     }
 
     fn link_of(&self, port: PortId) -> Option<[PortId; 2]> {
-        Some([port, self.links.port(port).neighbour()?])
+        Some([port, self.far_end(port)?])
     }
 
     /// Trains a link that is down, if it can come up.

@@ -4,7 +4,7 @@
 //! it can be asked for any number of times, in any process, and the next run gives the same.
 
 use crate::impairment::bits;
-use crate::{Counter, Heading, Links, Loss, Owner, PortId, Rule, RuleKind};
+use crate::{Counter, Heading, Links, Loss, MAX_TAPS, Owner, PortId, Rule, RuleKind};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::traffic::Traffic;
 use fauxband_wire::ib::Qpn;
@@ -137,7 +137,7 @@ impl Links {
         course.hazards.retain(|hazard| {
             let is_new = met >> hazard.index & 1 == 0;
             met |= 1 << hazard.index;
-            is_new && !matches!(hazard.rule.kind, RuleKind::Loss | RuleKind::Corruption)
+            is_new && !matches!(hazard.rule.kind.get(), RuleKind::Loss | RuleKind::Corruption)
         });
         course
     }
@@ -176,7 +176,7 @@ impl Course {
             for index in bits(at_exit | at_entry) {
                 let slot = &links.rules[index];
                 let Some(rule) = slot.rule.read() else { continue };
-                if lot.is_raw && matches!(rule.kind, RuleKind::Delay | RuleKind::Reordering) {
+                if lot.is_raw && matches!(rule.kind.get(), RuleKind::Delay | RuleKind::Reordering) {
                     continue;
                 }
                 // A switch has no QPs of its own, so there either end's will do.
@@ -184,18 +184,18 @@ impl Course {
                     let is_switch = matches!(links.port(port).owner(), Owner::Switch(_));
                     named >> index & 1 != 0 && (rule.qp == own || (is_switch && rule.qp == other))
                 };
-                if rule.is_aimed
+                if rule.is_aimed.get()
                     && !names(at_exit, exit, lot.source, lot.destination)
                     && !names(at_entry, entry, lot.destination, lot.source)
                 {
                     continue;
                 }
                 let way = usize::from(at_exit >> index & 1 == 0);
-                let free_at = match rule.is_aimed {
+                let free_at = match rule.is_aimed.get() {
                     true => [&slot.free_at[way], &slot.free_at[1 - way]],
                     false => ends.map(|end| &end.free_at),
                 };
-                let dice = hash([rule.seed, rule.kind as u64, exit.into()]);
+                let dice = hash([rule.seed, rule.kind.get() as u64, exit.into()]);
                 let hazard = Hazard { hop, index, rule, dice, free_at };
                 // Of two caps on one queue, only the lower counts.
                 let shares_queue = |other: &&mut Hazard| {
@@ -215,7 +215,7 @@ impl Course {
     pub fn fate_of(&self, lot: Lot) -> Fate {
         let mut fate = Fate::default();
         for (at, hazard) in self.hazards.iter().enumerate() {
-            match hazard.rule.kind {
+            match hazard.rule.kind.get() {
                 RuleKind::Loss | RuleKind::Corruption if hazard.hits(lot) => {
                     return Fate { harm: Some(at), ..Fate::default() };
                 }
@@ -253,7 +253,7 @@ impl Course {
 
     /// Whether it can take any time at all, apart from a detour.
     pub fn is_slow(&self) -> bool {
-        self.hazards.iter().any(|it| matches!(it.rule.kind, RuleKind::Delay | RuleKind::Cap))
+        self.hazards.iter().any(|it| matches!(it.rule.kind.get(), RuleKind::Delay | RuleKind::Cap))
     }
 
     /// Sends packets, and returns how long they take, without their detour. With the time, they
@@ -262,7 +262,7 @@ impl Course {
         let (mut queueing, mut delay) = (0, 0_u64);
         let last_hop = fate.harm.map_or(usize::MAX, |at| self.hazards[at].hop);
         for hazard in self.hazards.iter().filter(|hazard| hazard.hop <= last_hop) {
-            match hazard.rule.kind {
+            match hazard.rule.kind.get() {
                 RuleKind::Cap => {
                     let own = hazard.time_for(traffic);
                     let wait = now.map_or(0, |now| {
@@ -344,17 +344,21 @@ impl Course {
     /// fabric sees a packet once, if it `starts` here.
     pub fn witnesses(&self, fate: Fate, starts: bool) -> impl Iterator<Item = (usize, bool)> {
         let (shared, harm) = (self.links.shared, self.harm(fate));
-        bits(shared.taps.load(Acquire).into()).filter_map(move |tap| {
-            if shared.taps_everywhere.load(Relaxed) >> tap & 1 != 0 {
-                return starts.then_some((tap, harm.is_some_and(|(_, corrupted)| corrupted)));
-            }
-            let is_tapped =
-                |port: PortId| self.links.cable_ends[port as usize].taps.load(Relaxed) >> tap & 1;
-            let hop = self.cables.iter().position(|&(a, b)| is_tapped(a) | is_tapped(b) != 0)?;
-            match harm {
-                Some((at, corrupted)) if at <= hop => corrupted.then_some((tap, true)),
-                _ => Some((tap, false)),
-            }
-        })
+        bits(shared.taps.load(Acquire).into()).take_while(|&tap| tap < MAX_TAPS).filter_map(
+            move |tap| {
+                if shared.taps_everywhere.load(Relaxed) >> tap & 1 != 0 {
+                    return starts.then_some((tap, harm.is_some_and(|(_, corrupted)| corrupted)));
+                }
+                let is_tapped = |port: PortId| {
+                    self.links.cable_ends[port as usize].taps.load(Relaxed) >> tap & 1
+                };
+                let hop =
+                    self.cables.iter().position(|&(a, b)| is_tapped(a) | is_tapped(b) != 0)?;
+                match harm {
+                    Some((at, corrupted)) if at <= hop => corrupted.then_some((tap, true)),
+                    _ => Some((tap, false)),
+                }
+            },
+        )
     }
 }

@@ -2,15 +2,16 @@
 
 use crate::{Links, PortId};
 use fauxband_shm::Published;
+use fauxband_wire::Checked;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 pub const MAX_RULES: usize = 64;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
 pub enum RuleKind {
     #[default]
@@ -24,14 +25,15 @@ pub enum RuleKind {
 }
 
 /// What a fault does, in both directions, to the packets on the cables that it is on.
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Rule {
     /// The number by which users know it.
     pub id: u32,
-    pub kind: RuleKind,
+    pub kind: Checked<RuleKind>,
     /// Whether it is only for the packets of `qp`.
-    pub is_aimed: bool,
+    pub is_aimed: Checked<bool>,
+    pub padding: [u8; 6],
     pub qp: Qpn,
     pub seed: u64,
     /// The share of packets that are lost, corrupted or overtaken.
@@ -42,7 +44,7 @@ pub struct Rule {
     pub bits_per_second: u64,
 }
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 pub(crate) struct RuleSlot {
     pub rule: Published<Rule>,
@@ -52,7 +54,7 @@ pub(crate) struct RuleSlot {
 }
 
 /// What is on a cable because one of its ends was named.
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 pub(crate) struct CableEnd {
     /// A bit for each rule.
@@ -104,7 +106,8 @@ impl Links {
                 continue;
             }
             end.rules.fetch_and(!(1 << index), Release);
-            for end in self.port(port).neighbour().into_iter().chain([port]).filter(|_| is_cap) {
+            let far = self.port(port).neighbour().and_then(|far| self.existing(far));
+            for end in far.into_iter().chain([port]).filter(|_| is_cap) {
                 self.cable_ends[end as usize].free_at.store(0, Relaxed);
             }
         }

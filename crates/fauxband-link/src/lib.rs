@@ -32,9 +32,9 @@ use fauxband_transport::adapter::capacity;
 use impairment::{CableEnd, RuleSlot};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Release};
 use tap::{RING_BYTES, Tap};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 struct Shared {
     /// Counts the changes that could alter a route.
@@ -87,7 +87,7 @@ impl Links {
     }
 
     /// The tables that take [`Self::size`] bytes of `region` from `start`.
-    pub fn at(region: Region, start: usize, ports: u32, switches: u32) -> Option<Self> {
+    pub fn at(region: &mut Region, start: usize, ports: u32, switches: u32) -> Option<Self> {
         let at = offsets(ports, switches).map(|offset| start + offset);
         Some(Self {
             shared: region.table(at[0], 1)?.first()?,
@@ -103,7 +103,7 @@ impl Links {
 
     /// Tables that no other process shares.
     pub fn alone(ports: u32, switches: u32) -> Option<Self> {
-        Self::at(Region::create(Self::size(ports, switches)).ok()?.0, 0, ports, switches)
+        Self::at(&mut Region::create(Self::size(ports, switches)).ok()?.0, 0, ports, switches)
     }
 
     /// Has senders find their routes again. Until then they keep to those that they know.
@@ -114,6 +114,12 @@ impl Links {
     pub fn connect(&self, one: PortId, other: PortId) {
         self.port(one).plug(other);
         self.port(other).plug(one);
+    }
+
+    /// For an index that was read from the region, where any process may have spoiled it.
+    #[inline]
+    pub fn existing(&self, port: PortId) -> Option<PortId> {
+        ((port as usize) < self.ports.len()).then_some(port)
     }
 
     #[inline]

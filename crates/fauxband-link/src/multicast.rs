@@ -40,7 +40,9 @@ impl Links {
                 Err(loss) => self.count_loss(loss, traffic.packets),
                 Ok((entry, Owner::Adapter(_))) => reached.extend((entry != from).then_some(entry)),
                 Ok((entry, Owner::Switch(switch))) => {
-                    let exits = self.switches[switch as usize].multicast_exits(heading.dlid);
+                    let switch = self.switches.get(switch as usize).into_iter();
+                    let exits = switch.flat_map(|switch| switch.multicast_exits(heading.dlid));
+                    let exits = exits.filter_map(|exit| self.existing(exit));
                     waiting.extend(exits.filter(|&exit| exit != entry).map(|exit| (entry, exit)));
                 }
             }

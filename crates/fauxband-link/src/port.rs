@@ -1,5 +1,6 @@
 //! A port, as packets meet it.
 
+use fauxband_shm::AtomicFlag;
 use fauxband_transport::adapter::capacity;
 use fauxband_transport::context::AdapterId;
 use fauxband_transport::traffic::Traffic;
@@ -7,8 +8,8 @@ use fauxband_wire::ib::{Gid, Guid, Lid, Mtu, Pkey, PortState, Qpn};
 use fauxband_wire::net::roce_gid;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
-use zerocopy::FromZeros;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use zerocopy::FromBytes;
 
 /// A port's index in its fabric. The ports of a node follow each other.
 pub type PortId = u32;
@@ -76,7 +77,7 @@ pub struct PortSettings {
     pub enforces_outbound: bool,
 }
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(64))]
 pub struct Port {
     owner: AtomicU32,
@@ -87,10 +88,10 @@ pub struct Port {
     number: AtomicU8,
     state: AtomicU8,
     mtu: AtomicU8,
-    is_ethernet: AtomicBool,
+    is_ethernet: AtomicFlag,
     ethernet_mtu: AtomicU16,
-    pub(crate) enforces_inbound: AtomicBool,
-    pub(crate) enforces_outbound: AtomicBool,
+    pub(crate) enforces_inbound: AtomicFlag,
+    pub(crate) enforces_outbound: AtomicFlag,
     /// On an adapter, a bit for each service level that is mapped to VL 15.
     pub(crate) dropped_levels: AtomicU16,
     violations: [AtomicU16; 2],

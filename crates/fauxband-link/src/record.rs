@@ -81,7 +81,7 @@ impl Links {
         qps: (Qpn, Qpn),
     ) -> Envelope {
         let port = self.port(from);
-        let framing = match (port.is_ethernet(), path.global) {
+        let framing = match (port.is_ethernet(), path.global.get()) {
             (true, _) if roce_gid::version(path.sgid_index) == 1 => Framing::RoceV1,
             (true, _) => Framing::RoceV2,
             (false, true) => Framing::Global,

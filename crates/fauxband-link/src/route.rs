@@ -5,7 +5,7 @@ use fauxband_transport::fault::{Discard, Fault};
 use fauxband_transport::traffic::Traffic;
 use fauxband_wire::ib::{Lid, Pkey, PortState};
 use std::sync::atomic::Ordering::Relaxed;
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, FromZeros};
 
 /// A longer way than this is a loop.
 pub(crate) const MAX_HOPS: usize = 64;
@@ -27,7 +27,7 @@ pub struct Loss {
 }
 
 /// The cables that a packet crosses, by the number of the port at which it enters each.
-#[derive(Clone, Copy, FromZeros)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub(crate) struct Hops {
     from: PortId,
@@ -63,8 +63,9 @@ impl Links {
                 Owner::Adapter(_) if self.port(at).has_lid(heading.dlid) => return Ok(at),
                 Owner::Adapter(_) => return Err(lost(Discard::OtherLid)),
                 Owner::Switch(switch) => {
-                    let exit = self.switches[switch as usize].exit(heading.dlid);
-                    exit.ok_or(lost(Discard::NoRoute))?
+                    let exit =
+                        self.switches.get(switch as usize).and_then(|it| it.exit(heading.dlid));
+                    exit.and_then(|exit| self.existing(exit)).ok_or(lost(Discard::NoRoute))?
                 }
             };
             let port = self.port(exit);
@@ -90,12 +91,13 @@ impl Links {
     ) -> Result<PortId, Loss> {
         let (port, lost) = (self.port(exit), |why| Loss { port: exit, why });
         let next = port.neighbour().filter(|_| port.state() != PortState::Down);
-        let next = next.ok_or(lost(Discard::Down))?;
+        let next = next.and_then(|next| self.existing(next)).ok_or(lost(Discard::Down))?;
         let Some(pkey) = heading.pkey else { return Ok(next) };
         let dropped_levels = match port.owner() {
             Owner::Adapter(_) => port.dropped_levels.load(Relaxed),
-            Owner::Switch(switch) => self.switches[switch as usize]
-                .dropped_levels(self.port(input).number(), port.number()),
+            Owner::Switch(switch) => self.switches.get(switch as usize).map_or(0, |switch| {
+                switch.dropped_levels(self.port(input).number(), port.number())
+            }),
         };
         Err(lost(if port.state() != PortState::Active {
             Discard::NotActive
@@ -134,8 +136,9 @@ impl Links {
 
     pub(crate) fn crossings(&self, hops: &Hops) -> impl Iterator<Item = (PortId, PortId)> {
         hops.exits.iter().take(hops.length.into()).scan(hops.from, |at, &number| {
-            let exit = *at + u32::from(number) - u32::from(self.port(*at).number());
-            *at = self.ports.get(exit as usize)?.neighbour()?;
+            let exit = (self.existing(*at)? + u32::from(number))
+                .checked_sub(self.port(*at).number().into())?;
+            *at = self.existing(self.ports.get(exit as usize)?.neighbour()?)?;
             Some((exit, *at))
         })
     }

@@ -1,10 +1,11 @@
 //! A switch's tables.
 
 use crate::PortId;
+use fauxband_shm::AtomicFlag;
 use fauxband_wire::ib::Lid;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32};
-use zerocopy::FromZeros;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32};
+use zerocopy::FromBytes;
 
 /// How many multicast LIDs a switch can forward.
 pub const MULTICAST_LIDS: u16 = 4096;
@@ -13,14 +14,14 @@ pub const NO_PORT: u8 = 0xff;
 
 const MASK_WORDS: usize = 16;
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(64))]
 pub struct Switch {
     /// Its port 0. The others follow it.
     first_port: AtomicU32,
     port_count: AtomicU8,
     /// Even reading a page of the region makes it take memory, so `dropped_levels` is spared that.
-    drops_levels: AtomicBool,
+    drops_levels: AtomicFlag,
     linear_top: AtomicU16,
     /// 0 for no limit.
     multicast_top: AtomicU16,
@@ -39,7 +40,7 @@ impl Switch {
 
     pub fn port(&self, number: u8) -> Option<PortId> {
         let first = self.first_port.load(Relaxed);
-        (number <= self.port_count.load(Relaxed)).then_some(first + u32::from(number))
+        (number <= self.port_count.load(Relaxed)).then_some(first.wrapping_add(number.into()))
     }
 
     /// The highest unicast and multicast LIDs that it forwards.

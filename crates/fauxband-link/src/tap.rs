@@ -5,11 +5,11 @@
 //! what finds no room is counted.
 
 use crate::{Links, PortId, Record};
-use fauxband_shm::{Bytes, Guard, Locked};
+use fauxband_shm::{Bytes, Dead, Guard, Locked};
 use fauxband_wire::memory::ProcessId;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use zerocopy::{FromZeros, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 pub const MAX_TAPS: usize = 4;
 const LANES: usize = 8;
@@ -19,7 +19,7 @@ const HEAD: usize = size_of::<Record>();
 /// How long the reader waits for a writer, to keep packets in order. In nanoseconds.
 const PATIENCE: u64 = 500_000_000;
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 struct Lane {
     writer: Locked<()>,
@@ -29,7 +29,7 @@ struct Lane {
     read: AtomicU64,
 }
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 pub(crate) struct Tap {
     snap_length: AtomicU32,
@@ -112,7 +112,7 @@ impl Links {
         }
     }
 
-    pub fn free_lanes_of(&self, dead: ProcessId) {
+    pub fn free_lanes_of(&self, dead: Dead) {
         let lanes = self.taps.iter().flat_map(|tap| &tap.lanes);
         lanes.for_each(|lane| drop(lane.writer.take_over(dead, ProcessId::DAEMON)));
     }
@@ -127,13 +127,13 @@ impl Links {
             let writer = lane.writer.try_lock(me)?;
             let written = lane.written.load(Relaxed);
             let skipped = if left_from(written) < size { left_from(written) } else { 0 };
-            let start = written + skipped as u64;
-            let end = start + size as u64;
+            let start = written.checked_add(skipped as u64)?;
+            let end = start.checked_add(size as u64)?;
             if end.wrapping_sub(lane.read.load(Acquire)) > LANE_BYTES as u64 {
                 return None;
             } else if skipped > 0 {
                 // A time of 0 sends the reader to the start of the ring.
-                self.lane_bytes(index, number, written, skipped)?.write(0_u64.as_bytes());
+                self.lane_bytes(index, number, written, size_of::<u64>())?.write(0_u64.as_bytes());
             }
             record.time = fauxband_shm::now();
             lane.since.store(record.time, SeqCst);

@@ -45,7 +45,9 @@ fn a_stopped_writer_holds_up_nobody_and_a_dead_one_leaves_nothing() {
 
     (0..8).for_each(|_| std::mem::forget(links.draft(tap, ProcessId(2), Record::of_frame(1))));
     write(&links, tap, 3, 1);
-    links.free_lanes_of(ProcessId(2));
+    // SAFETY: its drafts have been forgotten.
+    #[allow(unsafe_code)]
+    links.free_lanes_of(unsafe { fauxband_shm::Dead::new(ProcessId(2)) });
     write(&links, tap, 4, 1);
     assert_eq!((read(&links, tap, links.tap_horizon(tap)), links.dropped_at(tap)), (vec![4], 1));
 }

@@ -5,15 +5,15 @@
 
 use crate::route::Hops;
 use crate::{Heading, Links, Loss, PortId};
-use fauxband_shm::Locked;
+use fauxband_shm::{Dead, Locked};
 use fauxband_transport::traffic::Traffic;
 use fauxband_wire::memory::ProcessId;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 /// Its fields are written only by the holder of the QP's send lock.
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(64))]
 pub struct Trail {
     /// What it was laid for, or 0.
@@ -26,7 +26,7 @@ pub struct Trail {
     ledger: Locked<Ledger>,
 }
 
-#[derive(Clone, Copy, FromZeros)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 struct Ledger {
     /// As much of the totals as the ports have had.
@@ -35,7 +35,7 @@ struct Ledger {
     hops: Hops,
 }
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 pub struct Trails {
     pub outward: Trail,
@@ -137,8 +137,8 @@ impl Links {
     pub fn traffic_of(&self, slot: u32) -> Traffic {
         let Trails { outward, homeward } = &self.trails[slot as usize];
         Traffic {
-            packets: outward.packets.load(Relaxed) + homeward.packets.load(Relaxed),
-            words: outward.words.load(Relaxed) + homeward.words.load(Relaxed),
+            packets: outward.packets.load(Relaxed).wrapping_add(homeward.packets.load(Relaxed)),
+            words: outward.words.load(Relaxed).wrapping_add(homeward.words.load(Relaxed)),
         }
     }
 
@@ -153,8 +153,8 @@ impl Links {
         }
     }
 
-    pub fn free_ledgers_of(&self, dead: ProcessId) {
-        for trail in self.used_trails().filter(|trail| trail.ledger.holder() == Some(dead)) {
+    pub fn free_ledgers_of(&self, dead: Dead) {
+        for trail in self.used_trails() {
             drop(trail.ledger.take_over(dead, ProcessId::DAEMON));
         }
     }

@@ -3,13 +3,13 @@
 //! The CPU copies between mappings of this process. The kernel copies to and from other processes'
 //! addresses, so that a bad one is an error and not a crash.
 
+use crate::atomic::{AtomicU64, fence};
 use crate::rseq::ThreadRseq;
 use fauxband_wire::memory::{Extent, ProcessId};
 use rustix::fd::{AsRawFd, BorrowedFd};
 use rustix::io::Errno;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -67,7 +67,7 @@ unsafe fn system_call(
 }
 
 /// Where a thread announces its copy, so that whoever takes access away can cancel it.
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(64))]
 pub struct DmaSlot {
     /// A [`DmaState`].
@@ -153,6 +153,18 @@ pub struct DmaGuard<'a> {
 }
 
 impl DmaGuard<'_> {
+    /// Returns false if the copy has been cancelled. Otherwise a cancellation comes after these
+    /// stores, and so is not overwritten by them.
+    #[inline]
+    fn set_vector(&self, local: [Extent; 2]) -> bool {
+        for (entry, extent) in self.slot.vector.iter().zip(local) {
+            entry[0].store(extent.address, Relaxed);
+            entry[1].store(extent.length, Relaxed);
+        }
+        fence(SeqCst);
+        self.slot.state.load(SeqCst) == self.state
+    }
+
     /// Copies the `local` extents in order, and returns how many bytes moved. It gives `EINVAL` if
     /// it was cancelled, and then none has.
     ///
@@ -165,12 +177,7 @@ impl DmaGuard<'_> {
         local: [Extent; 2],
         peer: Peer<'_>,
     ) -> Result<u64, Errno> {
-        for (entry, extent) in self.slot.vector.iter().zip(local) {
-            entry[0].store(extent.address, Relaxed);
-            entry[1].store(extent.length, Relaxed);
-        }
-        fence(SeqCst);
-        if self.slot.state.load(SeqCst) != self.state {
+        if !self.set_vector(local) {
             return Err(Errno::INVAL);
         }
         // SAFETY: by the caller.
@@ -183,7 +190,7 @@ impl DmaGuard<'_> {
     /// Both sides are mapped, and nothing holds a reference to what is written.
     #[inline(always)]
     pub unsafe fn copy_by_cpu(&self, rseq: ThreadRseq, from: u64, to: Extent) -> bool {
-        let check = (&self.slot.state, self.state);
+        let check: (&std::sync::atomic::AtomicU64, u64) = (&self.slot.state, self.state);
         // SAFETY: by the caller.
         unsafe { rseq.copy(from as *const u8, to.address as *mut u8, to.length as usize, check) }
     }
@@ -199,9 +206,75 @@ impl Drop for DmaGuard<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model;
     use rustix::fd::AsFd;
+    use std::sync::atomic::Ordering::Acquire;
+    use zerocopy::FromZeros;
+
+    #[derive(FromBytes)]
+    #[repr(C)]
+    struct Revocation {
+        slot: DmaSlot,
+        is_forbidden: AtomicU64,
+        has_returned: AtomicU64,
+    }
+
+    /// `goes_ahead` is a copy up to its last check, which the CPU or the kernel makes.
+    fn check_revocation(goes_ahead: fn(&DmaGuard<'_>, &dyn Fn()) -> bool) {
+        model::check(move |shared: &'static Revocation| {
+            let revoker = loom::thread::spawn(|| {
+                shared.is_forbidden.store(1, SeqCst);
+                shared.slot.occupant().into_iter().for_each(|copy| shared.slot.cancel(copy));
+                shared.has_returned.store(1, Release);
+            });
+            let copier = loom::thread::spawn(move || {
+                let guard = shared.slot.enter(7, [ProcessId(1); 2], true).unwrap();
+                let is_late = std::cell::Cell::new(false);
+                let resume = || is_late.set(shared.has_returned.load(Acquire) == 1);
+                let copies = shared.is_forbidden.load(SeqCst) == 0 && goes_ahead(&guard, &resume);
+                assert!(!(copies && is_late.get()));
+            });
+            [revoker, copier].into_iter().for_each(|thread| thread.join().unwrap());
+        });
+    }
 
     #[test]
+    #[cfg_attr(miri, ignore = "loom switches stacks")]
+    fn in_every_interleaving_the_cpu_stores_nothing_after_a_revocation() {
+        check_revocation(|guard, resume| {
+            resume();
+            guard.slot.state.load(Relaxed) == guard.state
+        });
+    }
+
+    #[test]
+    #[cfg_attr(miri, ignore = "loom switches stacks")]
+    fn in_every_interleaving_the_kernel_refuses_a_call_after_a_revocation() {
+        check_revocation(|guard, resume| {
+            let is_called = guard.set_vector([Extent::new(8, 8); 2]);
+            resume();
+            is_called && guard.slot.vector[0][1].load(Relaxed) != u64::MAX
+        });
+    }
+
+    #[test]
+    #[cfg_attr(miri, ignore = "loom switches stacks")]
+    fn in_every_interleaving_a_slot_has_one_occupant_at_a_time() {
+        model::check(|slot: &'static DmaSlot| {
+            let threads = [7, 8].map(|thread| {
+                loom::thread::spawn(move || {
+                    if let Some(_guard) = slot.enter(thread, [ProcessId(1); 2], false) {
+                        assert_eq!(slot.occupant().map(DmaState::thread), Some(thread));
+                    }
+                })
+            });
+            threads.into_iter().for_each(|thread| thread.join().unwrap());
+            assert_eq!(slot.occupant(), None);
+        });
+    }
+
+    #[test]
+    #[cfg_attr(miri, ignore = "it makes system calls")]
     fn a_cancelled_system_call_moves_nothing_by_either_way() {
         let slot = DmaSlot::new_zeroed();
         let file = std::fs::File::options().write(true).open("/proc/self/mem").unwrap();

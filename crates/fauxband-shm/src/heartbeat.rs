@@ -1,11 +1,11 @@
 //! Tells, for the price of a load, whether a thread of another process still exists.
 
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 /// A robust futex. The kernel marks it when its thread exits, is killed, or is ended by another
 /// thread's `exec`, before anybody can wait for the process (`robust-futex-ABI.rst`).
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(transparent)]
 pub struct Heartbeat(AtomicU32);
 
@@ -53,8 +53,10 @@ impl Heartbeat {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use zerocopy::FromZeros;
 
     #[test]
+    #[cfg_attr(miri, ignore = "it makes system calls")]
     fn it_stops_with_its_thread() {
         let heartbeat: &Heartbeat = Box::leak(Box::new(Heartbeat::new_zeroed()));
         let seen_inside = std::thread::spawn(|| {

@@ -2,21 +2,32 @@
 //! copies that can be cancelled.
 #![allow(unsafe_code)]
 
+mod cells;
 mod dma;
 mod heartbeat;
 mod lock;
+#[cfg(test)]
+mod model;
 mod page_file;
 mod pin;
+mod published;
 mod region;
 mod rseq;
 
+#[cfg(test)]
+use model as atomic;
+#[cfg(not(test))]
+use std::sync::atomic;
+
+pub use cells::{AtomicFlag, Ordered};
 pub use dma::{
     Direction, DmaGuard, DmaSlot, DmaState, Peer, extent_of, extent_of_mut, read_process,
 };
 pub use heartbeat::Heartbeat;
-pub use lock::{Guard, Locked, Published};
+pub use lock::{Dead, Guard, Locked};
 pub use page_file::{PageFile, View};
 pub use pin::{check_pinnable, is_usable, read_file};
+pub use published::Published;
 pub use region::{Bytes, Region};
 pub use rseq::{Rseq, ThreadRseq};
 

@@ -176,6 +176,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[cfg_attr(miri, ignore = "it makes system calls")]
     fn windows_far_apart_and_in_one_slot_keep_their_own_bytes() {
         let file = PageFile::create(1 << 54).unwrap();
         let offsets = [0, 1, SLOTS as u64, 1 << 30].map(|number| number * PageFile::WINDOW + 8);
@@ -193,6 +194,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(miri, ignore = "it makes system calls")]
     fn nothing_reaches_past_a_window_or_the_file() {
         let file = PageFile::create(2 * PageFile::WINDOW).unwrap();
         let across = Extent::new(PageFile::WINDOW - 3, 8);
@@ -204,6 +206,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(miri, ignore = "it makes system calls")]
     fn a_process_with_all_its_windows_taken_still_reaches_the_rest() {
         let file = PageFile::create(PageFile::WINDOW).unwrap();
         rustix::io::pwrite(&file, b"far", 5).unwrap();

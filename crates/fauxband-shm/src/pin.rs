@@ -92,6 +92,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(miri, ignore = "it makes system calls")]
     fn a_constant_can_be_pinned_only_for_reading() {
         let constant = crate::extent_of(b"constant");
         assert_eq!(check_pinnable(constant, false), Ok(()));

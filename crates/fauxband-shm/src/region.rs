@@ -1,14 +1,16 @@
 //! The memory that all processes of a fabric map.
 
 use rustix::fd::{BorrowedFd, OwnedFd};
-use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
+use rustix::fs::{
+    MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create,
+};
 use rustix::mm::{
     Advice, MapFlags, MremapFlags, ProtFlags, madvise, mmap, mremap, munlock, munmap,
 };
 use std::io;
 use std::ptr;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 /// Maps part of a sparse file at an address of the kernel's choice.
 pub(crate) fn map_shared(file: BorrowedFd<'_>, offset: u64, length: usize) -> io::Result<*mut u8> {
@@ -28,36 +30,51 @@ pub(crate) fn map_shared(file: BorrowedFd<'_>, offset: u64, length: usize) -> io
     Ok(start.cast())
 }
 
-/// A sparse file of memory, mapped for as long as the process lives.
-#[derive(Clone, Copy)]
+/// A sparse file of memory, mapped for as long as the process lives. Its parts are handed out in
+/// ascending order, so that no byte is seen as two types.
 pub struct Region {
     whole: Bytes,
+    /// The end of the last part that was handed out.
+    taken: usize,
 }
 
 impl Region {
     pub fn create(length: usize) -> io::Result<(Self, OwnedFd)> {
-        let file = memfd_create("fauxband", MemfdFlags::CLOEXEC)?;
+        let file = memfd_create("fauxband", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         ftruncate(&file, length as u64)?;
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         Ok((Self::map(rustix::fd::AsFd::as_fd(&file))?, file))
     }
 
+    /// Refuses a file that can shrink, because a mapping past the end of its file faults.
     pub fn map(file: BorrowedFd<'_>) -> io::Result<Self> {
+        if !fcntl_get_seals(file)?.contains(SealFlags::SHRINK) {
+            return Err(io::Error::other("the shared region is not sealed"));
+        }
         let length = fstat(file)?.st_size as usize;
-        Ok(Self { whole: Bytes { start: map_shared(file, 0, length)?, length } })
+        Ok(Self { whole: Bytes { start: map_shared(file, 0, length)?, length }, taken: 0 })
     }
 
-    /// `count` values from `offset`, if they fit. Every field of `T` must be an atomic or one of
-    /// this crate's cells, and every process must see the same range as the same type.
-    pub fn table<T: FromZeros + Sync>(self, offset: usize, count: usize) -> Option<&'static [T]> {
+    pub fn length(&self) -> usize {
+        self.whole.length
+    }
+
+    /// `count` values from `offset`, if they fit. Any process may store any bytes there.
+    pub fn table<T: FromBytes + Sync>(
+        &mut self,
+        offset: usize,
+        count: usize,
+    ) -> Option<&'static [T]> {
         let start = self.bytes(offset, count.checked_mul(size_of::<T>())?)?.start.cast::<T>();
-        // SAFETY: in bounds, aligned and never unmapped. It starts as zeros, which is a `T`, and
-        // changes only through `T`'s own cells.
+        // SAFETY: in bounds, aligned, never unmapped, and apart from every other part. Any bytes
+        // are a `T`.
         start.is_aligned().then(|| unsafe { std::slice::from_raw_parts(start, count) })
     }
 
-    #[inline]
-    pub fn bytes(self, offset: usize, length: usize) -> Option<Bytes> {
-        self.whole.part(offset, length)
+    pub fn bytes(&mut self, offset: usize, length: usize) -> Option<Bytes> {
+        let part = self.whole.part(offset, length).filter(|_| offset >= self.taken)?;
+        self.taken = offset + length;
+        Some(part)
     }
 }
 
@@ -136,8 +153,10 @@ impl Bytes {
 
     /// Gives whole pages back to the system. They read as zeros afterwards.
     pub fn discard(self) {
+        // The kernel would round up, into what follows.
+        let length = self.length - self.length % crate::page_size() as usize;
         // SAFETY: the range is part of the region, and no reference points into it.
-        _ = unsafe { madvise(self.start.cast(), self.length, Advice::LinuxRemove) };
+        _ = unsafe { madvise(self.start.cast(), length, Advice::LinuxRemove) };
     }
 }
 
@@ -146,15 +165,54 @@ mod tests {
     use super::*;
     use rustix::fd::AsFd;
 
+    const LENGTH: usize = 1 << 17;
+
     #[test]
-    fn two_mappings_see_the_same_bytes_and_stay_in_bounds() {
-        let (first, file) = Region::create(1 << 16).unwrap();
-        let second = Region::map(file.as_fd()).unwrap();
-        first.bytes(8, 4).unwrap().publish(b"abcd");
-        assert_eq!(second.bytes(8, 4).unwrap().load_word(), Some(*b"abcd"));
-        assert!(second.bytes(1 << 16, 1).is_none() && second.bytes(usize::MAX, 2).is_none());
-        assert!(second.table::<AtomicU32>(2, 1).is_none());
-        first.bytes(0, 1 << 16).unwrap().discard();
-        assert_eq!(second.bytes(8, 4).unwrap().load_word(), Some([0; 4]));
+    fn bytes_of_any_length_and_alignment_are_published_whole() {
+        for (offset, length) in (0..8).flat_map(|offset| (0..17).map(move |it| (offset, it))) {
+            let (mut words, mut seen) = ([0_u64; 4], [0; 32]);
+            // SAFETY: `words` outlives its use, and nothing else refers to it.
+            let whole = unsafe { Bytes::new(words.as_mut_ptr().cast(), 32) };
+            whole.part(offset, length).unwrap().publish(&[1; 16][..length]);
+            whole.read(&mut seen);
+            assert_eq!(
+                seen,
+                std::array::from_fn(|at| (offset..offset + length).contains(&at).into())
+            );
+        }
+    }
+
+    #[test]
+    #[cfg_attr(miri, ignore = "it makes system calls")]
+    fn two_mappings_see_the_same_bytes_and_only_whole_pages_are_discarded() {
+        let (mut first, file) = Region::create(LENGTH).unwrap();
+        let ours = first.bytes(0, LENGTH).unwrap();
+        let theirs = Region::map(file.as_fd()).unwrap().bytes(8, 4).unwrap();
+        ours.part(8, 4).unwrap().publish(b"abcd");
+        ours.part(0, 8).unwrap().discard();
+        assert_eq!(theirs.load_word(), Some(*b"abcd"));
+        ours.discard();
+        assert_eq!(theirs.load_word(), Some([0; 4]));
+    }
+
+    #[test]
+    #[cfg_attr(miri, ignore = "it makes system calls")]
+    fn parts_are_in_bounds_aligned_and_apart() {
+        let (mut region, _) = Region::create(LENGTH).unwrap();
+        assert!(region.bytes(LENGTH, 1).is_none() && region.bytes(usize::MAX, 2).is_none());
+        assert!(region.table::<AtomicU32>(2, 1).is_none());
+        assert!(region.table::<AtomicU32>(8, 2).is_some());
+        assert!(region.bytes(15, 1).is_none() && region.bytes(16, 1).is_some());
+    }
+
+    #[test]
+    #[cfg_attr(miri, ignore = "it makes system calls")]
+    fn a_client_can_neither_resize_nor_seal_the_file() {
+        let (_, file) = Region::create(LENGTH).unwrap();
+        assert!(ftruncate(&file, 0).is_err() && ftruncate(&file, 2 * LENGTH as u64).is_err());
+        assert!(fcntl_add_seals(&file, SealFlags::FUTURE_WRITE).is_err());
+        let unsealed = memfd_create("test", MemfdFlags::ALLOW_SEALING).unwrap();
+        ftruncate(&unsealed, LENGTH as u64).unwrap();
+        assert!(Region::map(unsealed.as_fd()).is_err());
     }
 }

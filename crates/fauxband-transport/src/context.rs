@@ -1,10 +1,11 @@
 //! What an adapter knows of each queue. Plain data that lives in the shared region.
 
 use crate::migration::{AlternatePath, Migration};
+use fauxband_wire::Checked;
 use fauxband_wire::ib::{Gid, Lid, Mtu, Qpn};
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{Access, Service};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 /// An adapter's index in its fabric.
 pub type AdapterId = u32;
@@ -13,18 +14,18 @@ pub type AdapterId = u32;
 pub type Slot = u32;
 
 /// Which adapter's queue formats a context uses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes)]
 #[repr(transparent)]
 pub struct FormatTag(pub u8);
 
 /// Where a ring or a doorbell record is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes)]
 #[repr(C)]
 pub struct Location {
     /// An offset in the page file if `shared`, or else a [`crate::place::Place`].
     pub address: u64,
     pub owner: ProcessId,
-    pub shared: bool,
+    pub shared: Checked<bool>,
 }
 
 impl Location {
@@ -34,7 +35,7 @@ impl Location {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes)]
 #[repr(C)]
 pub struct Ring {
     pub start: Location,
@@ -51,7 +52,7 @@ impl Ring {
 }
 
 /// An address vector: where packets go.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes)]
 #[repr(C)]
 pub struct Path {
     pub dlid: Lid,
@@ -59,7 +60,7 @@ pub struct Path {
     pub source_path_bits: u8,
     pub static_rate: u8,
     /// Whether packets carry a GRH, made of the fields below.
-    pub global: bool,
+    pub global: Checked<bool>,
     pub sgid_index: u8,
     pub hop_limit: u8,
     pub traffic_class: u8,
@@ -67,13 +68,13 @@ pub struct Path {
     pub dgid: Gid,
 }
 
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes)]
 #[repr(C)]
 pub struct QpContext {
     pub format: FormatTag,
     /// Options that only the queue formats understand.
     pub format_flags: u8,
-    pub service: Service,
+    pub service: Checked<Service>,
     /// The longest message that may be delivered inside its completion.
     pub scatter_to_completion: u8,
     /// The same for the response to a read or an atomic.
@@ -86,11 +87,11 @@ pub struct QpContext {
     pub send_cq: Slot,
     pub receive_cq: Slot,
     pub srq: Slot,
-    pub has_srq: bool,
+    pub has_srq: Checked<bool>,
     /// It does not receive what it sends to a multicast group itself.
-    pub blocks_own_multicast: bool,
+    pub blocks_own_multicast: Checked<bool>,
     /// After a completion with an error, nothing is flushed until a command moves it to ERR too.
-    pub defers_flush: bool,
+    pub defers_flush: Checked<bool>,
     pub send_ring: Ring,
     pub receive_ring: Ring,
     pub doorbell: Location,
@@ -102,7 +103,7 @@ pub struct QpContext {
     pub dc: DcContext,
 }
 
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes)]
 #[repr(C)]
 pub struct DcContext {
     /// Of a target.
@@ -116,18 +117,18 @@ impl DcContext {
 }
 
 /// The part of a QP's context that changes with its state.
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes)]
 #[repr(C)]
 pub struct QpAttributes {
     pub port: u8,
-    pub mtu: Mtu,
+    pub mtu: Checked<Mtu>,
     pub timeout: u8,
     pub retry_count: u8,
     pub rnr_retry: u8,
     pub min_rnr_timer: u8,
     /// How many reads it may have unanswered. One always may be.
     pub read_depth: u8,
-    pub migration: Migration,
+    pub migration: Checked<Migration>,
     pub pkey_index: u16,
     pub qkey: u32,
     pub destination: Qpn,
@@ -139,14 +140,14 @@ pub struct QpAttributes {
     pub ethernet: crate::ethernet::QueueOptions,
 }
 
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes)]
 #[repr(C)]
 pub struct CqContext {
     pub format: FormatTag,
-    pub ignore_overrun: bool,
-    pub timestamps: bool,
+    pub ignore_overrun: Checked<bool>,
+    pub timestamps: Checked<bool>,
     /// Whether anybody could hear a completion event.
-    pub has_channel: bool,
+    pub has_channel: Checked<bool>,
     /// If requests for events have no record, the process whose registers they are rung at.
     pub registers_of: ProcessId,
     pub ring: Ring,
@@ -160,14 +161,14 @@ impl CqContext {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes)]
 #[repr(C)]
 pub struct SrqContext {
     pub format: FormatTag,
     /// Its entries are taken in the ring's order.
-    pub cyclic: bool,
+    pub cyclic: Checked<bool>,
     /// Its provider only rings a register, so the wrapper of its posts has to count them.
-    pub lacks_record: bool,
+    pub lacks_record: Checked<bool>,
     /// For a format that lists the posted entries in a ring of its own.
     pub indices: Location,
     pub xrc: XrcContext,
@@ -188,7 +189,7 @@ impl SrqContext {
 }
 
 /// What an XRC SRQ has in the place of the QPs that feed it.
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes)]
 #[repr(C)]
 pub struct XrcContext {
     /// 0 for an SRQ that is not an XRC one.

@@ -5,11 +5,12 @@ use crate::fault::Fault;
 use crate::keys::{self, Denial, Domain, KeyContext, KeyKind, Keys, access_of_parent};
 use crate::place::Place;
 use crate::work::{Binding, Configuration, Sge, WorkRequest};
+use fauxband_wire::Checked;
 use fauxband_wire::ib::Key;
 use fauxband_wire::memory::{Extent, ProcessId, Sets};
 use fauxband_wire::verbs::Access;
 use std::ops::ControlFlow;
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// How many indirect keys an access may pass.
 pub const MAX_INDIRECTION: u8 = 4;
@@ -17,7 +18,7 @@ pub const MAX_INDIRECTION: u8 = 4;
 const PIECES_CHECKED: u32 = 256;
 
 /// What an indirect key's context says of its entries, which are at the key's `base`.
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct List {
     pub room: u32,
@@ -27,8 +28,9 @@ pub struct List {
     /// If not 0, every entry has two to this power bytes, whatever it says.
     pub log_entry_size: u8,
     /// Whether work requests may change the key.
-    pub configurable: bool,
-    pub peer_invalidates: bool,
+    pub configurable: Checked<bool>,
+    pub peer_invalidates: Checked<bool>,
+    pub padding: u8,
 }
 
 /// Some bytes of another key.
@@ -80,7 +82,7 @@ impl Walk<'_> {
     fn enter(&mut self, key: Key, asked: Extent, access: Access, depth: u8) -> Step {
         let context = self.keys.key(key)?;
         let is_ours = context.key == key && context.adapter == self.domain.adapter;
-        match context.kind {
+        match context.kind.get() {
             KeyKind::Indirect if depth == MAX_INDIRECTION => Err(Fault::TooIndirect(key).into()),
             KeyKind::Indirect => {
                 context.translate(key, self.domain, asked, access)?;
@@ -180,7 +182,7 @@ pub fn pieces(
     into: &mut Vec<(ProcessId, Extent)>,
 ) -> Result<(), Denial> {
     let context = keys.key(Key::new(index, 0))?;
-    if context.kind != KeyKind::Indirect || !context.valid {
+    if context.kind != KeyKind::Indirect || !context.valid.get() {
         return Err(Fault::NoSuchKey(context.key).into());
     }
     let domain = Domain { adapter: context.adapter, pd: context.pd, qpn: context.qpn };
@@ -213,8 +215,8 @@ pub fn configure(
         return keys::bind(keys, domain, binding);
     }
     keys.change_list(key, &|context| {
-        context.check_indirect(key, domain, context.list.configurable)?;
-        if sets.contains(Sets::ONLY_IF_FREE) && context.valid {
+        context.check_indirect(key, domain, context.list.configurable.get())?;
+        if sets.contains(Sets::ONLY_IF_FREE) && context.valid.get() {
             return Err(Fault::KeyNotFree(context.key).into());
         }
         let mut entries = Vec::new();
@@ -227,7 +229,7 @@ pub fn configure(
                 Sets::TAG => context.key = Key::new(key.index(), tag),
                 Sets::START => context.covers.address = covers.address,
                 Sets::LENGTH => context.covers.length = covers.length,
-                Sets::FREE | Sets::VALID => context.valid = set == Sets::VALID,
+                Sets::FREE | Sets::VALID => context.valid = (set == Sets::VALID).into(),
                 _ => {}
             }
         }
@@ -252,11 +254,15 @@ impl KeyContext {
     /// Frees an indirect key. A peer must know its tag; the owner need not.
     pub(crate) fn free(&mut self, key: Key, domain: Domain, by_peer: bool) -> Result<(), Fault> {
         let List { configurable, peer_invalidates, .. } = self.list;
-        self.check_indirect(key, domain, if by_peer { peer_invalidates } else { configurable })?;
-        if by_peer && (!self.valid || self.key != key) {
+        self.check_indirect(
+            key,
+            domain,
+            if by_peer { peer_invalidates.get() } else { configurable.get() },
+        )?;
+        if by_peer && (!self.valid.get() || self.key != key) {
             return Err(Fault::NoSuchKey(key));
         }
-        self.valid = false;
+        self.valid = false.into();
         Ok(())
     }
 }

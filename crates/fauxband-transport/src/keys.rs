@@ -8,12 +8,13 @@ use crate::packet::{Buffers, Remote};
 use crate::place::Place;
 use crate::work::{Binding, MAX_SGES, Sge};
 use arrayvec::ArrayVec;
+use fauxband_wire::Checked;
 use fauxband_wire::ib::{Key, Qpn};
 use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::verbs::Access;
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
 pub enum KeyKind {
     #[default]
@@ -29,15 +30,16 @@ pub enum KeyKind {
     Null,
 }
 
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct KeyContext {
     pub key: Key,
-    pub kind: KeyKind,
+    pub kind: Checked<KeyKind>,
     /// False for a window that is not bound, and an indirect key that is free.
-    pub valid: bool,
+    pub valid: Checked<bool>,
     /// Whether `covers` are the addresses at which `owner` had the memory mapped.
-    pub is_virtual: bool,
+    pub is_virtual: Checked<bool>,
+    pub padding: u8,
     pub access: Access,
     pub adapter: AdapterId,
     pub pd: u32,
@@ -147,8 +149,8 @@ impl Resolved {
             if length > 0 {
                 let asked = Extent::new(sge.address.wrapping_add(skip), length);
                 let entry = keys.key(sge.key)?;
-                self.is_virtual &= entry.is_virtual;
-                let (owner, extent) = match entry.kind {
+                self.is_virtual &= entry.is_virtual.get();
+                let (owner, extent) = match entry.kind.get() {
                     KeyKind::Region => entry.region(sge.key, domain, asked, access)?,
                     _ => indirect::resolve(keys, domain, sge.key, asked, access)?,
                 };
@@ -179,7 +181,7 @@ pub fn resolve_remote(
     let entry = keys.key(remote.key)?;
     if entry.kind == KeyKind::Region {
         return Ok(entry.region(remote.key, domain, asked, access)?);
-    } else if !matches!(entry.kind, KeyKind::Window1 | KeyKind::Window2) {
+    } else if !matches!(entry.kind.get(), KeyKind::Window1 | KeyKind::Window2) {
         return indirect::resolve(keys, domain, remote.key, asked, access);
     }
     let in_parent = entry.translate(remote.key, domain, asked, access)?;
@@ -199,12 +201,12 @@ pub fn bind(keys: &mut impl Keys, domain: Domain, binding: Binding) -> Result<()
     }
     keys.change_key(window, &|entry| {
         entry.check_window(window, domain, type_2)?;
-        if type_2 && entry.valid {
+        if type_2 && entry.valid.get() {
             return Err(Fault::WindowStillBound(entry.key).into());
         }
         *entry = KeyContext {
             key: window,
-            valid: range.length > 0,
+            valid: (range.length > 0).into(),
             access: access & Access::REMOTE,
             covers: Extent::new(start, range.length),
             base: range.address,
@@ -228,11 +230,11 @@ pub fn invalidate(
             return Ok(entry.free(key, domain, by_peer)?);
         }
         entry.check_window(key, domain, true)?;
-        if !entry.valid || (by_peer && entry.key != key) {
+        if !entry.valid.get() || (by_peer && entry.key != key) {
             return Err(Fault::NoSuchKey(key).into());
         }
         entry.check_qp(domain)?;
-        entry.valid = false;
+        entry.valid = false.into();
         Ok(())
     })
 }
@@ -246,7 +248,7 @@ impl KeyContext {
         asked: Extent,
         access: Access,
     ) -> Result<Extent, Fault> {
-        if !self.valid || self.key != key || self.adapter != domain.adapter {
+        if !self.valid.get() || self.key != key || self.adapter != domain.adapter {
             Err(Fault::NoSuchKey(key))
         } else if self.pd != domain.pd {
             Err(Fault::KeyOfOtherPd(key))

@@ -1,10 +1,10 @@
 //! Automatic path migration (17.2.8): a connection's spare path, and when it takes over.
 
 use crate::context::{Path, QpAttributes};
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 /// `enum ib_mig_state`. Packets carry MigReq only in the first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
 pub enum Migration {
     #[default]
@@ -20,7 +20,7 @@ impl Migration {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes)]
 #[repr(C)]
 pub struct AlternatePath {
     pub path: Path,
@@ -42,8 +42,6 @@ impl QpAttributes {
             (self.timeout, self.pkey_index) = (timeout, pkey_index);
             self.migrations = self.migrations.wrapping_add(1);
         }
-        // Last, so that the next holder of the context starts over if this one is killed.
-        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
-        self.migration = state;
+        self.migration = state.into();
     }
 }

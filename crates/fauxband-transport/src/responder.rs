@@ -13,10 +13,11 @@ use crate::packet::{
     Trailer,
 };
 use crate::work::{Received, SgeList, total_length};
+use fauxband_wire::Checked;
 use fauxband_wire::ib::{Grh, Key, Psn};
 use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::verbs::{Access, AsyncEvent, Service, Status};
-use zerocopy::{FromZeros, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 pub trait Environment: Keys + Dma {
     /// Fills `buffers` from the receive that the message goes to, and returns the PD that checks
@@ -46,7 +47,7 @@ pub enum Undelivered {
     BadPayload,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
 enum Message {
     #[default]
@@ -55,20 +56,20 @@ enum Message {
     Write,
 }
 
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes)]
 #[repr(C)]
 pub struct Responder {
     expected: Psn,
     /// A NAK is out: stay silent until the expected packet comes (C9-113).
-    nak_sent: bool,
+    nak_sent: Checked<bool>,
     /// A send that has not completed has already invalidated `invalidated_key`. On UC the next
     /// packet need not be that send's again.
-    invalidated: bool,
-    message: Message,
+    invalidated: Checked<bool>,
+    message: Checked<Message>,
     invalidated_key: Key,
     /// The last packet of an RC write has landed, and only its completion is still to be written.
     /// The program may have seen the bytes and changed them, so they must not land again.
-    landed: bool,
+    landed: Checked<bool>,
     received: u32,
     write_total: u32,
     write_key: Key,
@@ -81,6 +82,24 @@ pub struct Responder {
     /// How many sends, writes, reads and atomics it has carried out.
     messages: [u32; 4],
     atomic_result: u64,
+}
+
+/// Where a responder is between two packets: its expected PSN, and how far its message has come.
+/// It is one word, so that it can be stored in one step.
+#[derive(Clone, Copy)]
+pub struct Checkpoint(pub u64);
+
+impl Checkpoint {
+    #[inline(always)]
+    fn new(expected: Psn, message: Message, received: u32) -> Self {
+        Self(u64::from(received) << 32 | (message as u64) << 24 | u64::from(expected.0))
+    }
+
+    /// That which follows the last packet of a send or a write.
+    #[inline(always)]
+    pub fn after(last: &Request) -> Self {
+        Self::new(last.psn.plus(last.mtu.packets(last.length)), Message::None, 0)
+    }
 }
 
 /// As many as the longest read has.
@@ -139,6 +158,18 @@ impl Responder {
         *self = Self { expected: psn, ..Self::default() };
     }
 
+    #[inline(always)]
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint::new(self.expected, self.message.get(), self.received)
+    }
+
+    /// For one whose thread was killed somewhere in a packet.
+    pub fn restore(&mut self, Checkpoint(word): Checkpoint) {
+        (self.expected, self.received) = (Psn::new(word as u32), (word >> 32) as u32);
+        self.message = zerocopy::transmute!((word >> 24) as u8);
+        [self.nak_sent, self.invalidated, self.landed] = [false.into(); 3];
+    }
+
     pub fn expected_psn(&self) -> Psn {
         self.expected
     }
@@ -182,18 +213,18 @@ impl Responder {
         let Delivery { qp, request, .. } = *delivery;
         let in_sequence = request.psn == self.expected;
         let sequence_fault = Fault::Sequence { got: request.psn, expected: self.expected };
-        let reliable = qp.service.is_reliable();
-        let outcome = match qp.service {
+        let reliable = qp.service.get().is_reliable();
+        let outcome = match qp.service.get() {
             _ if reliable && in_sequence => self.accept(delivery, env).map(Some),
             _ if reliable && request.psn.is_before(self.expected) => self.repeat(delivery, env),
-            _ if reliable && self.nak_sent => {
+            _ if reliable && self.nak_sent.get() => {
                 count_packets(QCounter::OutOfSequence, request, env);
                 Ok(None)
             }
             _ if reliable => {
                 count_packets(QCounter::OutOfSequence, request, env);
                 env.dropped(sequence_fault);
-                self.nak_sent = true;
+                self.nak_sent = true.into();
                 Ok(Some(Reply::Nak(self.expected, Nak::Sequence)))
             }
             Service::Ud if request.qkey != qp.attributes.qkey => {
@@ -202,7 +233,7 @@ impl Responder {
             }
             // Without retries, any first packet starts a message, whatever was lost (9.8.2.2).
             Service::Uc | Service::Ud if request.first => {
-                (self.expected, self.message) = (request.psn, Message::None);
+                (self.expected, self.message) = (request.psn, Message::None.into());
                 self.accept(delivery, env).map(|_| None)
             }
             Service::Uc if in_sequence && self.message != Message::None => {
@@ -226,7 +257,7 @@ impl Responder {
         rejection: Rejection,
         env: &mut impl Environment,
     ) -> Result<Option<Reply>, Undelivered> {
-        let reliable = delivery.qp.service.is_reliable();
+        let reliable = delivery.qp.service.get().is_reliable();
         let (nak, failure, fault) = match rejection {
             Rejection::Undelivered(why) => return Err(why),
             Rejection::NotReady => {
@@ -251,9 +282,9 @@ impl Responder {
             None if reliable => {}
             None => env.dropped(fault),
         }
-        self.nak_sent = true;
+        self.nak_sent = true.into();
         if !reliable {
-            self.message = Message::None;
+            self.message = Message::None.into();
         }
         Ok(reliable.then_some(Reply::Nak(delivery.request.psn, nak)))
     }
@@ -312,7 +343,7 @@ impl Responder {
         if !qp.attributes.access.contains(access) {
             return Err(Rejection::Invalid(Fault::QpAccess(access)));
         }
-        let (theirs, ours) = (request.mtu.bytes(), qp.attributes.mtu.bytes());
+        let (theirs, ours) = (request.mtu.bytes(), qp.attributes.mtu.get().bytes());
         if theirs != ours && (request.length > theirs.min(ours) || !request.last) {
             return Err(Rejection::Invalid(Fault::MtuMismatch { theirs, ours }));
         }
@@ -333,7 +364,7 @@ impl Responder {
             }
             Operation::Read { remote, total } => {
                 reply = self.note_answer(read(delivery, remote, total, env)?);
-                packets = qp.attributes.mtu.packets(total);
+                packets = qp.attributes.mtu.get().packets(total);
                 let follows = request.psn == self.replay_psn.plus(self.replay_packets);
                 let before = if follows { self.replay_packets } else { 0 };
                 self.replay_packets = (before + packets).min(MOST_REPLAYED);
@@ -348,8 +379,8 @@ impl Responder {
         self.expected = request.psn.plus(packets);
         self.messages[kind] = self.messages[kind].wrapping_add(request.last.into());
         self.received = self.received.wrapping_add(request.length);
-        self.message = if request.last { Message::None } else { message };
-        (self.nak_sent, self.invalidated, self.landed) = (false, false, false);
+        self.message = if request.last { Message::None.into() } else { message.into() };
+        (self.nak_sent, self.invalidated, self.landed) = (false.into(), false.into(), false.into());
         Ok(reply)
     }
 
@@ -374,7 +405,7 @@ impl Responder {
         }
 
         let mut resolved = Resolved::default();
-        if let (Service::Ud, Some(grh)) = (qp.service, &arrival.grh) {
+        if let (Service::Ud, Some(grh)) = (qp.service.get(), &arrival.grh) {
             let header = Extent::new(0, header_room.into());
             resolved
                 .set(env, domain, &list, header, Access::LOCAL_WRITE)
@@ -405,10 +436,10 @@ impl Responder {
             return Ok(());
         }
         if let Trailer::Invalidate(key) = trailer
-            && !(self.invalidated && self.invalidated_key == key)
+            && !(self.invalidated.get() && self.invalidated_key == key)
         {
             keys::invalidate(env, Domain::of(qp), key, true).map_err(denied(bad_invalidation))?;
-            (self.invalidated, self.invalidated_key) = (true, key);
+            (self.invalidated, self.invalidated_key) = (true.into(), key);
         }
         let received = Received { inline, ..received(delivery, trailer, part.end() as u32) };
         env.complete(&received).map_err(|Busy| BUSY)
@@ -431,7 +462,7 @@ impl Responder {
             receive.ok_or(Rejection::NotReady)?;
         }
         // An empty write names no memory, so its key is not checked (C9-88).
-        if left > 0 && !self.landed {
+        if left > 0 && !self.landed.get() {
             let address = self.write_address.wrapping_add(self.received.into());
             let remote = Remote { address, key: self.write_key };
             let (owner, rest) =
@@ -442,7 +473,7 @@ impl Responder {
                 .map_err(not_copied(Rejection::Access))?;
         }
         if let Some(immediate) = immediate {
-            self.landed = qp.service.is_reliable();
+            self.landed = qp.service.get().is_reliable().into();
             let received = received(delivery, Trailer::Immediate(immediate), self.write_total);
             env.complete(&Received { by_write: true, ..received }).map_err(|Busy| BUSY)?;
         }
@@ -485,8 +516,8 @@ fn read(
             .map_err(denied(Rejection::Access))?,
     };
     let mtu = delivery.qp.attributes.mtu;
-    extent.length = total.min(env.segment(mtu)).into();
-    Ok(Reply::ReadData { psn: delivery.request.psn, mtu, owner, extent, last: true })
+    extent.length = total.min(env.segment(mtu.get())).into();
+    Ok(Reply::ReadData { psn: delivery.request.psn, mtu: mtu.get(), owner, extent, last: true })
 }
 
 fn atomic(

@@ -132,7 +132,7 @@ impl WorkRequest {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, zerocopy::FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sent {
     pub index: u16,
     pub opcode: u8,

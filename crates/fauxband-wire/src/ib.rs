@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 use zerocopy::big_endian::{U16, U32};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 macro_rules! identifier {
     ($(#[$doc:meta])* $name:ident($inner:ty), $format:literal) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        #[derive(FromZeros, Serialize, Deserialize)]
+        #[derive(FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
         #[repr(transparent)]
         pub struct $name(pub $inner);
 
@@ -191,7 +191,9 @@ impl fmt::Display for Gid {
 }
 
 /// The most payload that one packet carries. The discriminant is log2 of it, less 8.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, FromZeros)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, TryFromBytes, IntoBytes, Immutable,
+)]
 #[repr(u8)]
 pub enum Mtu {
     #[default]

@@ -1,6 +1,7 @@
 //! Values and layouts that every other crate shares. No behaviour lives here.
 
 pub mod bits;
+pub mod checked;
 pub mod errno;
 pub mod headers;
 pub mod ib;
@@ -17,4 +18,5 @@ pub mod umad;
 pub mod uverbs;
 pub mod verbs;
 
+pub use checked::Checked;
 pub use errno::Errno;

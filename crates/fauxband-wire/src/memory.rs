@@ -2,11 +2,24 @@
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// A process of a fabric: its slot in the shared region and which tenant of that slot it is.
 /// Zero is no process.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromZeros, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    Serialize,
+    Deserialize,
+)]
 #[repr(transparent)]
 pub struct ProcessId(pub u32);
 
@@ -31,7 +44,19 @@ impl ProcessId {
 }
 
 /// A range of addresses, laid out as `struct iovec`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    Serialize,
+    Deserialize,
+)]
 #[repr(C)]
 pub struct Extent {
     pub address: u64,

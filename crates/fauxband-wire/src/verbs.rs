@@ -2,9 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    TryFromBytes,
+    IntoBytes,
+    Immutable,
+    Serialize,
+    Deserialize,
+)]
 #[repr(u8)]
 pub enum Service {
     #[default]
@@ -88,7 +100,19 @@ impl fmt::Display for QpState {
 }
 
 /// How a work request ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    TryFromBytes,
+    IntoBytes,
+    Immutable,
+    Serialize,
+    Deserialize,
+)]
 #[repr(u8)]
 pub enum Status {
     #[default]
@@ -221,7 +245,19 @@ impl fmt::Display for ObjectKind {
 }
 
 /// `enum ib_uverbs_access_flags`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    Serialize,
+    Deserialize,
+)]
 #[repr(transparent)]
 pub struct Access(u32);
 

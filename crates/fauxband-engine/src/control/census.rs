@@ -15,9 +15,9 @@ pub struct LiveQp {
 impl Control {
     pub fn live_qps(&self) -> impl Iterator<Item = LiveQp> {
         (0..self.qps.fresh).zip(self.tables().qps).filter_map(|(slot, qp)| {
-            let (state, mut context) = (qp.state()?, qp.send.0.peek().context);
+            let (state, mut context) = (qp.state()?, self.records.qps.get(slot));
             qp.catch_up(&mut context.attributes);
-            Some(LiveQp { slot, owner: qp.owner(), state, context })
+            Some(LiveQp { slot, owner: self.records.qp_owners.get(slot), state, context })
         })
     }
 }

@@ -17,7 +17,7 @@ pub struct Initiators {
 impl Pass<'_> {
     /// With a `target`, only if the initiator is connected to that one.
     fn disconnect_initiator(&self, slot: Slot, target: Option<Slot>) -> Result<(), Busy> {
-        let mut half = self.lock(&self.tables.qps[slot as usize].receive.0)?;
+        let mut half = self.lock(&self.tables.qp(slot).receive.0)?;
         match target {
             None => self.disconnect(&mut half.queue, None, Status::RemoteAborted),
             _ if half.queue.connection.target() != target => Ok(()),

@@ -44,11 +44,15 @@ impl AdapterHardware<'_> {
     }
 
     fn slot(&self) -> &'static AdapterSlot {
-        &self.control.tables().adapters[self.adapter as usize]
+        self.control.tables().adapter(self.adapter)
     }
 
     fn qp(&self, slot: Slot) -> &'static QpSlot {
-        &self.control.tables().qps[slot as usize]
+        self.control.tables().qp(slot)
+    }
+
+    fn owner_of(&self, qp: Slot) -> ProcessId {
+        self.control.records.qp_owners.get(qp)
     }
 
     /// With no `tag`, it gets another than the last key of its index had.
@@ -76,15 +80,15 @@ impl AdapterHardware<'_> {
         };
         let before = cell.update(ME, update).ok_or(Stop::Again)?;
         self.control.revoke(before.owner);
-        if before.kind == KeyKind::Indirect {
-            self.control.pools.give_back_list::<Entry>(before.base, before.list.room);
+        if let Some((base, room)) = self.control.records.lists.remove(&key.index()) {
+            self.control.pools.give_back_list::<Entry>(base, room);
         }
         Ok(())
     }
 
     /// Cancels a QP's copies. Those of an XRC receive QP are to the memory of an SRQ's process.
     fn revoke_qp(&mut self, slot: Slot) {
-        self.control.revoke(self.qp(slot).owner());
+        self.control.revoke(self.owner_of(slot));
         let half = self.qp(slot).receive.0.peek();
         if half.queue.tenancy != 0 {
             self.revoke_srq(half.context.srq);
@@ -92,7 +96,7 @@ impl AdapterHardware<'_> {
     }
 
     fn revoke_srq(&mut self, slot: Slot) {
-        let context = self.control.tables().srqs[slot as usize].queue.peek().context;
+        let context = self.srq_context(slot);
         self.control.revoke(context.ring.start.owner);
     }
 
@@ -101,11 +105,11 @@ impl AdapterHardware<'_> {
         let qp = self.qp(slot);
         qp.set_state(Some(QpState::Error));
         self.revoke_qp(slot);
-        if qp.send.0.peek().context.service == Service::Dct {
+        if self.qp_context(slot).service == Service::Dct {
             return self.control.drain(slot);
         }
         _ = self.pass().serve(slot);
-        self.control.tables().process(qp.owner()).request_scan();
+        self.control.tables().process(self.owner_of(slot)).request_scan();
     }
 }
 
@@ -128,6 +132,7 @@ impl Hardware for AdapterHardware<'_> {
         let context = KeyContext { base, adapter, owner: ProcessId::NONE, ..context };
         self.pass().mr.write_entries(&context, entries);
         self.add_key(context, Some(context.key.tag()))
+            .inspect(|key| _ = self.control.records.lists.insert(key.index(), (base, room)))
             .inspect_err(|_| self.control.pools.give_back_list::<Entry>(base, room))
     }
 
@@ -149,7 +154,9 @@ impl Hardware for AdapterHardware<'_> {
     }
 
     fn destroy_key(&mut self, key: Key) -> Outcome<()> {
-        self.change_key(key, |entry| (entry.kind, entry.valid) = (KeyKind::Unused, false))?;
+        self.change_key(key, |entry| {
+            (entry.kind, entry.valid) = (KeyKind::Unused.into(), false.into())
+        })?;
         self.control.keys.freed.push_back(key.index() - FIRST_KEY_INDEX);
         Ok(())
     }
@@ -161,14 +168,16 @@ impl Hardware for AdapterHardware<'_> {
         let taken = self.control.cqs.take(|slot| cqs[slot as usize].0.try_lock(ME));
         let (slot, mut cq) = taken.ok_or(Refusal::exhausted(ObjectKind::Cq))?;
         *cq = Cq { answered, context, ..Cq::default() };
+        *self.control.records.cqs.entry(slot) = context;
         cqs[slot as usize].1.set(Arming::default());
         Ok(slot)
     }
 
     fn resize_cq(&mut self, slot: Slot, ring: Ring) -> Outcome<()> {
-        let pass = self.pass();
-        let mut cq = pass.lock(&pass.tables.cqs[slot as usize].0)?;
-        let context = cq.context;
+        let pass = Pass::new(&self.control.engine);
+        let mut cq = pass.lock(&pass.tables.cq(slot).0)?;
+        let context = self.control.records.cqs.get(slot);
+        cq.context = context;
         cq.update_consumed(&pass).map_err(unreachable_at(context.doorbell))?;
         let (entries, room) =
             (cq.count_from(cq.consumed), ring.entries.min(context.ring.entries) - 1);
@@ -176,25 +185,26 @@ impl Hardware for AdapterHardware<'_> {
             return Err(Refusal::invalid(Cause::CqTooFull { entries, room }).into());
         }
         // The program moves what is before the mark to the new ring, each one place further on.
-        in_format!(context, write_resize_mark(&pass, &context, cq.produced))
+        in_format!(context, write_resize_mark(&pass, &context, cq.produced.get()))
             .map_err(unreachable_at(context.ring.start))?;
-        cq.produced = cq.produced.wrapping_add(1);
+        cq.advance();
         cq.consumed = cq.consumed.wrapping_add(1);
         cq.solicited_end = cq.solicited_end.wrapping_add(1);
         cq.context.ring = ring;
+        self.control.records.cqs.entry(slot).ring = ring;
         Ok(())
     }
 
     fn query_cq(&self, slot: Slot) -> CqSnapshot {
-        let Cq { context, produced, consumed, broken, .. } =
-            self.control.tables().cqs[slot as usize].0.peek();
-        CqSnapshot { context, produced, consumed, has_overflowed: broken }
+        let context = self.control.records.cqs.get(slot);
+        let Cq { produced, consumed, broken, .. } = self.control.tables().cq(slot).0.peek();
+        CqSnapshot { context, produced: produced.get(), consumed, has_overflowed: broken.get() }
     }
 
     fn destroy_cq(&mut self, slot: Slot) {
         // With no QP left, only a check of its arming can still come. A held lock is one such.
-        if let Ok(mut cq) = self.pass().lock(&self.control.tables().cqs[slot as usize].0) {
-            cq.context.has_channel = false;
+        if let Ok(mut cq) = self.pass().lock(&self.control.tables().cq(slot).0) {
+            cq.context.has_channel = false.into();
         }
         self.control.cqs.freed.push_back(slot);
     }
@@ -211,38 +221,39 @@ impl Hardware for AdapterHardware<'_> {
             }
             srqs[slot as usize].tenancy.advance();
         }
+        *self.control.records.srqs.entry(slot) = srq.context;
         srqs[slot as usize].counted.store(0, Relaxed);
         self.arm_srq(slot, 0);
         Ok(slot)
     }
 
     fn arm_srq(&mut self, srq: Slot, limit: u32) {
-        self.control.tables().srqs[srq as usize].limit.store(limit, Relaxed);
+        self.control.tables().srq(srq).limit.store(limit, Relaxed);
     }
 
     fn srq_limit(&self, srq: Slot) -> u32 {
-        self.control.tables().srqs[srq as usize].limit.load(Relaxed)
+        self.control.tables().srq(srq).limit.load(Relaxed)
     }
 
     fn srq_context(&self, srq: Slot) -> SrqContext {
-        self.control.tables().srqs[srq as usize].queue.peek().context
+        self.control.records.srqs.get(srq)
     }
 
     fn destroy_srq(&mut self, srq: Slot) {
         // No QP keeps an XRC SRQ from being destroyed, so a sender may be using it.
-        let shared = &self.control.tables().srqs[srq as usize];
+        let shared = self.control.tables().srq(srq);
         if shared.tenancy.current().is_some() {
             shared.tenancy.advance();
             self.revoke_srq(srq);
-            let cq = shared.queue.peek().context.xrc.cq;
+            let cq = self.srq_context(srq).xrc.cq;
             self.control.unsettled.0.extend([Obstacle::CqHolder(cq), Obstacle::SrqHolder(srq)]);
         }
         self.control.srqs.freed.push_back(srq);
     }
 
     fn create_qp(&mut self, context: QpContext, owner: ProcessId) -> Outcome<Slot> {
-        let has_srq = context.has_srq || context.service == Service::XrcReceive;
-        let context = QpContext { adapter: self.adapter, has_srq, ..context };
+        let has_srq = context.has_srq.get() || context.service == Service::XrcReceive;
+        let context = QpContext { adapter: self.adapter, has_srq: has_srq.into(), ..context };
         let (qps, numbers) = (self.control.tables().qps, &self.slot().qp_slots);
         let number =
             numbers.get(context.qpn.0 as usize).ok_or(Refusal::exhausted(ObjectKind::Qp))?;
@@ -253,9 +264,11 @@ impl Hardware for AdapterHardware<'_> {
         let (slot, (mut send, mut receive)) = taken.ok_or(Refusal::exhausted(ObjectKind::Qp))?;
         *send = SendHalf { context, ..SendHalf::default() };
         *receive = ReceiveHalf { context, ..ReceiveHalf::default() };
+        *self.control.records.qps.entry(slot) = context;
+        *self.control.records.qp_owners.entry(slot) = owner;
         self.control.tables().links.use_trails(slot);
         self.qp(slot).owner.store(owner.0, Relaxed);
-        self.qp(slot).migration.set(context.attributes.migration);
+        self.qp(slot).migration.set(context.attributes.migration.get());
         self.qp(slot).dc.clear();
         self.control.initiators.alive.extend((context.service == Service::Dci).then_some(slot));
         self.qp(slot).set_state(Some(QpState::Reset));
@@ -264,17 +277,17 @@ impl Hardware for AdapterHardware<'_> {
     }
 
     fn qp_context(&self, slot: Slot) -> QpContext {
-        self.qp(slot).send.0.peek().context
+        self.control.records.qps.get(slot)
     }
 
     fn query_qp(&self, slot: Slot) -> QpSnapshot {
         let qp = self.qp(slot);
-        let mut send = qp.send.0.peek();
-        qp.catch_up(&mut send.context.attributes);
+        let mut attributes = self.qp_context(slot).attributes;
+        qp.catch_up(&mut attributes);
         QpSnapshot {
             state: qp.state().unwrap_or_default(),
-            attributes: send.context.attributes,
-            send_psn: send.requester.next_psn(),
+            attributes,
+            send_psn: qp.send.0.peek().requester.next_psn(),
             receive_psn: qp.receive.0.peek().responder.expected_psn(),
         }
     }
@@ -291,24 +304,29 @@ impl Hardware for AdapterHardware<'_> {
         if let Some(assumed) = from.filter(|&assumed| assumed != actual) {
             return Err(Refusal::invalid(Cause::WrongState { actual, assumed }).into());
         }
+        let recorded = self.qp_context(slot);
         let attributes = if to.state == QpState::Reset {
             self.pass().disconnect(&mut receive.queue, None, Status::RemoteAborted)?;
             to.attributes
         } else {
-            self.pass().migrate_by_command(slot, send.context.attributes, to.attributes)?
+            self.pass().migrate_by_command(slot, recorded.attributes, to.attributes)?
         };
-        (send.context.attributes, receive.context.attributes) = (attributes, attributes);
-        qp.migration.set(attributes.migration);
-        let context = send.context;
+        let context = QpContext { attributes, ..recorded };
+        *self.control.records.qps.entry(slot) = context;
+        (send.context, receive.context.attributes) = (context, attributes);
+        qp.migration.set(attributes.migration.get());
         match (actual, to.state) {
             (_, QpState::Reset) => {
                 qp.dc.clear();
                 qp.tally.keep(receive.responder.requests());
                 *send = SendHalf { context, ..SendHalf::default() };
                 *receive = ReceiveHalf { context, ..ReceiveHalf::default() };
-                self.control.revoke(qp.owner());
+                self.control.revoke(self.owner_of(slot));
             }
-            (_, QpState::Rtr) => receive.responder.start(to.receive_psn),
+            (_, QpState::Rtr) => {
+                receive.responder.start(to.receive_psn);
+                receive.queue.commit(&receive.responder);
+            }
             (QpState::Rtr, QpState::Rts) => {
                 send.requester.start(to.send_psn);
                 send.flow = crate::wire::Flow::starting_at(to.send_psn);
@@ -324,7 +342,7 @@ impl Hardware for AdapterHardware<'_> {
     /// no more harm: its copy is cancelled, and under the CQ's or SRQ's lock it finds the QP gone.
     fn destroy_qp(&mut self, slot: Slot) {
         let qp = self.qp(slot);
-        let context = qp.send.0.peek().context;
+        let context = self.qp_context(slot);
         self.slot().qp_slots[context.qpn.0 as usize].store(0, SeqCst);
         self.slot().attachments.remove(context.qpn, None);
         qp.set_state(None);
@@ -333,7 +351,7 @@ impl Hardware for AdapterHardware<'_> {
         if qp.send.0.holder().is_some() || qp.receive.0.holder().is_some() {
             let context = qp.receive.0.peek().context;
             let cqs = [context.send_cq, context.receive_cq].map(Obstacle::CqHolder);
-            let srq = context.has_srq.then_some(Obstacle::SrqHolder(context.srq));
+            let srq = context.has_srq.get().then_some(Obstacle::SrqHolder(context.srq));
             self.control.unsettled.0.extend(cqs.into_iter().chain(srq));
         }
         self.control.free_qp_slot(slot);
@@ -349,7 +367,11 @@ impl Hardware for AdapterHardware<'_> {
     }
 
     fn discount_completions(&mut self, qp: Slot) -> Outcome<()> {
-        Ok(self.pass().discount_completions(&self.qp(qp).send.0.peek().context)?)
+        let QpContext { send_cq, receive_cq, qpn, .. } = self.qp_context(qp);
+        for cq in std::iter::once(send_cq).chain((receive_cq != send_cq).then_some(receive_cq)) {
+            self.pass().discount_completions(cq, &self.control.records.cqs.get(cq), qpn)?;
+        }
+        Ok(())
     }
 
     fn bind_counters(&mut self, qp: Slot, set: u32) {
@@ -369,11 +391,11 @@ impl Hardware for AdapterHardware<'_> {
     }
 
     fn attach(&mut self, qp: Slot, group: Gid) -> Outcome<bool> {
-        let added = self.slot().attachments.add(self.qp(qp).send.0.peek().context.qpn, group);
+        let added = self.slot().attachments.add(self.qp_context(qp).qpn, group);
         Ok(added.ok_or(Refusal::new(Errno::ENOMEM, Cause::TooManyAttachments))?)
     }
 
     fn detach(&mut self, qp: Slot, group: Gid) -> bool {
-        self.slot().attachments.remove(self.qp(qp).send.0.peek().context.qpn, Some(group))
+        self.slot().attachments.remove(self.qp_context(qp).qpn, Some(group))
     }
 }

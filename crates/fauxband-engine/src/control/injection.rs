@@ -53,7 +53,7 @@ impl Control {
         let (injections, bit) = (self.tables().injections(), 1 << id.0);
         let is_of_calls = matches!(rule.action, Action::FailCall { .. });
         let is_of_sends = !is_of_calls && rule.action != Action::Nothing;
-        self.cell(id).rule.update(ProcessId::DAEMON, |old| *old = rule);
+        self.cell(id).set_rule(rule);
         for (bits, is_in) in
             [(&injections.of_calls, is_of_calls), (&injections.of_sends, is_of_sends)]
         {
@@ -71,7 +71,7 @@ impl Control {
 
     pub fn tally(&self, id: CellId) -> Tally {
         let cell = self.cell(id);
-        let is_full = match cell.rule.read().map(|rule| rule.action) {
+        let is_full = match cell.rule().map(|rule| rule.action) {
             Some(Action::CountPackets(count @ 1..) | Action::CountMessages(count @ 1..)) => {
                 cell.passed.load(SeqCst) >= count
             }
@@ -84,8 +84,9 @@ impl Control {
     pub fn working_qps(&self, ports: &[PortId], qpn: Option<Qpn>) -> Vec<Slot> {
         let tables = self.tables();
         let is_wanted = |&slot: &Slot| {
-            let shared = &tables.qps[slot as usize];
-            let qp = shared.send.0.peek().context;
+            let shared = tables.qp(slot);
+            let mut qp = self.records.qps.get(slot);
+            shared.catch_up(&mut qp.attributes);
             !matches!(shared.state(), None | Some(QpState::Reset | QpState::Error))
                 && tables.port_of(&qp).is_some_and(|port| ports.contains(&port))
                 && qpn.is_none_or(|qpn| qpn == qp.qpn)
@@ -95,15 +96,15 @@ impl Control {
 
     /// Puts a QP in error and flushes it. With a `fault`, it also gets a fatal event and a record.
     pub fn break_qp(&mut self, slot: Slot, fault: Option<Fault>) {
-        let (engine, shared) = (self.engine.clone(), &self.tables().qps[slot as usize]);
-        let pass = Pass::new(&engine);
+        let (engine, shared) = (self.engine.clone(), self.tables().qp(slot));
+        let (pass, owner) = (Pass::new(&engine), self.records.qp_owners.get(slot));
         shared.hold_flush(false);
         match fault {
-            Some(fault) => pass.fail_fatally(slot, &shared.send.0.peek().context, fault),
+            Some(fault) => pass.fail_fatally(slot, &self.records.qps.get(slot), fault),
             None => _ = shared.enter(QpState::Error),
         }
-        self.revoke(shared.owner());
+        self.revoke(owner);
         _ = Pass::new(&engine).serve(slot);
-        engine.tables.process(shared.owner()).request_scan();
+        engine.tables.process(owner).request_scan();
     }
 }

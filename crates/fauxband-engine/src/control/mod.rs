@@ -5,6 +5,7 @@ mod connections;
 mod hardware;
 mod injection;
 mod pools;
+mod records;
 mod recovery;
 mod umems;
 
@@ -21,10 +22,11 @@ use fauxband_link::PortId;
 use fauxband_shm::PageFile;
 use fauxband_transport::adapter::capacity;
 use fauxband_transport::context::{AdapterId, Slot};
-
+use fauxband_transport::report::Report;
 use fauxband_wire::memory::{DevicePage, ProcessId};
 use fauxband_wire::uverbs::write::ClockInfo;
-use std::collections::{HashSet, VecDeque};
+use fauxband_wire::verbs::ObjectKind;
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -84,9 +86,9 @@ impl Unsettled {
     pub fn is_settled(&mut self, engine: &Engine) -> bool {
         let tables = &engine.tables;
         self.0.retain(|obstacle| match *obstacle {
-            Obstacle::Copy(copy) => !copy.is_harmless(&engine.spaces),
-            Obstacle::CqHolder(slot) => tables.cqs[slot as usize].0.holder().is_some(),
-            Obstacle::SrqHolder(slot) => tables.srqs[slot as usize].queue.holder().is_some(),
+            Obstacle::Copy(copy) => !copy.is_over(&engine.spaces),
+            Obstacle::CqHolder(slot) => tables.cq(slot).0.holder().is_some(),
+            Obstacle::SrqHolder(slot) => tables.srq(slot).queue.holder().is_some(),
         });
         self.0.is_empty()
     }
@@ -100,6 +102,9 @@ pub struct Control {
     engine: Rc<Engine>,
     /// By slot, the last tenant.
     tenants: Vec<ProcessId>,
+    /// The slots of those that have been buried.
+    vacant: BTreeSet<usize>,
+    records: records::Records,
     qps: Slots,
     cqs: Slots,
     srqs: Slots,
@@ -121,6 +126,8 @@ impl Control {
             pools: pools::Pools::new(engine.page_file().clone()),
             engine,
             tenants: vec![ProcessId::DAEMON],
+            vacant: BTreeSet::new(),
+            records: Default::default(),
             qps: Slots::new(capacity::QPS),
             cqs: Slots::new(capacity::CQS),
             srqs: Slots::new(capacity::SRQS),
@@ -145,7 +152,7 @@ impl Control {
     }
 
     pub fn install_adapter(&self, adapter: AdapterId, first_port: PortId, ports: u8) {
-        let slot = &self.tables().adapters[adapter as usize];
+        let slot = self.tables().adapter(adapter);
 
         slot.first_port.store(first_port, Relaxed);
         slot.port_count.store(ports, Relaxed);
@@ -170,7 +177,8 @@ impl Control {
 
     /// Gives a process a slot, if one is left. `foreign` if it is in another PID namespace.
     pub fn admit(&mut self, pid: u32, foreign: bool) -> Option<ProcessId> {
-        let slot = self.tables().processes.iter().position(|slot| slot.id.load(Relaxed) == 0)?;
+        let fresh = Some(self.tenants.len()).filter(|&slot| slot < ProcessId::SLOTS);
+        let slot = self.vacant.pop_first().or(fresh)?;
         if slot == self.tenants.len() {
             self.tenants.push(ProcessId::first_in(slot));
         } else {
@@ -195,7 +203,22 @@ impl Control {
         for slot in &self.tables().processes[..self.tenants.len()] {
             slot.outbox.drain(&mut notices);
         }
+        notices.retain(|notice| self.names_what_exists(notice));
         notices
+    }
+
+    /// The daemon indexes its tables by a notice's numbers, which any client may have spoiled.
+    fn names_what_exists(&self, notice: &Notice) -> bool {
+        let is_adapter = |adapter: AdapterId| (adapter as usize) < self.tables().adapters.len();
+        match *notice {
+            Notice::Completion(cq) | Notice::Event(ObjectKind::Cq, cq, _) => cq < self.cqs.fresh,
+            Notice::Event(ObjectKind::Srq, srq, _) => srq < self.srqs.fresh,
+            Notice::Event(_, qp, _) => qp < self.qps.fresh,
+            Notice::Fault { adapter, .. } | Notice::DropDelayOver(adapter) => is_adapter(adapter),
+            Notice::Report(_, Report::Failed(failed)) => is_adapter(failed.adapter),
+            Notice::BadKey(bad) => self.tables().links.existing(bad.port).is_some(),
+            Notice::Report(..) | Notice::Lost(_) | Notice::DmaTimeout { .. } => true,
+        }
     }
 
     /// What the commands since the last call have to wait for.

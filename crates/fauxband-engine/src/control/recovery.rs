@@ -4,15 +4,14 @@ use super::Control;
 use crate::Pass;
 use crate::adapters::in_format;
 use crate::completion::Cq;
+use crate::read_ahead::ReadAhead;
 use crate::receive::ReceiveHalf;
-use fauxband_shm::{DmaSlot, Guard, Locked};
+use fauxband_shm::DmaSlot;
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::QpState;
 use std::sync::atomic::Ordering::SeqCst;
 
-fn inherit<T>(lock: &Locked<T>, dead: ProcessId) -> Option<Guard<'_, T>> {
-    (lock.holder() == Some(dead)).then(|| lock.take_over(dead, ProcessId::DAEMON)).flatten()
-}
+const ME: ProcessId = ProcessId::DAEMON;
 
 impl Pass<'_> {
     fn is_written(&self, cq: &Cq, index: u32) -> bool {
@@ -21,30 +20,39 @@ impl Pass<'_> {
 
     /// The locks of its SRQ and CQ are still the dead process's, if it had them.
     fn mend_receives(&self, half: &mut ReceiveHalf, dead: ProcessId) {
-        let target = half.queue.connection.target().map(|slot| &self.tables.qps[slot as usize]);
+        let target = half.queue.connection.target().map(|slot| self.tables.qp(slot));
         let qp = target.map_or(half.context, |target| target.receive.0.peek().context);
         let queue = &mut half.queue;
-        let srq = &self.tables.srqs[qp.srq as usize].queue;
-        if qp.has_srq && srq.holder() == Some(dead) && srq.peek().position == queue.held_from {
-            queue.holding = false;
+        let srq = &self.tables.srq(qp.srq).queue;
+        if qp.has_srq.get()
+            && srq.holder() == Some(dead)
+            && srq.peek().position.get() == queue.held_from.get()
+        {
+            queue.holding.set(false);
         }
-        if queue.completing {
-            let cq = self.tables.cqs[qp.receive_cq as usize].0.peek();
-            if cq.produced != queue.completing_at || self.is_written(&cq, queue.completing_at) {
+        if queue.completing.get() {
+            let cq = self.tables.cq(qp.receive_cq).0.peek();
+            if cq.produced.get() != queue.completing_at.get()
+                || self.is_written(&cq, queue.completing_at.get())
+            {
                 queue.finish_completion();
             }
-            queue.completing = false;
+            queue.completing.set(false);
         }
+        half.responder.restore(queue.checkpoint());
+        queue.ahead = ReadAhead::default();
     }
 }
 
 impl Control {
     /// Frees the slot of a process of which no thread is left. Its objects are another matter:
     /// they belong to its descriptors, which a child may still have.
-    pub fn bury(&mut self, dead: ProcessId) {
+    pub fn bury(&mut self, process: ProcessId) {
         let tables = self.tables();
-        let slot = tables.process(dead);
+        let slot = tables.process(process);
         slot.heartbeat.stop();
+        let Some(dead) = self.engine.dead(process) else { return };
+        slot.outbox.lose_deferred();
         let used = slot.dma_slots_used.load(SeqCst) as usize;
         slot.dma_slots.iter().take(used).for_each(DmaSlot::reset);
         slot.addresses_suspended.store(0, SeqCst);
@@ -53,10 +61,15 @@ impl Control {
         tables.links.free_ledgers_of(dead);
         tables.links.free_lanes_of(dead);
         let pass = Pass::new(&self.engine);
-        for qp in &tables.qps[..self.qps.fresh as usize] {
-            drop(inherit(&qp.send.0, dead));
-            if let Some(mut half) = inherit(&qp.receive.0, dead) {
-                pass.mend_receives(&mut half, dead);
+        for (index, qp) in (0..self.qps.fresh).zip(tables.qps) {
+            // It may have been half-way through changing over to the alternate path.
+            let attributes = || self.records.qps.get(index).attributes;
+            if let Some(mut half) = qp.send.0.take_over(dead, ME) {
+                half.context.attributes = attributes();
+            }
+            if let Some(mut half) = qp.receive.0.take_over(dead, ME) {
+                half.context.attributes = attributes();
+                pass.mend_receives(&mut half, process);
                 if qp.state() == Some(QpState::Error) {
                     tables.process(qp.owner()).request_scan();
                 }
@@ -66,23 +79,24 @@ impl Control {
             tables.adapters.iter().for_each(|adapter| adapter.steering.backlog.recover(dead));
         }
         for srq in &tables.srqs[..self.srqs.fresh as usize] {
-            drop(inherit(&srq.queue, dead));
+            drop(srq.queue.take_over(dead, ME));
         }
         for (index, lock) in (0..self.cqs.fresh).zip(tables.cqs) {
-            if let Some(mut cq) = inherit(&lock.0, dead) {
-                if pass.is_written(&cq, cq.produced) {
-                    cq.produced = cq.produced.wrapping_add(1);
+            if let Some(mut cq) = lock.0.take_over(dead, ME) {
+                if pass.is_written(&cq, cq.produced.get()) {
+                    cq.advance();
                 }
                 // An event too many does no harm, and one too few does.
-                cq.solicited_end = cq.produced;
+                cq.solicited_end = cq.produced.get();
                 _ = pass.raise_event_if_due(index, &mut cq);
             }
         }
         for key in &tables.keys[..self.keys.fresh as usize] {
-            key.recover(dead, ProcessId::DAEMON, |entry| entry.valid = false);
+            key.recover(dead, ME, |entry| entry.valid = false.into());
         }
         drop(pass);
         slot.id.store(0, SeqCst);
-        self.revoke(dead);
+        self.vacant.insert(process.slot());
+        self.revoke(process);
     }
 }

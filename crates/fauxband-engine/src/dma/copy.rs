@@ -173,6 +173,9 @@ impl Dma<'_> {
                 let extent = Extent::new(address, length);
                 if self.spaces.is_suspended(owner, Suspended::Addresses) {
                     return Err(DmaError::Busy);
+                } else if owner.slot() == ProcessId::DAEMON.slot() && owner != ProcessId::NONE {
+                    // Only a stray store makes a context name the daemon's own memory.
+                    return Err(bad());
                 } else if umem.is_some_and(|umem| umem.has_released(extent)) {
                     return Err(bad());
                 }

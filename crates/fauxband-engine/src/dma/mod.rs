@@ -1,6 +1,6 @@
 //! Reaches the bytes behind checked addresses: pinned pages, programs' address spaces and rings.
 //!
-//! It imports only `layout` and `host`.
+//! It imports only `layout`, `host` and `outbox`.
 
 mod copy;
 mod queues;
@@ -13,6 +13,7 @@ pub use suspension::{Suspended, Suspension};
 
 use crate::host::Host;
 use crate::layout::Tables;
+use crate::outbox;
 use fauxband_shm::{DmaGuard, PageFile, Rseq};
 use fauxband_transport::Busy;
 use fauxband_wire::memory::ProcessId;
@@ -29,6 +30,7 @@ pub struct AddressSpaces {
     pub pages: Arc<PageFile>,
     pub me: ProcessId,
     host: Arc<dyn Host>,
+    pub outbox: outbox::Writer,
     /// Without it, the kernel makes every copy.
     rseq: Option<Rseq>,
     /// By slot, the process that `process_vm_*` was denied for.
@@ -38,7 +40,8 @@ pub struct AddressSpaces {
 impl AddressSpaces {
     pub fn new(tables: Tables, pages: Arc<PageFile>, me: ProcessId, host: Arc<dyn Host>) -> Self {
         let denied = (0..ProcessId::SLOTS).map(|_| AtomicU32::new(0)).collect();
-        Self { tables, pages, me, host, rseq: Rseq::locate(), denied }
+        let outbox = outbox::Writer::new(tables.clone(), me, host.clone());
+        Self { tables, pages, me, host, outbox, rseq: Rseq::locate(), denied }
     }
 
     #[inline]

@@ -15,7 +15,7 @@ use fauxband_wire::memory::Extent;
 use std::iter::once;
 
 fn named<const WRITABLE: bool>(at: Location, length: usize) -> Memory<'static, WRITABLE> {
-    let address = if at.shared { Place::File(at.address).address() } else { at.address };
+    let address = if at.shared.get() { Place::File(at.address).address() } else { at.address };
     Memory::named(at.owner, Extent::new(address, length as u64))
 }
 
@@ -26,7 +26,7 @@ fn denial(error: DmaError) -> Denial {
 impl Dma<'_> {
     #[inline(always)]
     fn mapped(&self, at: Location, length: usize) -> Option<Bytes> {
-        if at.shared { self.spaces.pages.bytes(at.address, length) } else { None }
+        if at.shared.get() { self.spaces.pages.bytes(at.address, length) } else { None }
     }
 
     #[cold]

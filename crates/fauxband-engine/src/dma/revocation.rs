@@ -8,6 +8,7 @@
 //! CPU is restarted at a check.
 
 use super::AddressSpaces;
+use crate::outbox::Notice;
 use fauxband_shm::DmaState;
 use fauxband_wire::memory::ProcessId;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -79,8 +80,18 @@ impl InflightDma {
         }
     }
 
-    pub fn is_harmless(&self, spaces: &AddressSpaces) -> bool {
-        self.has_ended(spaces) || !self.is_running(spaces) || fauxband_shm::now() > self.deadline
+    /// Whether to stop waiting for it. If that is only because of the timeout, it is logged.
+    pub fn is_over(&self, spaces: &AddressSpaces) -> bool {
+        if self.has_ended(spaces) || !self.is_running(spaces) {
+            return true;
+        }
+        let is_late = spaces.host.now() > self.deadline;
+        if is_late {
+            let copier = ProcessId(spaces.tables.processes[self.process].id.load(Relaxed));
+            spaces.outbox.push(&Notice::DmaTimeout { copier, thread: self.state.thread() });
+            spaces.host.wake_daemon();
+        }
+        is_late
     }
 }
 
@@ -100,7 +111,7 @@ impl AddressSpaces {
             for (index, slot) in shared.dma_slots.iter().enumerate().take(used) {
                 if let Some(state) = slot.occupant().filter(is_in_scope) {
                     slot.cancel(state);
-                    let deadline = fauxband_shm::now() + TIMEOUT;
+                    let deadline = self.host.now() + TIMEOUT;
                     inflight.push(InflightDma { process, slot: index, state, deadline });
                 }
             }
@@ -110,9 +121,8 @@ impl AddressSpaces {
 
     pub fn revoke_and_wait(&self, scope: Scope) {
         for copy in self.revoke(scope) {
-            while self.spin(|| copy.has_ended(self).then_some(())).is_err()
-                && !copy.is_harmless(self)
-            {}
+            while self.spin(|| copy.has_ended(self).then_some(())).is_err() && !copy.is_over(self) {
+            }
         }
     }
 }

@@ -2,11 +2,8 @@
 
 use super::{AddressSpaces, Scope};
 use fauxband_wire::memory::ProcessId;
-use rustix::time::Timespec;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-
-const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Suspended {
@@ -68,7 +65,7 @@ impl AddressSpaces {
                 return call();
             }
             drop(guard);
-            _ = rustix::thread::nanosleep(&PAUSE);
+            self.host.pause();
         }
     }
 }

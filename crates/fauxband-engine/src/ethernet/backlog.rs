@@ -5,30 +5,30 @@
 
 use super::delivery::IfEmpty;
 use crate::{Notice, Pass, RETRY_DELAY};
-use fauxband_shm::Locked;
+use fauxband_shm::{AtomicFlag, Dead, Locked};
 use fauxband_transport::Busy;
 use fauxband_transport::context::{AdapterId, QpContext};
 use fauxband_transport::ethernet::{Frame, Marks, Reception};
 use fauxband_transport::requester::Wait;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const ROOM: usize = 128 << 10;
 
 /// Its lock is taken after a sender's and before a receiver's.
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 pub struct Backlog {
     /// In nanoseconds, or 0 while no frame may wait.
     delay: AtomicU64,
-    has_frames: AtomicBool,
+    has_frames: AtomicFlag,
     line: Locked<Line>,
 }
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 struct Line {
     start: usize,
@@ -76,10 +76,8 @@ impl Backlog {
     }
 
     /// A holder that was killed may have left it in any state, so its frames are lost.
-    pub(crate) fn recover(&self, dead: ProcessId) {
-        if self.line.holder() == Some(dead)
-            && let Some(mut line) = self.line.take_over(dead, ProcessId::DAEMON)
-        {
+    pub(crate) fn recover(&self, dead: Dead) {
+        if let Some(mut line) = self.line.take_over(dead, ProcessId::DAEMON) {
             (line.start, line.end) = (0, 0);
             self.has_frames.store(false, SeqCst);
         }
@@ -88,13 +86,13 @@ impl Backlog {
 
 impl Pass<'_> {
     fn backlog(&self, adapter: AdapterId) -> &'static Backlog {
-        &self.tables.adapters[adapter as usize].steering.backlog
+        &self.tables.adapter(adapter).steering.backlog
     }
 
     /// Whether frames may be waiting for this queue.
     #[inline]
     pub(crate) fn has_backlog(&self, qp: &QpContext) -> bool {
-        qp.attributes.ethernet.delays_drop && self.backlog(qp.adapter).has_frames.load(SeqCst)
+        qp.attributes.ethernet.delays_drop.get() && self.backlog(qp.adapter).has_frames.load(SeqCst)
     }
 
     pub(super) fn serve_backlog(&self, qp: &QpContext) -> Result<Wait, Busy> {
@@ -116,7 +114,7 @@ impl Pass<'_> {
         marks: Marks,
     ) -> Result<(), Busy> {
         let Some((_, shared)) = self.tables.find_qp(adapter, queue) else { return Ok(()) };
-        if !shared.receive.0.peek().context.attributes.ethernet.delays_drop {
+        if !shared.receive.0.peek().context.attributes.ethernet.delays_drop.get() {
             return self.place_frame((adapter, queue), frame, marks, IfEmpty::Drop).map(drop);
         }
         let backlog = self.backlog(adapter);

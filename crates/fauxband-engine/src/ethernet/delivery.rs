@@ -15,10 +15,10 @@ use fauxband_transport::keys::Denial;
 use fauxband_transport::responder::Environment;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::verbs::Service;
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 /// One copy of a frame. They are delivered in this order, and the default comes before all.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, FromZeros)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes)]
 #[repr(C)]
 pub struct Place {
     port: PortId,
@@ -148,7 +148,8 @@ impl Pass<'_> {
             found.counters.extend((rule.counter != 0).then_some((steering, rule.counter)));
             if rule.action == Action::Deliver {
                 let (queue, marks) = steering.choose_queue(rule, &frame.fields);
-                let place = Place { port, stage: rule.stage as u8, receiver: rule.receiver.number };
+                let place =
+                    Place { port, stage: rule.stage.get() as u8, receiver: rule.receiver.number };
                 found.copies.push(Copy { place, adapter, queue, marks });
             }
         }
@@ -167,7 +168,7 @@ impl Pass<'_> {
         };
         let mut half = self.lock(&shared.receive.0)?;
         let ReceiveHalf { queue: receives, context: qp, .. } = &mut *half;
-        let is_it = (qp.adapter, qp.qpn, qp.service) == (adapter, queue, Service::RawPacket);
+        let is_it = (qp.adapter, qp.qpn, qp.service) == (adapter, queue, Service::RawPacket.into());
         let state = shared.state().filter(|_| is_it);
         let Some(state) = state.filter(|_| self.tables.thread_of(shared.owner()).is_some()) else {
             return Ok(Reception::Over);

@@ -26,12 +26,13 @@ use fauxband_transport::keys::{Denial, Domain, Resolved};
 use fauxband_transport::packet::{DmaError, Payload};
 use fauxband_transport::requester::Wait;
 use fauxband_transport::work::{Completion, Sent, Verb, WorkRequest};
+use fauxband_wire::Checked;
 use fauxband_wire::memory::Extent;
 use fauxband_wire::verbs::{Access, QpState, Service, Status};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 /// How far a raw send queue has got.
-#[derive(Clone, Copy, Default, FromZeros)]
+#[derive(Clone, Copy, Default, FromBytes)]
 #[repr(C)]
 pub struct FrameQueue {
     /// The first request that has not completed.
@@ -39,8 +40,8 @@ pub struct FrameQueue {
     /// How many have, by which link faults hit the same frames in every run.
     completed: u32,
     /// Whether it has been tried, and how that went, until its completion is written.
-    is_over: bool,
-    status: Status,
+    is_over: Checked<bool>,
+    status: Checked<Status>,
     /// The last place that it had reached when it met a held lock, so that none gets it twice.
     reached: Place,
 }
@@ -69,7 +70,7 @@ impl Pass<'_> {
         if is_receive_queue(qp) {
             return self.serve_backlog(qp);
         }
-        let shared = &self.tables.qps[slot as usize];
+        let shared = self.tables.qp(slot);
         let is_read = || matches!(shared.state(), Some(QpState::Rts | QpState::Error));
         if !is_read() {
             return Ok(Wait::Forever);
@@ -95,7 +96,7 @@ impl Pass<'_> {
 impl FrameSender<'_> {
     fn serve_oldest(&mut self, entries_posted: u16) -> Result<(), Busy> {
         let (pass, slot, qp, index) = (self.pass, self.slot, self.qp, self.queue.oldest);
-        let shared = &pass.tables.qps[slot as usize];
+        let shared = pass.tables.qp(slot);
         let mut request = WorkRequest::default();
         let mut fetched = in_format!(qp, fetch_send(pass, qp, index, &mut request));
         if fetched == Err(Denial::Busy) {
@@ -103,27 +104,28 @@ impl FrameSender<'_> {
         } else if request.entries > entries_posted {
             fetched = Err(Fault::Malformed(request.opcode).into());
         }
-        if !self.queue.is_over && shared.state() == Some(QpState::Rts) {
+        if !self.queue.is_over.get() && shared.state() == Some(QpState::Rts) {
             let fetched = fetched.map_err(|denial| (Status::LocalOperation, denial));
             match fetched.and_then(|()| self.carry_out(&request)) {
                 Ok(()) => {}
                 Err((_, Denial::Busy)) => return Err(Busy),
                 Err((status, Denial::Fault(fault))) => {
                     pass.log(slot, qp, Consequence::SendFailed(status), fault);
-                    self.queue.status = status;
+                    self.queue.status = status.into();
                     shared.enter(QpState::Error);
                 }
             }
-            self.queue.is_over = true;
+            self.queue.is_over = true.into();
         }
-        let status = if self.queue.is_over { self.queue.status } else { Status::Flushed };
+        let status =
+            if self.queue.is_over.get() { self.queue.status } else { Status::Flushed.into() };
         if request.signalled || status != Status::Success {
             let (opcode, length) = (request.opcode, request.length() as u32);
-            let sent = Completion::Sent(Sent { index, opcode, length, status });
+            let sent = Completion::Sent(Sent { index, opcode, length, status: status.get() });
             pass.completer(qp.send_cq, slot, qp)?.push(sent)?;
         }
         if status != Status::Success {
-            QCounter::of_failed_send(status).for_each(|counter| pass.count(slot, counter, 1));
+            QCounter::of_failed_send(status.get()).for_each(|counter| pass.count(slot, counter, 1));
         }
         let oldest = index.wrapping_add(request.entries.clamp(1, entries_posted));
         *self.queue = FrameQueue {

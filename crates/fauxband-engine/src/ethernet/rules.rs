@@ -9,9 +9,9 @@ use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 pub struct SteeringTables {
     /// One past the last rule.
@@ -26,7 +26,7 @@ pub struct SteeringTables {
 impl Steering for SteeringTables {
     fn set_rule(&self, index: u32, rule: Rule) {
         self.rules[index as usize].update(ProcessId::DAEMON, |entry| *entry = rule);
-        let rules = &self.rules[..self.used.load(Relaxed).max(index + 1) as usize];
+        let rules = &self.rules[..self.used.load(Relaxed).clamp(index + 1, MAX_RULES) as usize];
         let is_used =
             |rule: &Published<Rule>| rule.read().is_some_and(|it| it.stage != Stage::Unused);
         self.used.store(rules.iter().rposition(is_used).map_or(0, |last| last as u32 + 1), Release);
@@ -81,7 +81,8 @@ impl SteeringTables {
     pub(super) fn choose_queue(&self, rule: &Rule, fields: &Fields) -> (Qpn, Marks) {
         let Receiver { queue, table_start, table_size, hash, .. } = &rule.receiver;
         let marks = Marks { tag: rule.tag, ..hash.of(fields) };
-        let place = marks.hash.checked_rem(*table_size).map(|place| table_start + place);
+        let place =
+            marks.hash.checked_rem(*table_size).map(|place| table_start.wrapping_add(place));
         let entry = place.and_then(|place| self.queues.get(place as usize));
         (entry.map_or(*queue, |entry| Qpn(entry.load(Acquire))), marks)
     }

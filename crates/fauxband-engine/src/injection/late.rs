@@ -8,10 +8,12 @@
 use crate::{Engine, Pass, ThreadState, thread_state};
 use fauxband_transport::context::Slot;
 use fauxband_transport::work::Sent;
+use fauxband_wire::Checked;
+use fauxband_wire::verbs::Status;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 /// A wait outlasts at least the first poll.
 const POLLS: std::ops::Range<u64> = 2..10;
@@ -27,21 +29,24 @@ pub enum Nudge {
     Hurry,
 }
 
-#[derive(Clone, Copy, Default, FromZeros)]
+#[derive(Clone, Copy, Default, FromBytes)]
 #[repr(C)]
 pub struct Lateness {
     /// Requests before this index may be read, and those before `awaited` after the wait.
     pub released: u16,
     awaited: u16,
-    pub is_hurried: bool,
-    pub holds_completion: bool,
-    pub completion: Sent,
+    pub is_hurried: Checked<bool>,
+    pub holds_completion: Checked<bool>,
+    /// Of that completion, which is a success.
+    index: u16,
+    opcode: u8,
+    length: u32,
     /// The thread that last posted, or 0 for the main one.
     poster: u32,
     wait: Wait,
 }
 
-#[derive(Clone, Copy, Default, FromZeros)]
+#[derive(Clone, Copy, Default, FromBytes)]
 #[repr(C)]
 struct Wait {
     polls_left: u8,
@@ -77,6 +82,20 @@ pub fn chance(seed: u64, index: u16) -> u64 {
 }
 
 impl Lateness {
+    pub fn completion(&self) -> Sent {
+        Sent {
+            index: self.index,
+            opcode: self.opcode,
+            length: self.length,
+            status: Status::Success,
+        }
+    }
+
+    pub fn hold_completion(&mut self, Sent { index, opcode, length, .. }: Sent) {
+        (self.index, self.opcode, self.length) = (index, opcode, length);
+        self.holds_completion = true.into();
+    }
+
     /// For a QP whose requests up to `seen` have been read already.
     pub fn start(&mut self, seen: u16) {
         self.released = seen;
@@ -104,7 +123,7 @@ impl Lateness {
     }
 
     pub fn end_wait(&mut self) {
-        (self.released, self.is_hurried) = (self.awaited, false);
+        (self.released, self.is_hurried) = (self.awaited, false.into());
     }
 
     /// Has the requests before `posted`, and the completion that is held, wait. Returns until when.
@@ -145,18 +164,18 @@ impl Engine {
         let mut slots = self.late.change(|slots| Vec::from_iter(slots.iter().copied()));
         slots.retain(|&slot| {
             let tries = if nudge == Nudge::Hurry { TRIES } else { 1 };
-            let lock = &self.tables.qps[slot as usize].send.0;
+            let lock = &self.tables.qp(slot).send.0;
             let Some(mut half) = (0..tries).find_map(|_| pass.lock(lock).ok()) else {
                 return false;
             };
-            if !half.is_late || self.own_qp_state(slot).is_none() {
+            if !half.is_late.get() || self.own_qp_state(slot).is_none() {
                 self.late.change(|slots| slots.remove(&slot));
                 return false;
             }
             let Lateness { is_hurried, wait, .. } = &mut half.lateness;
-            *is_hurried |= nudge == Nudge::Hurry;
+            *is_hurried = (is_hurried.get() || nudge == Nudge::Hurry).into();
             wait.polls_left = wait.polls_left.saturating_sub((wait.thread == thread).into());
-            *is_hurried || wait.polls_left == 0
+            is_hurried.get() || wait.polls_left == 0
         });
         slots
     }

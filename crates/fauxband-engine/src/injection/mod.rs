@@ -14,20 +14,20 @@ pub(crate) use watch::{Watch, Watched};
 
 use crate::layout::Tables;
 use fauxband_link::PortId;
-use fauxband_shm::Published;
+use fauxband_shm::{AtomicFlag, Published};
 use fauxband_transport::context::QpContext;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::Status;
+use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use zerocopy::FromZeros;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use zerocopy::{FromBytes, IntoBytes};
 
 pub const CELLS: usize = u64::BITS as usize;
 
 /// The verbs that a provider carries out with no system call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
-#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum QueueVerb {
     PostSend,
     PostReceive,
@@ -36,8 +36,7 @@ pub enum QueueVerb {
     Arm,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
-#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     Nothing,
     /// Lets so many pass, and then holds their senders until the cell is given another rule.
@@ -60,8 +59,7 @@ pub enum Action {
     },
 }
 
-#[derive(Clone, Copy, Debug, FromZeros)]
-#[repr(C)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Rule {
     /// Its number in the daemon's list.
     pub fault: u32,
@@ -70,21 +68,22 @@ pub struct Rule {
     pub action: Action,
 }
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 pub(crate) struct Cell {
-    pub rule: Published<Rule>,
+    /// A [`Rule`], encoded: any bytes may be in the shared region.
+    rule: Published<[u64; 8]>,
     /// Packets or messages.
     pub passed: AtomicU64,
     /// The last of those has arrived.
-    pub is_tripped: AtomicBool,
+    pub is_tripped: AtomicFlag,
     pub calls: AtomicU64,
     /// One more than the slot of the QP that is to get the status.
     pub victim: AtomicU32,
     pub hits: AtomicU64,
 }
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 pub(crate) struct Injections {
     /// A bit for each cell that is about send queues, and for each that is about calls.
@@ -107,12 +106,23 @@ impl Injections {
             let cell = self.cells.get(bits.trailing_zeros() as usize)?;
             let bit = bits & bits.wrapping_neg();
             bits ^= bit;
-            Some((bit, cell, cell.rule.read()))
+            Some((bit, cell, cell.rule()))
         })
     }
 }
 
 impl Cell {
+    /// `None` while it is being changed.
+    pub fn rule(&self) -> Option<Rule> {
+        postcard::from_bytes(self.rule.read()?.as_bytes()).ok()
+    }
+
+    pub fn set_rule(&self, rule: Rule) {
+        self.rule.update(ProcessId::DAEMON, |words| {
+            postcard::to_slice(&rule, words.as_mut_bytes()).is_ok()
+        });
+    }
+
     /// Makes a QP the only one to get the status, unless another is or one has had it.
     fn claim(&self, slot: u32) -> bool {
         let victim = self.victim.compare_exchange(0, slot + 1, SeqCst, SeqCst);

@@ -15,6 +15,7 @@ use fauxband_transport::packet::{Nak, Operation, Reply, Request};
 use fauxband_transport::requester::{Requester, Transmitted, Wait};
 use fauxband_transport::responder::{Environment, Failure};
 use fauxband_transport::work::{Completion, Sent, SgeList};
+use fauxband_wire::Checked;
 use fauxband_wire::ib::Psn;
 use fauxband_wire::verbs::{AsyncEvent, QpState, Service, Status};
 use std::sync::atomic::Ordering::SeqCst;
@@ -23,7 +24,7 @@ use std::sync::atomic::Ordering::SeqCst;
 pub struct Watched<'a> {
     pub slot: Slot,
     pub qp: &'a QpContext,
-    pub is_late: &'a mut bool,
+    pub is_late: &'a mut Checked<bool>,
     pub lateness: &'a mut Lateness,
 }
 
@@ -99,21 +100,22 @@ impl<'a> Watch<'a> {
     }
 
     fn is_sending(&self) -> bool {
-        self.pass.tables.qps[self.queue.slot as usize].state() == Some(QpState::Rts)
+        self.pass.tables.qp(self.queue.slot).state() == Some(QpState::Rts)
     }
 
     /// Lets go of what has waited long enough.
     fn release(&mut self, seen: u16) -> Result<(), Busy> {
         let engine = self.pass.engine;
-        self.late = self.late.filter(|_| self.is_sending() && !self.queue.lateness.is_hurried);
-        if !*self.queue.is_late {
+        self.late =
+            self.late.filter(|_| self.is_sending() && !self.queue.lateness.is_hurried.get());
+        if !self.queue.is_late.get() {
             self.queue.lateness.start(seen);
         } else {
             self.deadline = self.late.and_then(|_| self.queue.lateness.remaining(engine));
             if self.deadline.is_none() {
                 self.write_held_completion()?;
                 self.queue.lateness.end_wait();
-                *self.queue.is_late = false;
+                *self.queue.is_late = false.into();
             }
         }
         if self.late.is_some() {
@@ -128,11 +130,11 @@ impl<'a> Watch<'a> {
     #[cold]
     pub fn write_held_completion(&mut self) -> Result<(), Busy> {
         let Watched { slot, qp, ref mut lateness, .. } = self.queue;
-        if lateness.holds_completion {
+        if lateness.holds_completion.get() {
             self.pass
                 .completer(qp.send_cq, slot, qp)?
-                .push(Completion::Sent(lateness.completion))?;
-            lateness.holds_completion = false;
+                .push(Completion::Sent(lateness.completion()))?;
+            lateness.holds_completion = false.into();
         }
         Ok(())
     }
@@ -144,7 +146,9 @@ impl<'a> Watch<'a> {
         self.write_held_completion()?;
         let is_unlucky = |late: Late<'_>| !chance(!late.seed, sent.index).is_multiple_of(4);
         let holds = sent.status == Status::Success && self.late.is_some_and(is_unlucky);
-        (self.queue.lateness.completion, self.queue.lateness.holds_completion) = (sent, holds);
+        if holds {
+            self.queue.lateness.hold_completion(sent);
+        }
         Ok(holds)
     }
 
@@ -163,11 +167,11 @@ impl<'a> Watch<'a> {
         }
         let Watched { slot, ref mut is_late, ref mut lateness, .. } = self.queue;
         let has_more = self.limit != self.posted;
-        if let Some(Late { cell, delay, seed }) = self.late.filter(|_| !**is_late)
-            && (has_more || lateness.holds_completion)
+        if let Some(Late { cell, delay, seed }) = self.late.filter(|_| !is_late.get())
+            && (has_more || lateness.holds_completion.get())
         {
             self.deadline = Some(lateness.begin_wait(self.pass, slot, self.posted, (delay, seed)));
-            **is_late = true;
+            **is_late = true.into();
             cell.hits.fetch_add(has_more.into(), SeqCst);
         }
         Ok(match (outcome?, self.deadline) {
@@ -285,7 +289,7 @@ impl<'a> Watch<'a> {
             Err(Denial::Busy) => return Err(Busy),
             Err(Denial::Fault(_)) => return Ok(None),
         };
-        let is_next = match at.half.context.service {
+        let is_next = match at.half.context.service.get() {
             Service::Rc => at.half.responder.expected_psn() == request.psn,
             Service::Uc | Service::Ud => true,
             _ => false,

@@ -15,7 +15,7 @@ use crate::registers::ArmingLatch;
 use crate::send::SendHalf;
 use crate::xrc::Tenancy;
 use fauxband_link::{Links, PortId};
-use fauxband_shm::{Bytes, DmaSlot, Heartbeat, Locked, Published, Region, page_size};
+use fauxband_shm::{AtomicFlag, Bytes, DmaSlot, Heartbeat, Locked, Published, Region, page_size};
 use fauxband_transport::adapter::capacity;
 use fauxband_transport::context::{AdapterId, Slot};
 use fauxband_transport::keys::KeyContext;
@@ -26,8 +26,8 @@ use rustix::fd::OwnedFd;
 use rustix::thread::futex;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
-use zerocopy::FromZeros;
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use zerocopy::FromBytes;
 
 /// For the entries of indirect keys, and the runs of Umems that have several.
 pub(crate) const LIST_BYTES: usize = 64 << 20;
@@ -44,11 +44,11 @@ pub struct Dimensions {
 }
 
 /// Keeps a value off its neighbours' cache lines, which are fetched in pairs.
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 pub struct Padded<T>(pub T);
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 pub struct Header {
     dimensions: [AtomicU32; 3],
@@ -58,13 +58,13 @@ pub struct Header {
     pub(crate) revocations: AtomicU64,
     beat: AtomicU64,
     /// Whether any adapter's backlog was ever locked. Even reading one makes it take memory.
-    pub(crate) has_backlogs: AtomicBool,
+    pub(crate) has_backlogs: AtomicFlag,
     pub(crate) injections: crate::injection::Injections,
     /// The process whose engine thread last found work, or 0.
     pub(crate) last_worker: Padded<AtomicU32>,
 }
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 pub struct ProcessSlot {
     /// The tenant, or 0.
@@ -72,7 +72,7 @@ pub struct ProcessSlot {
     /// As the daemon sees it.
     pub(crate) pid: AtomicU32,
     /// Whether it is in another PID namespace than the daemon.
-    pub(crate) foreign: AtomicBool,
+    pub(crate) foreign: AtomicFlag,
     /// Of its engine thread. `process_vm_*` are aimed at that thread, which `exec` ends.
     pub heartbeat: Heartbeat,
     /// The tenant, while nobody may reach its memory by address, and while nobody may at all.
@@ -86,11 +86,11 @@ pub struct ProcessSlot {
     pub(crate) outbox: Outbox,
 }
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 struct Alarm {
     rings: AtomicU32,
-    queues_changed: AtomicBool,
+    queues_changed: AtomicFlag,
 }
 
 impl ProcessSlot {
@@ -123,7 +123,7 @@ impl ProcessSlot {
     }
 }
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(64))]
 pub struct AdapterSlot {
     pub(crate) first_port: AtomicU32,
@@ -137,13 +137,13 @@ pub struct AdapterSlot {
     pub(crate) qp_slots: [AtomicU32; capacity::QP_NUMBERS as usize],
 }
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 pub struct QpSlot {
     /// One more than the `QpState`, or 0 if there is no QP.
     state: AtomicU8,
     /// It has failed, and its flush waits for a command.
-    flush_held: AtomicBool,
+    flush_held: AtomicFlag,
     pub(crate) owner: AtomicU32,
     pub(crate) migration: SharedMigration,
     pub(crate) dc: SharedDc,
@@ -190,11 +190,11 @@ impl QpSlot {
     }
 }
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 pub struct CqSlot(pub(crate) Locked<Cq>, pub(crate) ArmingLatch);
 
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 pub struct SrqSlot {
     /// The receives ever posted, if there is no record of that.
@@ -256,31 +256,29 @@ const CLOCK_PAGES: usize = 2;
 impl Tables {
     pub fn create(dimensions: Dimensions) -> io::Result<(Self, OwnedFd)> {
         let [.., length] = offsets(dimensions);
-        let (region, file) = Region::create(length)?;
+        let (mut region, file) = Region::create(length)?;
         let header = &region.table::<Header>(0, 1).ok_or_else(bad_layout)?[0];
         let Dimensions { adapters, ports, switches } = dimensions;
         for (cell, count) in header.dimensions.iter().zip([adapters, ports, switches]) {
             cell.store(count, Relaxed);
         }
-        Ok((Self::of(region)?, file))
+        Ok((Self::find_after(header, region).ok_or_else(bad_layout)?, file))
     }
 
-    pub fn of(region: Region) -> io::Result<Self> {
-        Self::find_in(region).ok_or_else(bad_layout)
+    pub fn of(mut region: Region) -> io::Result<Self> {
+        let header = &region.table::<Header>(0, 1).ok_or_else(bad_layout)?[0];
+        Self::find_after(header, region).ok_or_else(bad_layout)
     }
 
-    fn find_in(region: Region) -> Option<Self> {
-        let header = region.table::<Header>(0, 1)?.first()?;
+    fn find_after(header: &'static Header, mut region: Region) -> Option<Self> {
         let [adapters, ports, switches] =
             header.dimensions.each_ref().map(|cell| cell.load(Relaxed));
         let at = offsets(Dimensions { adapters, ports, switches });
         let words_per_page = page_size() as usize / size_of::<u64>();
         let page_words = words_per_page * (CLOCK_PAGES + ProcessId::SLOTS);
-        let is_whole_region =
-            region.bytes(0, at[11]).is_some() && region.bytes(at[11], 1).is_none();
-        is_whole_region.then_some(Self {
+        (region.length() == at[11]).then_some(Self {
             header,
-            links: Links::at(region, at[1], ports, switches)?,
+            links: Links::at(&mut region, at[1], ports, switches)?,
             adapters: region.table(at[2], adapters as usize)?,
             processes: region.table(at[3], ProcessId::SLOTS)?,
             qps: region.table(at[4], capacity::QPS as usize)?,
@@ -332,6 +330,33 @@ impl Tables {
         &self.processes[process.slot()]
     }
 
+    // A slot that was read from the region may be any number, so these wrap as `process` does.
+
+    #[inline(always)]
+    pub(crate) fn qp(&self, slot: Slot) -> &'static QpSlot {
+        &self.qps[(slot % capacity::QPS) as usize]
+    }
+
+    #[inline(always)]
+    pub(crate) fn cq(&self, slot: Slot) -> &'static CqSlot {
+        &self.cqs[(slot % capacity::CQS) as usize]
+    }
+
+    #[inline(always)]
+    pub(crate) fn srq(&self, slot: Slot) -> &'static SrqSlot {
+        &self.srqs[(slot % capacity::SRQS) as usize]
+    }
+
+    pub(crate) fn adapter(&self, adapter: AdapterId) -> &'static AdapterSlot {
+        &self.adapters[adapter as usize % self.adapters.len()]
+    }
+
+    /// Whether the daemon is gone, which is the end of every device.
+    #[inline]
+    pub(crate) fn is_orphaned(&self) -> bool {
+        self.process(ProcessId::DAEMON).heartbeat.thread().is_none()
+    }
+
     /// The thread through which the memory of a live process is reached.
     #[inline]
     pub fn thread_of(&self, process: ProcessId) -> Option<u32> {
@@ -344,7 +369,7 @@ impl Tables {
         let adapter = self.adapters.get(adapter as usize)?;
         let offset =
             number.checked_sub(1).filter(|&offset| offset < adapter.port_count.load(Relaxed))?;
-        Some(adapter.first_port.load(Relaxed) + u32::from(offset))
+        self.links.existing(adapter.first_port.load(Relaxed).checked_add(offset.into())?)
     }
 
     #[inline]

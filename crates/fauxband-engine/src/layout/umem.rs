@@ -4,7 +4,7 @@ use fauxband_shm::Bytes;
 use fauxband_wire::memory::{Extent, ProcessId};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Pages that follow each other both in their Umem and where they are.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -18,7 +18,7 @@ pub struct Run {
 }
 
 /// It changes only while no key or ring names it, except for what has been released.
-#[derive(FromZeros)]
+#[derive(FromBytes)]
 #[repr(C)]
 pub struct Umem {
     owner: AtomicU32,

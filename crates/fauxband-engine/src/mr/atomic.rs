@@ -23,7 +23,7 @@ impl Regions<'_> {
         address: u64,
         atomic: Atomic,
     ) -> Result<u64, DmaError> {
-        let locks = &self.dma.tables().adapters[adapter as usize].atomic_locks;
+        let locks = &self.dma.tables().adapter(adapter).atomic_locks;
         // By the place in a page, which is the same through every mapping of the memory.
         let lock = &locks[(address / u64::from(Atomic::LENGTH)) as usize % locks.len()].0;
         // Threads that have the same token are cancelled by the same revocation.

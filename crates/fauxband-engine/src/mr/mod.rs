@@ -150,7 +150,7 @@ impl Keys for Regions<'_> {
                 change(entry).map(|()| before)
             })
         })??;
-        if before.valid {
+        if before.valid.get() {
             // A window's or a list's bytes may be any process's.
             self.dma.spaces.revoke_and_wait(Scope::All(ProcessId::NONE));
         }

@@ -7,12 +7,13 @@ use crate::control::Control;
 use crate::layout::{DEVICE_MEMORY, Dimensions, Tables};
 use fauxband_link::{Owner, PortSettings};
 use fauxband_shm::{Bytes, PageFile};
-use fauxband_transport::adapter::{Hardware, QpSnapshot};
+use fauxband_transport::adapter::{Hardware, Outcome, QpSnapshot};
 use fauxband_transport::context::*;
 use fauxband_transport::keys::{KeyContext, KeyKind};
 use fauxband_wire::ib::{Guid, Key, Lid, Mtu, PortState, Psn, Qpn};
 use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::verbs::{Access, QpState, Service};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 pub const LID: Lid = Lid(1);
@@ -29,8 +30,8 @@ pub fn contents(bytes: Bytes, length: usize) -> Vec<u8> {
 
 /// A ring and its doorbell record, as their program sees them.
 pub struct Queue {
-    ring: Ring,
-    doorbell: Location,
+    pub ring: Ring,
+    pub doorbell: Location,
     entries: Bytes,
     record: Bytes,
     pub posted: u16,
@@ -108,7 +109,9 @@ impl Qp {
 
 pub struct Fabric {
     pub control: Control,
+    pub daemon_host: Arc<TestHost>,
     pub tables: Tables,
+    pub region_file: OwnedFd,
     /// Otherwise rings are reached by copies, as those that stay in their programs are.
     pub shares_rings: bool,
     /// Of new QPs.
@@ -133,9 +136,10 @@ impl Fabric {
 
     fn with_ports(ports: u8) -> Self {
         let dimensions = Dimensions { adapters: 1, ports: ports.into(), switches: 0 };
-        let (tables, _) = Tables::create(dimensions).unwrap();
+        let (tables, region_file) = Tables::create(dimensions).unwrap();
         let pages = Arc::new(PageFile::create(1 << 40).unwrap());
-        let control = Control::new(tables.clone(), pages.clone(), Arc::<TestHost>::default());
+        let daemon_host = Arc::<TestHost>::default();
+        let control = Control::new(tables.clone(), pages.clone(), daemon_host.clone());
         for (index, port) in (0..).zip(tables.links.ports) {
             port.install(Owner::Adapter(0), Guid(1), 1 + index, Guid(1 + u64::from(index)));
             port.configure(PortSettings {
@@ -151,6 +155,8 @@ impl Fabric {
         control.install_adapter(0, 0, ports);
         Self {
             control,
+            daemon_host,
+            region_file,
             tables,
             shares_rings: true,
             scatter_responses: 0,
@@ -188,10 +194,17 @@ impl Fabric {
 
     fn allocate(&mut self, owner: ProcessId, length: usize) -> (Location, Bytes) {
         let ((offset, bytes), shared) = (self.allocate_in_file(length), self.shares_rings);
-        (Location { address: if shared { offset } else { bytes.address() }, owner, shared }, bytes)
+        (
+            Location {
+                address: if shared { offset } else { bytes.address() },
+                owner,
+                shared: shared.into(),
+            },
+            bytes,
+        )
     }
 
-    fn queue(&mut self, owner: ProcessId, stride: u32) -> Queue {
+    pub fn queue(&mut self, owner: ProcessId, stride: u32) -> Queue {
         let (start, entries) = self.allocate(owner, (ENTRIES * stride) as usize);
         let (doorbell, record) = self.allocate(owner, 8);
         Queue {
@@ -222,27 +235,27 @@ impl Fabric {
         let (_, fenced_region) = self.allocate(owner, REGION_BYTES + 2 * FENCE.len());
         let address = fenced_region.address() + FENCE.len() as u64;
         let region = KeyContext {
-            kind: KeyKind::Region,
-            valid: true,
+            kind: KeyKind::Region.into(),
+            valid: true.into(),
             access: Access::LOCAL_WRITE | Access::REMOTE | Access::MW_BIND,
             owner,
             covers: Extent::new(address, REGION_BYTES as u64),
             base: address,
-            is_virtual: true,
+            is_virtual: true.into(),
             ..KeyContext::default()
         };
         let mut hardware = self.control.hardware(0);
         let Queue { ring, doorbell, .. } = completions;
-        let cq = CqContext { ring, doorbell, has_channel: true, ..CqContext::default() };
+        let cq = CqContext { ring, doorbell, has_channel: true.into(), ..CqContext::default() };
         let cq = hardware.create_cq(cq).unwrap();
         self.last_qpn += 1;
         let context = QpContext {
-            service,
+            service: service.into(),
             qpn: Qpn(self.last_qpn),
             send_cq: cq,
             receive_cq: cq,
             srq: srq.unwrap_or(0),
-            has_srq: srq.is_some(),
+            has_srq: srq.is_some().into(),
             xrc_domain: 1,
             scatter_responses: self.scatter_responses,
             send_ring: sends.ring,
@@ -290,6 +303,10 @@ impl Fabric {
     }
 
     pub fn modify(&mut self, qp: &Qp, state: QpState, destination: Qpn) {
+        self.try_modify(qp.slot, state, destination).unwrap();
+    }
+
+    pub fn try_modify(&mut self, qp: Slot, state: QpState, destination: Qpn) -> Outcome<()> {
         let attributes = QpAttributes {
             port: 1,
             timeout: 1,
@@ -299,6 +316,6 @@ impl Fabric {
             ..QpAttributes::default()
         };
         let to = QpSnapshot { state, attributes, send_psn: Psn(0), receive_psn: Psn(0) };
-        self.control.hardware(0).modify_qp(qp.slot, None, &to).unwrap();
+        self.control.hardware(0).modify_qp(qp, None, &to)
     }
 }

@@ -23,7 +23,7 @@ const RETRIES: u8 = 7;
 const COUNTER_SET: u32 = 1;
 
 fn rule(kind: RuleKind, rate: f64, seed: u64) -> Rule {
-    Rule { kind, rate, seed, ..Rule::default() }
+    Rule { kind: kind.into(), rate, seed, ..Rule::default() }
 }
 
 /// Two QPs at the ends of the cable, with an MTU of 256.
@@ -311,7 +311,7 @@ fn a_fault_on_a_qp_spares_the_others() {
         let mut rig = Rig::new(&mut fabric, Service::Rc, Psn(0), &[]);
         // The peer has that number at the other end of the cable, which is not the one named.
         let qp: Qpn = if is_ours { &rig.from } else { &rig.to }.context.qpn;
-        rig.impair(Rule { is_aimed: true, qp, ..rule(RuleKind::Loss, 1.0, 0) });
+        rig.impair(Rule { is_aimed: true.into(), qp, ..rule(RuleKind::Loss, 1.0, 0) });
         rig.post(WRITE, (0, 0), 8);
         rig.settle();
         assert_eq!(rig.from.completions(), [Cqe { index: 0, syndrome }]);

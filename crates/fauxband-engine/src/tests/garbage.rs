@@ -114,7 +114,7 @@ impl Draft {
     fn encode(&self, from: &Qp, to: &Qp, names: &Names) -> Vec<u8> {
         let ((lkey, local), (rkey, far)) = (self.place(0, from, names), self.place(1, to, names));
         let named = if rkey == names.window { names.window } else { names.list };
-        let mut body = match from.context.service {
+        let mut body = match from.context.service.get() {
             _ if matches!(self.opcode, NOP | UMR) => Vec::new(),
             Service::Ud => vec![words([0, 0, to.context.qpn.0, LID.0.into()])],
             Service::RawPacket => vec![words([0, u32::from(self.flags) << 24, 0, 2 << 16])],
@@ -169,7 +169,7 @@ fn any_entries_are_worked_off_without_touching_unregistered_memory() {
         };
         let mut hardware = fabric.control.hardware(0);
         let [window, sink] = [KeyKind::Window1, KeyKind::Sink]
-            .map(|kind| hardware.create_key(KeyContext { kind, ..KeyContext::default() }).unwrap());
+            .map(|kind| hardware.create_key(KeyContext { kind: kind.into(), ..KeyContext::default() }).unwrap());
         // The last entry reaches past its region.
         let thirds = [(0, 100), (500, 400), (1000, 100)]
             .map(|(offset, length)| (Sge { address: to.address + offset, length, key: to.key }, 0));

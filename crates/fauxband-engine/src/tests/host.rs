@@ -6,10 +6,13 @@ use fauxband_wire::memory::ProcessId;
 use rustix::fd::{AsFd, BorrowedFd};
 use std::fs::File;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+
+/// How long a pause takes, in nanoseconds.
+pub const PAUSE: u64 = 1_000_000;
 
 struct Breakpoint {
     steps_left: u32,
@@ -21,10 +24,20 @@ struct Breakpoint {
 pub struct TestHost {
     pub clock: AtomicU64,
     pub copies: AtomicU32,
+    /// How far the clock moves each time that it is read.
+    pub tick: AtomicU64,
+    /// It lets no copy by the kernel happen, because the addresses may be anything.
+    pub is_confined: AtomicBool,
     breakpoint: Mutex<Option<Breakpoint>>,
+    on_pause: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
 
 impl TestHost {
+    /// `deed` is what other threads do during the next pause.
+    pub fn on_pause(&self, deed: impl FnOnce() + Send + 'static) {
+        *self.on_pause.lock().unwrap() = Some(Box::new(deed));
+    }
+
     fn step(&self) {
         let is_due = |point: &mut Breakpoint| {
             let left = point.steps_left;
@@ -41,7 +54,7 @@ impl TestHost {
 
 impl Host for TestHost {
     fn now(&self) -> u64 {
-        self.clock.load(Relaxed)
+        self.clock.fetch_add(self.tick.load(Relaxed), Relaxed)
     }
 
     /// It is asked for once per copy.
@@ -52,10 +65,13 @@ impl Host for TestHost {
 
     /// Only the way by the memory file brings each copy past the breakpoint.
     fn tries_process_vm(&self) -> bool {
-        self.breakpoint.lock().unwrap().is_none()
+        !self.is_confined.load(Relaxed) && self.breakpoint.lock().unwrap().is_none()
     }
 
     fn with_memory_file(&self, _: ProcessId, with: &mut dyn FnMut(BorrowedFd<'_>)) {
+        if self.is_confined.load(Relaxed) {
+            return;
+        }
         let file = File::options().read(true).write(true).open("/proc/self/mem").unwrap();
         self.step();
         with(file.as_fd());
@@ -64,6 +80,11 @@ impl Host for TestHost {
     }
 
     fn wake_daemon(&self) {}
+
+    fn pause(&self) {
+        self.clock.fetch_add(PAUSE, Relaxed);
+        self.on_pause.lock().unwrap().take().into_iter().for_each(|deed| deed());
+    }
 }
 
 pub struct Program {

@@ -23,11 +23,11 @@ pub fn indirect_key(
     rounds: u32,
     log_entry_size: u8,
 ) -> Key {
-    let mut list = List { room: 8, log_entry_size, configurable: true, ..List::default() };
+    let mut list = List { room: 8, log_entry_size, configurable: true.into(), ..List::default() };
     let entries = list.lay_out(buffers.iter().copied(), rounds).unwrap();
     let context = KeyContext {
-        kind: KeyKind::Indirect,
-        valid: true,
+        kind: KeyKind::Indirect.into(),
+        valid: true.into(),
         access: Access::LOCAL_WRITE | Access::REMOTE,
         covers: Extent::new(0, u64::MAX),
         list,
@@ -100,7 +100,8 @@ fn entries_of_a_fixed_size_may_overhang_their_region_or_be_null() {
     for (offset, syndrome) in [(SIZE + 72, 0), (SIZE + 63, FAILS), (72, FAILS), (2 * SIZE, FAILS)] {
         let (mut from, to) = fabric.pair([&sender, &receiver], Service::Rc, None);
         let mut hardware = fabric.control.hardware(0);
-        let null = hardware.create_key(KeyContext { kind: KeyKind::Null, ..Default::default() });
+        let null =
+            hardware.create_key(KeyContext { kind: KeyKind::Null.into(), ..Default::default() });
         let buffers = [(null.unwrap(), 0), (to.key, to.address - 64)]
             .map(|(key, address)| (Sge { address, length: 0, key }, 0));
         let key = indirect_key(&mut hardware, &buffers, 1, SIZE.ilog2() as u8);

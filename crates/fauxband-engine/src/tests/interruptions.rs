@@ -2,9 +2,10 @@
 
 use super::entries::{Cqe, Entry, READ, SEND, WRITE, WRITE_WITH_IMMEDIATE, remote};
 use super::fabric::{Fabric, Qp};
-use super::host::Program;
-use crate::{Notice, RETRY_DELAY};
+use super::host::{PAUSE, Program};
+use crate::{Notice, OWN_THREAD_TIMEOUT, RETRY_DELAY};
 use fauxband_transport::adapter::Hardware;
+use fauxband_wire::ib::Psn;
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{QpState, Service};
 use std::any::Any;
@@ -54,7 +55,7 @@ impl Scene {
     fn drain_receives(&mut self) -> Vec<u16> {
         self.fabric.modify(&self.to, QpState::Error, self.from.context.qpn);
         let mut completions = self.to.completions();
-        if self.to.context.has_srq {
+        if self.to.context.has_srq.get() {
             let srq = Some(self.to.context.srq);
             let (mut from, to) = self.fabric.pair([&self.receiver; 2], Service::Rc, srq);
             (0..=RECEIVES).for_each(|_| from.post(&Entry::signalled(SEND, &[])));
@@ -71,11 +72,11 @@ fn a_held_lock_gives_a_time_to_come_back_and_loses_nothing() {
     for lock in ["requester", "responder", "SRQ", "receive CQ", "send CQ"] {
         let scene = Scene::new(lock == "SRQ", true);
         let (tables, from, to) = (&scene.fabric.tables, &scene.from, &scene.to);
-        let cq = |qp: &Qp| tables.cqs[qp.context.send_cq as usize].0.try_lock(HOLDER);
+        let cq = |qp: &Qp| tables.cq(qp.context.send_cq).0.try_lock(HOLDER);
         let held: Box<dyn Any> = match lock {
-            "requester" => Box::new(tables.qps[from.slot as usize].send.0.try_lock(HOLDER)),
-            "responder" => Box::new(tables.qps[to.slot as usize].receive.0.try_lock(HOLDER)),
-            "SRQ" => Box::new(tables.srqs[to.context.srq as usize].queue.try_lock(HOLDER)),
+            "requester" => Box::new(tables.qp(from.slot).send.0.try_lock(HOLDER)),
+            "responder" => Box::new(tables.qp(to.slot).receive.0.try_lock(HOLDER)),
+            "SRQ" => Box::new(tables.srq(to.context.srq).queue.try_lock(HOLDER)),
             "receive CQ" => Box::new(cq(to)),
             _ => Box::new(cq(from)),
         };
@@ -111,6 +112,9 @@ fn each_receive_completes_once_after_any_death(with_srq: bool, last_deed: impl F
             arrived > 0,
             "step {step}"
         );
+        // So whoever sends the same packets again is taken for a duplicate, or not, correctly.
+        let expected = scene.fabric.control.hardware(0).query_qp(scene.to.slot).receive_psn;
+        assert_eq!(expected, Psn(arrived as u32), "step {step}");
         assert_eq!(scene.drain_receives(), Vec::from_iter(0..RECEIVES), "step {step}");
         arrivals.push(arrived);
     }
@@ -134,11 +138,13 @@ fn half_a_claim_of_a_shared_receive_is_undone() {
     let claims = std::cell::Cell::new(0);
     each_receive_completes_once_after_any_death(true, |scene| {
         let (tables, dead) = (&scene.fabric.tables, scene.sender.engine.id());
-        let srq = &tables.srqs[scene.to.context.srq as usize].queue;
+        let srq = &tables.srq(scene.to.context.srq).queue;
         if srq.holder() == Some(dead) {
-            let mut half =
-                tables.qps[scene.to.slot as usize].receive.0.take_over(dead, dead).unwrap();
-            (half.queue.held_from, half.queue.holding) = (srq.peek().position, true);
+            tables.process(dead).heartbeat.stop();
+            let proof = scene.fabric.control.engine().dead(dead).unwrap();
+            let half = tables.qp(scene.to.slot).receive.0.take_over(proof, dead).unwrap();
+            half.queue.held_from.set(srq.peek().position.get());
+            half.queue.holding.set(true);
             std::mem::forget(half);
             claims.set(claims.get() + 1);
         }
@@ -189,7 +195,7 @@ fn a_write_whose_completion_must_wait_lands_once() {
     from.fill(|_| 1);
     let body = [remote(to.key, to.address), from.buffer(0, LENGTH)];
     from.post(&Entry::signalled(WRITE_WITH_IMMEDIATE, &body));
-    let held = fabric.tables.cqs[to.context.receive_cq as usize].0.try_lock(ProcessId::DAEMON);
+    let held = fabric.tables.cq(to.context.receive_cq).0.try_lock(ProcessId::DAEMON);
     assert!(program.engine.serve_qp(from.slot).is_some());
     assert_eq!(to.region()[..LENGTH as usize], [1; LENGTH as usize]);
 
@@ -201,28 +207,54 @@ fn a_write_whose_completion_must_wait_lands_once() {
 }
 
 #[test]
-fn a_post_waits_for_a_thread_of_its_own_process_that_holds_its_cq() {
-    let Scene { fabric, sender, from, .. } = &Scene::new(false, true);
-    let cq = &fabric.tables.cqs[from.context.send_cq as usize].0;
-    let (me, is_held) = (sender.engine.id(), std::sync::Barrier::new(2));
-    std::thread::scope(|threads| {
-        threads.spawn(|| {
-            let _held = cq.try_lock(me).unwrap();
-            is_held.wait();
-            std::thread::sleep(crate::OWN_THREAD_PATIENCE / 20);
+fn a_post_waits_with_no_lock_held_for_a_thread_of_its_own_process_that_holds_a_cq() {
+    for is_peers in [false, true] {
+        let Scene { fabric, sender, from, to, .. } = &Scene::new(false, true);
+        let cq = if is_peers { to } else { from }.context.send_cq;
+        let held = fabric.tables.cq(cq).0.try_lock(sender.engine.id()).unwrap();
+        let [own, peer] = [from, to].map(|qp| fabric.tables.qp(qp.slot));
+        sender.host.on_pause(move || {
+            assert_eq!([own.send.0.holder(), peer.receive.0.holder()], [None; 2]);
+            drop(held);
         });
-        is_held.wait();
-        let start = std::time::Instant::now();
-        sender.engine.serve_qp(from.slot);
-        assert!(from.completions().len() == 2 || start.elapsed() >= crate::OWN_THREAD_PATIENCE);
-    });
+        assert_eq!(sender.engine.serve_qp(from.slot), None);
+        assert_eq!([from.completions(), to.completions()], [2, 2].map(Cqe::successes));
+    }
+}
+
+#[test]
+fn a_post_gives_up_on_a_thread_of_its_own_process_that_keeps_a_cq() {
+    let Scene { fabric, sender, from, .. } = &Scene::new(false, true);
+    let _held = fabric.tables.cq(from.context.send_cq).0.try_lock(sender.engine.id()).unwrap();
+    let end = OWN_THREAD_TIMEOUT.next_multiple_of(PAUSE);
+    assert_eq!(sender.engine.serve_qp(from.slot), Some(end + RETRY_DELAY));
+}
+
+#[test]
+fn only_another_process_whose_heartbeat_has_stopped_counts_as_dead() {
+    let Scene { fabric, sender, receiver, .. } = &Scene::new(false, true);
+    assert!(receiver.engine.dead(sender.engine.id()).is_none());
+    fabric.tables.process(sender.engine.id()).heartbeat.stop();
+    assert!(receiver.engine.dead(sender.engine.id()).is_some());
+    assert!(sender.engine.dead(sender.engine.id()).is_none());
+}
+
+#[test]
+fn recovery_undoes_half_a_change_to_the_alternate_path() {
+    let Scene { fabric, sender, from, .. } = &mut Scene::new(false, true);
+    let (lock, dead) = (&fabric.tables.qp(from.slot).send.0, sender.engine.id());
+    let mut half = lock.try_lock(dead).unwrap();
+    half.context.attributes.port = 2;
+    std::mem::forget(half);
+    fabric.control.bury(dead);
+    assert_eq!(lock.peek().context.attributes.port, 1);
 }
 
 #[test]
 fn a_send_queue_that_another_thread_is_serving_is_left_to_it() {
     let Scene { fabric, sender, from, .. } = &mut Scene::new(false, true);
     sender.settle(from.slot);
-    let _held = fabric.tables.qps[from.slot as usize].send.0.try_lock(sender.engine.id()).unwrap();
+    let _held = fabric.tables.qp(from.slot).send.0.try_lock(sender.engine.id()).unwrap();
     assert!(sender.engine.is_in_hand(from.slot));
     assert!(sender.engine.has_new_sends(from.slot), "a command must wait for it");
     from.post(&Entry::signalled(SEND, &[]));

@@ -16,7 +16,7 @@ const RETRIES_EXCEEDED: u8 = 0x15;
 
 /// What comes before an RC request's segments. The DC key is 0.
 pub fn target_segment(to: &Qp) -> Option<Segment> {
-    match to.context.service {
+    match to.context.service.get() {
         Service::Dct => Some(words([0, 0, to.context.qpn.0, LID.0.into()])),
         Service::XrcReceive => Some(words([SrqContext::number_of(to.context.srq), 0, 0, 0])),
         _ => None,
@@ -85,7 +85,7 @@ fn a_dct_gets_back_the_receive_of_an_initiator_that_is_killed_at_any_step() {
 #[test]
 fn draining_flushes_a_receive_that_a_connection_holds() {
     let mut scene = Scene::new(Service::Dci);
-    let cq = &scene.fabric.tables.cqs[scene.to.context.receive_cq as usize];
+    let cq = scene.fabric.tables.cq(scene.to.context.receive_cq);
     let held = cq.0.try_lock(scene.receiver.engine.id());
     assert!(scene.sender.engine.serve_qp(scene.from.slot).is_some());
     drop(held);
@@ -121,8 +121,8 @@ fn an_xrc_sender_that_is_killed_at_any_step_repeats_no_receive() {
         scene.fabric.control.bury(scene.sender.engine.id());
         scene.fabric.modify(&scene.to, QpState::Error, scene.from.context.qpn);
         let completed = scene.completed();
-        let srq = scene.fabric.tables.srqs[scene.to.context.srq as usize].queue.peek();
-        assert_eq!(completed, Vec::from_iter(0..srq.position.claimed()), "step {step}");
+        let srq = scene.fabric.tables.srq(scene.to.context.srq).queue.peek();
+        assert_eq!(completed, Vec::from_iter(0..srq.position.get().claimed()), "step {step}");
         arrivals.push(completed.len());
     }
     arrivals.dedup();

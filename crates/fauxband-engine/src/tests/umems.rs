@@ -65,8 +65,8 @@ impl Registered {
 
 fn zero_based_key(fabric: &mut Fabric, owner: ProcessId, start: Place, length: u64) -> Key {
     let context = KeyContext {
-        kind: KeyKind::Region,
-        valid: true,
+        kind: KeyKind::Region.into(),
+        valid: true.into(),
         access: Access::LOCAL_WRITE | Access::REMOTE,
         owner,
         covers: Extent::new(0, length),

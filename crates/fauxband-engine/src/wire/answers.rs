@@ -52,23 +52,23 @@ impl Wire {
         let course = links.course(at.port, &Pass::way_back(at, whole.largest_payload()), lot);
         let astray = pass.check_way_back(at, sender.qp, whole.largest_payload()).err();
         let answerer = Answerer {
-            service: qp.service,
+            service: qp.service.get(),
             destination: qp.attributes.destination,
             pkey: at.pkey,
             migrated: qp.attributes.migration == Migration::Migrated,
             message_number: at.half.responder.message_number(),
         };
-        let (mut done, packets) = (0, mtu.packets(payload_of(&whole).1));
+        let (mut done, packets) = (0, mtu.get().packets(payload_of(&whole).1));
         while done < packets {
             let (first, lot) = (done, lot.plus(done));
-            let (fate, together) = course.run_from(lot, packets - done, mtu.bytes());
+            let (fate, together) = course.run_from(lot, packets - done, mtu.get().bytes());
             done += together;
             let reply = part(whole, first..done);
             let (payload, length) = payload_of(&reply);
             let record = || {
                 let qps = (qp.qpn, answerer.destination);
                 let envelope = links.envelope((at.port, course.end.ok()), path, qps);
-                Record::new(envelope, (length, mtu.bytes()), |own| {
+                Record::new(envelope, (length, mtu.get().bytes()), |own| {
                     let at = Position {
                         first: own.first && first == 0,
                         last: own.last && done == packets,
@@ -79,7 +79,7 @@ impl Wire {
             pass.draft((&course, fate), record, payload).unwrap_or_default().commit();
 
             // An ACK that waited behind others' data would make its requester time out.
-            let traffic = Traffic::of_reply(&reply, path.global);
+            let traffic = Traffic::of_reply(&reply, path.global.get());
             let time = course.launch(lot, fate, traffic, (length > 0).then_some(now));
             course.count(fate, traffic);
             if let Some(fault) = course.explain(fate).or(astray) {

@@ -3,13 +3,14 @@
 
 use fauxband_link::{Lot, PortId};
 use fauxband_transport::packet::{Operation, Request};
+use fauxband_wire::Checked;
 use fauxband_wire::ib::Psn;
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 /// A packet that is further behind than this is new: `end` is from before a time with no faults.
 const LONGEST_WAY_BACK: u32 = 1 << 22;
 
-#[derive(Clone, Copy, Default, FromZeros)]
+#[derive(Clone, Copy, Default, FromBytes)]
 #[repr(C)]
 pub struct Flow {
     first: Psn,
@@ -20,7 +21,7 @@ pub struct Flow {
     resumed_at: Psn,
     tries: u32,
     /// Whether its process holds packets of it that are on their way.
-    pub has_line: bool,
+    pub has_line: Checked<bool>,
 }
 
 impl Flow {

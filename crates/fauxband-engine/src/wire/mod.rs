@@ -54,20 +54,20 @@ impl Sender<'_> {
         scratch: &mut Scratch,
     ) -> Result<Wait, Busy> {
         let engine = self.pass.engine;
-        let line = if flow.has_line { engine.lines.take(self.slot) } else { Line::default() };
+        let line = if flow.has_line.get() { engine.lines.take(self.slot) } else { Line::default() };
         self.wire = Some(Box::new(Wire { flow: *flow, line, replies: Vec::new(), pause: None }));
         let outcome = self.exchange(requester, scratch);
 
         let Some(wire) = self.wire.take() else { return outcome };
         let arrival = wire.line.next_arrival().filter(|_| self.state() == QpState::Rts);
         if arrival.is_some() {
-            if !flow.has_line {
+            if !flow.has_line.get() {
                 engine.lines.sweep(|qp| engine.own_qp_state(qp) == Some(QpState::Rts));
             }
             engine.lines.put(self.slot, wire.line);
         }
         *flow = wire.flow;
-        flow.has_line = arrival.is_some();
+        flow.has_line = arrival.is_some().into();
         Ok(match outcome? {
             Wait::Until(deadline) => Wait::Until(arrival.map_or(deadline, |it| it.min(deadline))),
             Wait::Forever => arrival.map_or(Wait::Forever, Wait::Until),
@@ -180,7 +180,7 @@ impl Wire {
             })
         };
         let drafts = pass.draft((&course, fate), record, payload).map_err(unsent)?;
-        let traffic = Traffic::of_request(request, path.global);
+        let traffic = Traffic::of_request(request, path.global.get());
         if let Some(fault) = course.explain(fate) {
             drafts.commit();
             course.launch(lot, fate, traffic, Some(now));
@@ -256,7 +256,7 @@ impl Wire {
                 sender.note_loss(fault);
             }
         }
-        pass.count_outward(&from, Traffic::of_request(request, path.global));
+        pass.count_outward(&from, Traffic::of_request(request, path.global.get()));
         Ok(())
     }
 

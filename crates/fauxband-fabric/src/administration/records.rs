@@ -47,7 +47,7 @@ impl Scope<'_> {
         let subnet = self.subnet;
         self.ports().filter_map(move |(from, from_port, port)| {
             let is_up = subnet.state(port) != PortState::Down;
-            let far = subnet.place(subnet.links.port(port).neighbour().filter(|_| is_up)?);
+            let far = subnet.place(subnet.far_end(port).filter(|_| is_up)?);
             let to = subnet.port_info(far.home).lid;
             Some(LinkRecord { from, from_port, to_port: far.number, to, reserved: 0 })
         })

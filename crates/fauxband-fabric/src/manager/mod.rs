@@ -42,8 +42,7 @@ impl Manager {
     pub fn start(subnet: &mut Subnet) -> Self {
         let adapters = subnet.topology.hosts.iter().flat_map(|host| &host.adapters);
         let own: Vec<PortId> = adapters.flat_map(|&node| subnet.ports_of(node)).collect();
-        let cabled =
-            own.iter().find_map(|&port| Some((port, subnet.links.port(port).neighbour()?)));
+        let cabled = own.iter().find_map(|&port| Some((port, subnet.far_end(port)?)));
         let port = cabled.map_or(own[0], |(port, neighbour)| {
             Some(subnet.place(neighbour).home).filter(|&home| home != neighbour).unwrap_or(port)
         });
@@ -95,7 +94,7 @@ impl Manager {
             return;
         }
         if state == PortState::Init {
-            let neighbour = subnet.links.port(port).neighbour().unwrap_or(port);
+            let neighbour = subnet.far_end(port).unwrap_or(port);
             let operational_vls = old.vl_capacity.min(subnet.port_info(neighbour).vl_capacity);
             new = PortInfo { operational_vls, ..new };
             let armed = PortInfo { state: PortState::Armed as u8, client_reregister: true, ..new };

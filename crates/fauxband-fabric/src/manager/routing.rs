@@ -25,9 +25,9 @@ pub struct SwitchGraph {
 
 /// The switch, and the number of its port, at the other end of a link that is up.
 pub fn far_switch(subnet: &Subnet, port: PortId) -> Option<(u32, u8)> {
-    let far = subnet.links.port(port).neighbour().filter(|_| subnet.state(port) != PortState::Down);
-    let far = subnet.links.port(far?);
-    if let Owner::Switch(switch) = far.owner() { Some((switch, far.number())) } else { None }
+    let far = subnet.far_end(port).filter(|_| subnet.state(port) != PortState::Down);
+    let far = subnet.place(far?);
+    if let Owner::Switch(switch) = far.owner { Some((switch, far.number)) } else { None }
 }
 
 /// The same for each pair, so that a link's return brings back the routes from before, and
@@ -86,7 +86,7 @@ impl SwitchGraph {
     fn local_lids(subnet: &Subnet, lids: &Lids, node: NodeId) -> Vec<(Lid, u8)> {
         let mut local = Vec::new();
         for (number, port) in subnet.ports_of(node).enumerate() {
-            let far = subnet.links.port(port).neighbour();
+            let far = subnet.far_end(port);
             let end = if number == 0 { Some(port) } else { far };
             let exit = if subnet.state(port) == PortState::Down { NO_PORT } else { number as u8 };
             local.extend(end.into_iter().flat_map(|end| lids.all_of(end)).map(|lid| (lid, exit)));

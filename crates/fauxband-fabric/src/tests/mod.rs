@@ -6,6 +6,7 @@ mod groups;
 mod keys;
 mod ports;
 mod routing;
+mod stray_stores;
 mod topologies;
 
 use crate::{Manager, Subnet};

@@ -157,7 +157,12 @@ impl Driver for HnsDriver {
     fn create_mw(&mut self, call: &mut Call<'_>, pd: u32, type_2: bool) -> Outcome<Key> {
         let kind = if type_2 { KeyKind::Window2 } else { KeyKind::Window1 };
         let owner = call.caller.process();
-        call.hardware.create_key(KeyContext { kind, pd, owner, ..KeyContext::default() })
+        call.hardware.create_key(KeyContext {
+            kind: kind.into(),
+            pd,
+            owner,
+            ..KeyContext::default()
+        })
     }
 
     fn create_cq(&mut self, call: &mut Call<'_>, request: &mut CqRequest) -> Outcome<Created> {

@@ -135,7 +135,7 @@ impl HnsDriver {
             PORT: own.port => request.port_num,
             QKEY: own.qkey => request.qkey,
             AV: own.path => path(&request.dest),
-            PATH_MTU: own.mtu => Mtu::from_code(request.path_mtu).unwrap_or_default(),
+            PATH_MTU: own.mtu => Mtu::from_code(request.path_mtu).unwrap_or_default().into(),
             DEST_QPN: own.destination => Qpn::new(request.dest_qp_num),
             SQ_PSN: qp.send_psn => Psn::new(request.sq_psn),
             RQ_PSN: qp.receive_psn => Psn::new(request.rq_psn),
@@ -152,7 +152,7 @@ impl HnsDriver {
         let usable = if kept.responder_depth == 0 { Access::REMOTE_WRITE } else { Access::REMOTE };
         own.access = kept.access & usable;
         if service == Service::Ud {
-            own.mtu = Mtu::Bytes4096;
+            own.mtu = Mtu::Bytes4096.into();
         }
     }
 
@@ -171,7 +171,7 @@ impl HnsDriver {
             return Ok(always);
         }
         let is_datagram = qp.service == Service::Ud;
-        let has_mtu = is_datagram || attributes.path.global;
+        let has_mtu = is_datagram || attributes.path.global.get();
         Ok(QueryQpResp {
             dest: if is_datagram { QpDest::default() } else { destination(&attributes) },
             qkey: attributes.qkey,
@@ -179,7 +179,7 @@ impl HnsDriver {
             sq_psn: send_psn.0,
             dest_qp_num: attributes.destination.0,
             qp_access_flags: attributes.access.bits(),
-            path_mtu: if has_mtu { attributes.mtu.code() } else { 0 },
+            path_mtu: if has_mtu { attributes.mtu.get().code() } else { 0 },
             path_mig_state: ARMED,
             max_rd_atomic: attributes.read_depth.max(1),
             max_dest_rd_atomic: own.remembered.responder_depth.next_power_of_two(),
@@ -199,7 +199,7 @@ fn path(to: &QpDest) -> Path {
     Path {
         dlid: Lid(to.dlid),
         service_level: to.sl,
-        global: true,
+        global: true.into(),
         sgid_index: to.sgid_index,
         hop_limit: to.hop_limit,
         traffic_class: full_traffic_class(class, to.sgid_index),

@@ -184,7 +184,7 @@ impl HnsDriver {
         let context = QpContext {
             format: HnsFormat::TAG,
             format_flags: inline_flag | if request.signal_all { SIGNAL_ALL } else { 0 },
-            service,
+            service: service.into(),
             scatter_to_completion: small_message as u8,
             qpn: Qpn(number),
             pd: request.pd,
@@ -192,8 +192,8 @@ impl HnsDriver {
             send_cq: slot_of(send_cq)?,
             receive_cq: slot_of(receive_cq)?,
             srq: srq.map_or(0, |srq| srq.slot),
-            has_srq: srq.is_some(),
-            defers_flush: sends,
+            has_srq: srq.is_some().into(),
+            defers_flush: sends.into(),
             send_ring: Ring {
                 start,
                 entries: if sends { granted.max_send_wr } else { 0 },

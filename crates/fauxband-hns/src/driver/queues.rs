@@ -80,7 +80,7 @@ impl HnsDriver {
         let pages = call.caller.pin_queues(&extents)?;
         let context = CqContext {
             format: HnsFormat::TAG,
-            has_channel: request.has_channel,
+            has_channel: request.has_channel.into(),
             registers_of: self.context(call)?.creator,
             ring: Ring { start: pages[0].location, entries, stride },
             doorbell: pages[1].location,
@@ -128,7 +128,7 @@ impl HnsDriver {
         let slot = call.hardware.create_srq(SrqContext {
             xrc,
             format: HnsFormat::TAG,
-            lacks_record: !has_record,
+            lacks_record: (!has_record).into(),
             indices: pages[1].location,
             pd: request.pd,
             ring: Ring { start: pages[0].location, entries: max_wr, stride: max_sge * SGE },

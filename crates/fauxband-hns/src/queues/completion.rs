@@ -63,7 +63,7 @@ pub fn write(
         }
         Completion::Received(receive, received) => {
             name_receive(&mut entry, qp, receive);
-            describe(&mut entry, qp.service, received);
+            describe(&mut entry, qp.service.get(), received);
             match received.inline {
                 Some(message) if qp.format_flags & CQE_INLINE != 0 && message.len() <= SIZE => {
                     entry.put(MESSAGE_FOLLOWS, true);
@@ -83,7 +83,7 @@ pub fn write(
         memory.publish(place.plus(head as u64), &bytes[head..])?;
         memory.publish(place, &bytes[..head])
     };
-    if place.shared { in_order(size_of::<u64>()) } else { in_order(1) }
+    if place.shared.get() { in_order(size_of::<u64>()) } else { in_order(1) }
 }
 
 #[inline(always)]

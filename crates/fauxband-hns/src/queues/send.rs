@@ -29,7 +29,7 @@ pub fn fetch(
     into.opcode = entry.get(send::OPCODE) as u8;
     into.signalled = entry.has(send::SIGNALLED) || qp.format_flags & SIGNAL_ALL != 0;
     into.solicited = entry.has(send::SOLICITED);
-    into.verb = verb(&entry, into.opcode, qp.service)?;
+    into.verb = verb(&entry, into.opcode, qp.service.get())?;
 
     let body = &entry.as_bytes()[connected::BODY..];
     let own: [Data; SGES_IN_ENTRY as usize] = read_any_length(body);
@@ -115,7 +115,7 @@ fn fetch_datagram(
     let path = Path {
         dlid: Mac(read_any_length(&entry.wide(MAC).to_le_bytes())).lid(),
         service_level: entry.get(SERVICE_LEVEL) as u8,
-        global: true,
+        global: true.into(),
         sgid_index,
         hop_limit: entry.get(HOP_LIMIT) as u8,
         traffic_class: full_traffic_class(entry.get(TRAFFIC_CLASS) as u8, sgid_index),

@@ -31,7 +31,7 @@ fn fetch(service: Service, entry: &[u8], extension: &[u8]) -> Result<WorkRequest
     let start = Location::default();
     let end = start.plus((SEND_BYTES + extension.len()) as u64);
     let qp = QpContext {
-        service,
+        service: service.into(),
         send_ring: Ring { start, entries: 64, stride: SEND_ENTRY },
         receive_ring: Ring { start: end, entries: 0, stride: 0 },
         ..QpContext::default()

@@ -67,7 +67,7 @@ impl Passage {
         let (dlid, service_level, source_path_bits) = (to.lid, to.service_level, to.path_bits);
         let local = Path { dlid, service_level, source_path_bits, ..Path::default() };
         let path = to.global.map_or(local, |global| Path {
-            global: true,
+            global: true.into(),
             sgid_index: global.gid_index,
             hop_limit: global.hop_limit,
             traffic_class: global.traffic_class,
@@ -96,7 +96,7 @@ impl Passage {
         (path, pkey): (&Path, Option<Pkey>),
         mad: &Mad,
     ) -> Result<PortId, Fault> {
-        let (fate, traffic) = (course.fate_of(lot), Traffic::of_mad(path.global));
+        let (fate, traffic) = (course.fate_of(lot), Traffic::of_mad(path.global.get()));
         for (tap, is_corrupted) in course.witnesses(fate, !self.has_left) {
             let (qps, length) = ((lot.source, lot.destination), Mad::LENGTH as u32);
             let qkey = if pkey.is_some() { GENERAL_SERVICES_QKEY } else { 0 };

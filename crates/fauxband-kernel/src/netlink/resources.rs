@@ -193,7 +193,7 @@ impl Query<'_> {
             details
                 .put(RES_RQPN, qp.attributes.destination.0)
                 .put(RES_RQ_PSN, qp.receive_psn.0)
-                .put(RES_PATH_MIG_STATE, qp.attributes.migration as u8);
+                .put(RES_PATH_MIG_STATE, qp.attributes.migration.get() as u8);
         }
     }
 

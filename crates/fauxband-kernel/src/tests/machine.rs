@@ -146,7 +146,7 @@ impl Machine {
         let mut control = Control::new(tables, Arc::new(pages), Arc::new(IdleHost));
         control.install_adapter(0, 0, 1);
         let owner = control.admit(std::process::id(), false).unwrap();
-        let program = Program::new(Location { address, owner, shared: true });
+        let program = Program::new(Location { address, owner, shared: true.into() });
         let mut kernel = kernel_of(Topology::star(1, LinkSpeed::Hdr).unwrap());
         kernel.start_manager().unwrap();
         kernel.open(DEVICE, 0);

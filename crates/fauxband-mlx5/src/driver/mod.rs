@@ -218,7 +218,10 @@ impl Driver for Mlx5Driver {
     fn create_mw(&mut self, call: &mut Call<'_>, pd: u32, type_2: bool) -> Outcome<Key> {
         let kind = if type_2 { KeyKind::Window2 } else { KeyKind::Window1 };
         let owner = call.caller.process();
-        self.execute(call, CreateMkey(KeyContext { kind, pd, owner, ..KeyContext::default() }))
+        self.execute(
+            call,
+            CreateMkey(KeyContext { kind: kind.into(), pd, owner, ..KeyContext::default() }),
+        )
     }
 
     fn create_cq(&mut self, call: &mut Call<'_>, request: &mut CqRequest) -> Outcome<Created> {

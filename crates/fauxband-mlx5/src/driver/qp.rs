@@ -232,8 +232,8 @@ impl Mlx5Driver {
             alt_pkey_index: alternate.pkey_index,
             qp_state: snapshot.state as u8,
             cur_qp_state: snapshot.state as u8,
-            path_mtu: if has_mtu && attributes.port != 0 { attributes.mtu.code() } else { 0 },
-            path_mig_state: attributes.migration as u8,
+            path_mtu: if has_mtu && attributes.port != 0 { attributes.mtu.get().code() } else { 0 },
+            path_mig_state: attributes.migration.get() as u8,
             max_rd_atomic: 1 << extras.log_send_read_depth,
             max_dest_rd_atomic: 1 << extras.log_receive_read_depth,
             min_rnr_timer: attributes.min_rnr_timer,
@@ -376,7 +376,7 @@ pub fn path(to: &QpDest) -> Outcome<Path> {
     Ok(match to.is_global {
         0 => local,
         _ => Path {
-            global: true,
+            global: true.into(),
             sgid_index: to.sgid_index,
             hop_limit: to.hop_limit,
             traffic_class: to.traffic_class,
@@ -399,7 +399,7 @@ pub fn destination(path: &Path, port_num: u8) -> QpDest {
         sl: path.service_level,
         src_path_bits: path.source_path_bits,
         static_rate: path.static_rate,
-        is_global: path.global.into(),
+        is_global: path.global.get().into(),
         port_num,
     }
 }

@@ -48,14 +48,14 @@ impl Command for CreateDct {
         let &mut Object { slot: receive_cq, entry_size, .. } = session.object(cq)?;
         let context = QpContext {
             format: Mlx5Format::TAG,
-            service: Service::Dct,
+            service: Service::Dct.into(),
             scatter_to_completion: if self.scatter_to_cqe { entry_size as u8 / 2 } else { 0 },
             user_index: self.user_index.unwrap_or(self.srq),
             pd: self.pd,
             send_cq: receive_cq,
             receive_cq,
             srq: session.plain_srq(self.srq, Service::Dct)?,
-            has_srq: true,
+            has_srq: true.into(),
             dc: DcContext { access_key, ..DcContext::default() },
             qpn: Qpn(session.free_qp_number()?),
             ..QpContext::default()
@@ -64,7 +64,15 @@ impl Command for CreateDct {
         let none = QpAttributes::default();
         let ready = QpSnapshot {
             state: QpState::Rtr,
-            attributes: QpAttributes { access, port, pkey_index, mtu, min_rnr_timer, path, ..none },
+            attributes: QpAttributes {
+                access,
+                port,
+                pkey_index,
+                mtu: mtu.into(),
+                min_rnr_timer,
+                path,
+                ..none
+            },
             ..session.hardware.query_qp(slot)
         };
         let made_ready = session.hardware.modify_qp(slot, None, &ready);

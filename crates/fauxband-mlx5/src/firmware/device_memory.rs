@@ -141,8 +141,8 @@ impl Command for CreateDeviceMkey {
         let Block { place, pages, offset, .. } = *session.detail(self.block)?;
         at_most("the end of the key", self.part.end(), place.length)?;
         let key = session.hardware.create_key(KeyContext {
-            kind: KeyKind::Region,
-            valid: true,
+            kind: KeyKind::Region.into(),
+            valid: true.into(),
             access: self.access,
             pd: self.pd,
             owner: ProcessId::NONE,

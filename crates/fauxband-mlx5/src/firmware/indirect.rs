@@ -50,8 +50,8 @@ impl Command for CreateIndirectMkey<'_> {
         let mut list = List {
             room: self.room,
             log_entry_size: self.log_entity_size.unwrap_or(0),
-            configurable: self.umr_enabled,
-            peer_invalidates: self.remote_invalidation,
+            configurable: self.umr_enabled.into(),
+            peer_invalidates: self.remote_invalidation.into(),
             ..List::default()
         };
         let mut buffers = Vec::new();
@@ -60,8 +60,8 @@ impl Command for CreateIndirectMkey<'_> {
             .ok_or(Refusal::invalid(Cause::Malformed("a repeat block differs from its entries")))?;
         let context = KeyContext {
             key: Key::new(0, self.tag),
-            kind: KeyKind::Indirect,
-            valid: !self.free,
+            kind: KeyKind::Indirect.into(),
+            valid: (!self.free).into(),
             access: self.access,
             pd: self.pd,
             covers: self.covers,
@@ -97,9 +97,12 @@ impl Command for QuerySpecialContexts {
     fn run(self, session: &mut Session<'_>) -> Outcome<SpecialKeys> {
         let mut key = |index: usize, kind| -> Outcome<Key> {
             let known = &mut session.firmware.special_keys[index];
-            let context = KeyContext { kind, valid: true, ..KeyContext::default() };
+            let context = KeyContext { kind, valid: true.into(), ..KeyContext::default() };
             Ok(*known.insert(known.map_or_else(|| session.hardware.create_key(context), Ok)?))
         };
-        Ok(SpecialKeys { dump_fill: key(0, KeyKind::Sink)?, null: key(1, KeyKind::Null)? })
+        Ok(SpecialKeys {
+            dump_fill: key(0, KeyKind::Sink.into())?,
+            null: key(1, KeyKind::Null.into())?,
+        })
     }
 }

@@ -99,7 +99,7 @@ impl Command for CreateQp {
             format: Mlx5Format::TAG,
             format_flags: u8::from(self.signature) * RECEIVE_SIGNATURE
                 + u8::from(self.is_ethernet) * ETHERNET,
-            service: self.service,
+            service: self.service.into(),
             scatter_to_completion: if self.scatter_to_cqe { entry_size as u8 / 2 } else { 0 },
             scatter_responses: self
                 .scatter_responses
@@ -112,8 +112,8 @@ impl Command for CreateQp {
             receive_cq: receive_cq_slot,
             srq: self.srq.map_or(Ok(0), |srq| session.plain_srq(srq, self.service))?,
             dc: DcContext { failed_stream_limit: 1 << self.log_failed_streams, access_key: 0 },
-            has_srq: srq.is_some(),
-            blocks_own_multicast: self.blocks_own_multicast,
+            has_srq: srq.is_some().into(),
+            blocks_own_multicast: self.blocks_own_multicast.into(),
             receive_ring: Ring {
                 start,
                 entries: self.receive_entries,

@@ -43,9 +43,9 @@ impl Command for CreateCq {
         session.hardware.clear_doorbell(self.doorbell.location, record::LENGTH as usize)?;
         let slot = session.hardware.create_cq(CqContext {
             format: Mlx5Format::TAG,
-            ignore_overrun: self.ignore_overrun,
-            timestamps: self.timestamps,
-            has_channel: self.has_channel,
+            ignore_overrun: self.ignore_overrun.into(),
+            timestamps: self.timestamps.into(),
+            has_channel: self.has_channel.into(),
             ring: self.buffer.ring(),
             doorbell: self.doorbell.location,
             ..CqContext::default()
@@ -136,7 +136,7 @@ impl Command for CreateSrq {
         session.hardware.clear_doorbell(self.doorbell.location, size_of::<u32>())?;
         let slot = session.hardware.create_srq(SrqContext {
             format: Mlx5Format::TAG,
-            cyclic: self.cyclic,
+            cyclic: self.cyclic.into(),
             pd: self.pd,
             xrc,
             ring: self.buffer.ring(),

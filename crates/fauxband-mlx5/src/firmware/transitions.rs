@@ -135,7 +135,7 @@ impl QpChanges {
         macro_rules! take {
             ($($wanted:expr => $target:expr, [$($field:ident),*];)*) => {$(
                 if $wanted {
-                    $($target.$field = self.$field.unwrap_or($target.$field);)*
+                    $($target.$field = self.$field.map_or($target.$field, Into::into);)*
                 }
             )*};
         }

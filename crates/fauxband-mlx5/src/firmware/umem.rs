@@ -49,7 +49,7 @@ impl Umem {
         if self.whole.get().is_none() {
             if self.owner != caller.process() {
                 let address = self.pinned.address + part.address;
-                let location = Location { address, owner: self.owner, shared: false };
+                let location = Location { address, owner: self.owner, shared: false.into() };
                 return Ok(QueuePages { location, hold: self });
             } else if self.memory.length - part.length > SLACK {
                 let QueuePages { location, hold } = caller.pin_queues(&[memory])?.remove(0);
@@ -100,7 +100,8 @@ impl Command for CreateTaggedMkey {
     }
 
     fn run(self, session: &mut Session<'_>) -> Outcome<Key> {
-        let index = CreateMkey(KeyContext { valid: false, ..self.context }).run(session)?.index();
+        let index =
+            CreateMkey(KeyContext { valid: false.into(), ..self.context }).run(session)?.index();
         let key = Key::new(index, self.tag);
         ReplaceMkey(KeyContext { key, ..self.context }).run(session).inspect_err(|_| {
             _ = Destroy { kind: ObjectKind::Mr, number: index }.run(session);

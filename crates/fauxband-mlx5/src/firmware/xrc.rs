@@ -45,7 +45,7 @@ impl Command for CreateXrcTarget {
         let number = session.free_qp_number()?;
         let context = QpContext {
             format: Mlx5Format::TAG,
-            service,
+            service: service.into(),
             qpn: Qpn(number),
             xrc_domain: self.xrcd,
             ..QpContext::default()

@@ -184,9 +184,9 @@ pub fn query_sq(x: &mut Exchange, header: Header) -> Outcome<SqOut> {
 pub fn create_rq(x: &mut Exchange, RqIn { context: rq, .. }: RqIn) -> Outcome<Numbered> {
     none_of([(rq.hairpin, "hairpin queues"), (rq.mem_rq_type != 0, "RQs on an RMP")])?;
     let options = QueueOptions {
-        strips_vlan: !rq.vsd,
-        keeps_fcs: rq.scatter_fcs,
-        delays_drop: rq.delay_drop_en,
+        strips_vlan: (!rq.vsd).into(),
+        keeps_fcs: rq.scatter_fcs.into(),
+        delays_drop: rq.delay_drop_en.into(),
         domain: 0,
     };
     let queue = x.work_queue(&rq.wq, SEGMENT, (rq.state, rq.cqn, rq.user_index))?;
@@ -213,9 +213,9 @@ pub fn modify_rq(x: &mut Exchange, request: RqIn) -> Outcome<Done> {
 pub fn query_rq(x: &mut Exchange, header: Header) -> Outcome<RqOut> {
     let (rq, origin) = (x.execute(QueryRq(header.number))?, x.origin::<RqIn>().context);
     let context = Rqc {
-        delay_drop_en: rq.options.delays_drop,
-        scatter_fcs: rq.options.keeps_fcs,
-        vsd: !rq.options.strips_vlan,
+        delay_drop_en: rq.options.delays_drop.get(),
+        scatter_fcs: rq.options.keeps_fcs.get(),
+        vsd: !rq.options.strips_vlan.get(),
         state: rq.state as u8,
         flush_in_error_en: true,
         user_index: rq.user_index,
@@ -261,8 +261,8 @@ fn hash(tir: &Tirc) -> Outcome<Hash> {
             key: tir.key,
             ip_version: if tir.is_ipv6 { 6 } else { 4 },
             protocol: if tir.is_udp { protocol::UDP } else { protocol::TCP },
-            addresses: [has(0), has(1)],
-            ports: [has(2), has(3)],
+            addresses: [has(0).into(), has(1).into()],
+            ports: [has(2).into(), has(3).into()],
         },
     })
 }
@@ -309,7 +309,7 @@ pub fn query_tir(x: &mut Exchange, header: Header) -> Outcome<TirOut> {
         key: hash.key,
         is_ipv6: hash.ip_version == 6,
         is_udp: hash.protocol == protocol::UDP,
-        selected_fields: selected.rev().fold(0, |bits, is_set| bits << 1 | u32::from(is_set)),
+        selected_fields: selected.rev().fold(0, |bits, is_set| bits << 1 | u32::from(is_set.get())),
         ..Tirc::ZERO
     };
     Ok(TirOut { context })

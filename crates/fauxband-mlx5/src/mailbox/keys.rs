@@ -94,14 +94,14 @@ fn over_umem(x: &mut Exchange, request: &MkeyIn) -> Outcome<Numbered> {
     let memory = umem.part(Extent::new(request.mkey_umem_offset, key.len), writable)?;
     let is_callers = umem.owner == x.call.caller.process();
     let context = KeyContext {
-        kind: KeyKind::Region,
-        valid: true,
+        kind: KeyKind::Region.into(),
+        valid: true.into(),
         access,
         pd: key.pd,
         owner: umem.owner,
         covers: Extent::new(key.start_addr, key.len),
         base: umem.pinned.address + request.mkey_umem_offset,
-        is_virtual: key.start_addr == memory.address,
+        is_virtual: (key.start_addr == memory.address).into(),
         ..KeyContext::default()
     };
     let key = x.execute(CreateTaggedMkey { context, tag: key.mkey_7_0 })?;
@@ -112,7 +112,7 @@ fn over_umem(x: &mut Exchange, request: &MkeyIn) -> Outcome<Numbered> {
 pub fn query_mkey(x: &mut Exchange, header: Header) -> Outcome<MkeyOut> {
     let key = x.execute(QueryMkey(Key::new(header.number, 0)))?;
     let context = Mkc {
-        free: !key.valid,
+        free: !key.valid.get(),
         a: key.access.contains(Access::REMOTE_ATOMIC),
         rw: key.access.contains(Access::REMOTE_WRITE),
         rr: key.access.contains(Access::REMOTE_READ),

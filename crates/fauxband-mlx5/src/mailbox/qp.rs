@@ -100,7 +100,7 @@ impl Ads {
         let is_ip = is_ethernet && roce_gid::version(self.src_addr_index) == 2;
         Ok(Path {
             static_rate,
-            global: true,
+            global: true.into(),
             sgid_index: self.src_addr_index,
             hop_limit: self.hop_limit,
             traffic_class: if is_ip { self.dscp << 2 | self.ecn } else { self.tclass },
@@ -124,7 +124,7 @@ impl Ads {
         match is_ethernet {
             true => Self { dscp: path.traffic_class >> 2, eth_prio: path.service_level, ..common },
             false => Self {
-                grh: path.global,
+                grh: path.global.get(),
                 mlid: path.source_path_bits,
                 rlid: path.dlid.0,
                 sl: path.service_level,
@@ -212,13 +212,13 @@ pub fn query_qp(x: &mut Exchange, header: Header) -> Outcome<QpOut> {
     };
     let context = Qpc {
         state: STATES.iter().position(|&state| state == now.state).unwrap_or(0) as u8,
-        st: SERVICES.iter().find(|it| it.1 == made.service).map_or(0, |it| it.0),
-        pm_state: MIGRATIONS.iter().find(|it| it.1 == set.migration).map_or(0, |it| it.0),
+        st: SERVICES.iter().find(|it| it.1 == made.service.get()).map_or(0, |it| it.0),
+        pm_state: MIGRATIONS.iter().find(|it| it.1 == set.migration.get()).map_or(0, |it| it.0),
         counter_set_id: extras.counter_set as u8,
         xrcd: made.xrc_domain,
-        block_lb_mc: made.blocks_own_multicast,
+        block_lb_mc: made.blocks_own_multicast.get(),
         pd: made.pd,
-        mtu: set.mtu.code(),
+        mtu: set.mtu.get().code(),
         log_msg_max: log(MAX_MESSAGE),
         log_rq_size: log(made.receive_ring.entries),
         log_rq_stride: log(made.receive_ring.stride / SEGMENT as u32),
@@ -330,7 +330,7 @@ pub fn attach(x: &mut Exchange, request: MembershipIn) -> Outcome<Done> {
     let MembershipIn { qpn, multicast_gid: group } = request;
     let service = x.execute(InspectQp(qpn))?.context.service;
     if service != Service::Ud {
-        return Err(Refusal::invalid(Cause::MulticastService(service)).into());
+        return Err(Refusal::invalid(Cause::MulticastService(service.get())).into());
     }
     x.execute(ChangeMembership { qpn, group, attach: true })?;
     x.made.membership = Some((qpn, group));

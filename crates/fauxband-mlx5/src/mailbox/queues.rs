@@ -136,7 +136,7 @@ pub fn query_cq(x: &mut Exchange, header: Header) -> Outcome<CqOut> {
     let context = Cqc {
         status: if cq.has_overflowed { OVERFLOWED } else { 0 },
         cqe_sz: (cq.context.ring.stride == 128).into(),
-        oi: cq.context.ignore_overrun,
+        oi: cq.context.ignore_overrun.get(),
         log_cq_size: log(cq.context.ring.entries),
         consumer_counter: cq.consumed,
         producer_counter: cq.produced,
@@ -176,7 +176,7 @@ pub fn modify_rmp(x: &mut Exchange, request: RmpIn) -> Outcome<Done> {
 pub fn query_rmp(x: &mut Exchange, header: Header) -> Outcome<RmpOut> {
     let (limit, srq) = (x.execute(QuerySrq(header.number))?, x.srq(header.number, false)?.context);
     let wq = Wq {
-        wq_type: if srq.cyclic { CYCLIC } else { LINKED_LIST },
+        wq_type: if srq.cyclic.get() { CYCLIC } else { LINKED_LIST },
         lwm: limit as u16,
         pd: srq.pd,
         log_wq_stride: log(srq.ring.stride),

@@ -32,7 +32,7 @@ fn syndromes(status: Status) -> (u8, u8) {
 
 #[inline]
 fn place(ring: &Ring, index: u32) -> Location {
-    ring.entry(index).plus(u64::from(ring.stride) - SIZE as u64)
+    ring.entry(index).plus(u64::from(ring.stride).wrapping_sub(SIZE as u64))
 }
 
 /// It flips on each lap of the ring.

@@ -109,8 +109,8 @@ impl QueueFormat for Mlx5Format {
         into: &mut SgeList,
     ) -> Result<u16, Denial> {
         let next: SrqNext = transmute!(fetch_buffers(memory, &srq.ring, index, 1, into)?);
-        let next = if srq.cyclic { index.wrapping_add(1) } else { next.next_wqe_index.get() };
-        Ok(next & (srq.ring.entries - 1) as u16)
+        let next = if srq.cyclic.get() { index.wrapping_add(1) } else { next.next_wqe_index.get() };
+        Ok(next & srq.ring.entries.wrapping_sub(1) as u16)
     }
 
     #[inline]

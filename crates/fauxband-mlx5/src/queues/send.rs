@@ -76,11 +76,11 @@ fn decode(
     into: &mut WorkRequest,
 ) -> Result<(), Fault> {
     let (service, immediate) = (qp.service, control.imm.get());
-    let unsupported = Fault::Opcode { opcode: into.opcode, service };
-    if matches!(service, Service::XrcSend | Service::Dci | Service::RawPacket) {
+    let unsupported = Fault::Opcode { opcode: into.opcode, service: service.get() };
+    if matches!(service.get(), Service::XrcSend | Service::Dci | Service::RawPacket) {
         name_target(control, &mut segments, qp, into)?;
     }
-    into.verb = match (into.opcode, service) {
+    into.verb = match (into.opcode, service.get()) {
         (opcode::NOP, _) => Verb::Nothing,
         (opcode::SEND, _) => Verb::Send(Trailer::None),
         (opcode::SEND_IMMEDIATE, _) => Verb::Send(Trailer::Immediate(immediate)),
@@ -91,8 +91,8 @@ fn decode(
         (opcode::UMR, _) => {
             super::umr::decode(Key(immediate), segments.rest, into).ok_or(segments.malformed)?
         }
-        (opcode::READ, _) if service.is_reliable() => Verb::Read(segments.remote()?),
-        (opcode::COMPARE_SWAP | opcode::FETCH_ADD, _) if service.is_reliable() => {
+        (opcode::READ, _) if service.get().is_reliable() => Verb::Read(segments.remote()?),
+        (opcode::COMPARE_SWAP | opcode::FETCH_ADD, _) if service.get().is_reliable() => {
             let remote = segments.remote()?;
             let operands: AtomicOperands = segments.take()?;
             let (compare, swap) = (operands.compare.get(), operands.swap_add.get());
@@ -143,14 +143,14 @@ fn name_target(
     qp: &QpContext,
     into: &mut WorkRequest,
 ) -> Result<(), Fault> {
-    let target = match qp.service {
+    let target = match qp.service.get() {
         Service::RawPacket if into.opcode == opcode::SEND => {
             let rest = super::ethernet::take_segment(segments.rest, into);
             segments.rest = rest.ok_or(segments.malformed)?;
             return Ok(());
         }
         Service::RawPacket if into.opcode != opcode::NOP => {
-            return Err(Fault::Opcode { opcode: into.opcode, service: qp.service });
+            return Err(Fault::Opcode { opcode: into.opcode, service: qp.service.get() });
         }
         _ if matches!(into.opcode, opcode::NOP | opcode::UMR) => Datagram::default(),
         Service::Dci => datagram(segments, qp.format_flags & super::ETHERNET != 0)?,
@@ -176,7 +176,7 @@ fn datagram(segments: &mut Segments<'_>, is_ethernet: bool) -> Result<Datagram, 
         service_level: vector.stat_rate_sl & 0xf,
         source_path_bits: vector.fl_mlid & 0x7f,
         static_rate: vector.stat_rate_sl >> 4,
-        global: route & HAS_GRH != 0,
+        global: (route & HAS_GRH != 0).into(),
         sgid_index: (route >> 20) as u8,
         hop_limit: vector.hop_limit,
         traffic_class: vector.tclass,
@@ -184,7 +184,7 @@ fn datagram(segments: &mut Segments<'_>, is_ethernet: bool) -> Result<Datagram, 
         dgid: vector.rgid,
     };
     if is_ethernet {
-        (path.dlid, path.global) = (Mac(vector.rmac).lid(), true);
+        (path.dlid, path.global) = (Mac(vector.rmac).lid(), true.into());
         (path.service_level, path.source_path_bits) = (path.service_level >> 1, 0);
     }
     // A Q_Key is the first half of the field that has a DC key.

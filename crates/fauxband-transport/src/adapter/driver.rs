@@ -189,14 +189,14 @@ impl Registration {
         // An on-demand region may name addresses that no process has.
         let room = Place::END_OF_PROCESSES.saturating_sub(memory.address);
         KeyContext {
-            kind: KeyKind::Region,
-            valid: true,
+            kind: KeyKind::Region.into(),
+            valid: true.into(),
             access,
             pd,
             owner,
             covers: Extent::new(start, memory.length.min(room)),
             base: pinned_at.unwrap_or(memory.address),
-            is_virtual: start == memory.address,
+            is_virtual: (start == memory.address).into(),
             ..KeyContext::default()
         }
     }

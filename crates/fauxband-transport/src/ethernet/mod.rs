@@ -18,21 +18,22 @@ use crate::keys::{Denial, Domain, Resolved};
 use crate::packet::{DmaError, Payload};
 use crate::responder::{Environment, Failure};
 use crate::work::{Received, SgeList, total_length};
+use fauxband_wire::Checked;
 use fauxband_wire::memory::Extent;
 use fauxband_wire::verbs::{Access, Status};
 use std::borrow::Cow;
-use zerocopy::FromZeros;
+use zerocopy::FromBytes;
 
 /// The part of a raw queue's context that other queues do not have.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes)]
 #[repr(C)]
 pub struct QueueOptions {
     /// Of a send queue. The receivers of the same domain get its frames only if they ask to.
     pub domain: u32,
-    pub strips_vlan: bool,
-    pub keeps_fcs: bool,
+    pub strips_vlan: Checked<bool>,
+    pub keeps_fcs: Checked<bool>,
     /// A frame that finds no receive waits for one, for as long as the adapter allows.
-    pub delays_drop: bool,
+    pub delays_drop: Checked<bool>,
 }
 
 /// What a completion says of a frame.
@@ -79,10 +80,10 @@ fn place(
     let mut list = SgeList::new();
     let Some(pd) = env.receive(&mut list)? else { return Ok(Reception::NoReceive) };
     let options = qp.attributes.ethernet;
-    let stripped = options.strips_vlan.then(|| frame.without_vlan()).flatten();
+    let stripped = options.strips_vlan.get().then(|| frame.without_vlan()).flatten();
     let stripped_vlan = stripped.is_some().then(|| frame.fields.vlan.get());
     let mut bytes = stripped.map_or(Cow::Borrowed(frame.bytes), Cow::Owned);
-    if options.keeps_fcs {
+    if options.keeps_fcs.get() {
         bytes.to_mut().extend(frame.check_sequence());
     }
     let (room, needed) = (total_length(&list), bytes.len() as u64);

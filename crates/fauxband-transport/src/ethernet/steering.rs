@@ -3,8 +3,9 @@
 
 use super::{Fields, protocol};
 use arrayvec::ArrayVec;
+use fauxband_wire::Checked;
 use fauxband_wire::ib::Qpn;
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, TryFromBytes};
 
 /// Of each adapter.
 pub const MAX_RULES: u32 = 1024;
@@ -13,7 +14,7 @@ pub const MAX_FLOW_COUNTERS: u32 = 1024;
 pub const MAX_TABLE_ENTRIES: u32 = 1 << 14;
 pub const HASH_KEY_BYTES: usize = 40;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Pattern {
     pub value: Fields,
@@ -32,7 +33,7 @@ impl Pattern {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
 pub enum Stage {
     #[default]
@@ -43,7 +44,7 @@ pub enum Stage {
     Sniffer,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
 pub enum Action {
     #[default]
@@ -53,24 +54,25 @@ pub enum Action {
     Pass,
 }
 
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Rule {
-    pub stage: Stage,
-    pub action: Action,
+    pub stage: Checked<Stage>,
+    pub action: Checked<Action>,
     /// 0 for any.
     pub port: u8,
     /// Lower ones are searched first.
     pub level: u8,
     /// After a match, the search goes on at this level.
     pub next_level: u8,
+    pub pattern: Pattern,
+    pub padding: [u8; 5],
+    pub receiver: Receiver,
     /// Within a level, the lowest that matches wins. Rules that share one all act.
     pub entry: u64,
     pub tag: u32,
     /// 0 for none.
     pub counter: u32,
-    pub pattern: Pattern,
-    pub receiver: Receiver,
 }
 
 impl Rule {
@@ -91,39 +93,43 @@ pub fn keep_winners(matching: &mut Vec<Rule>) {
 }
 
 /// Where a rule sends frames: one queue, or those of a table.
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Receiver {
     /// One receiver gets a frame once from each stage, however many rules name it.
     pub number: u32,
     pub domain: u32,
     /// Whether it takes what its own domain sends.
-    pub takes_own_unicast: bool,
-    pub takes_own_multicast: bool,
+    pub takes_own_unicast: Checked<bool>,
+    pub takes_own_multicast: Checked<bool>,
+    pub hash: Hash,
     /// If `table_size` is 0.
     pub queue: Qpn,
     pub table_start: u32,
     pub table_size: u32,
-    pub hash: Hash,
 }
 
 impl Receiver {
     pub fn takes_from_own_domain(&self, fields: &Fields) -> bool {
-        if fields.is_multicast() { self.takes_own_multicast } else { self.takes_own_unicast }
+        if fields.is_multicast() {
+            self.takes_own_multicast.get()
+        } else {
+            self.takes_own_unicast.get()
+        }
     }
 }
 
 /// Receive-side scaling by the Toeplitz function. Fields count only in a frame that has this
 /// version of IP, or this protocol.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Hash {
     pub key: [u8; HASH_KEY_BYTES],
     pub ip_version: u8,
     pub protocol: u8,
     /// Whether the source's counts, and whether the destination's does.
-    pub addresses: [bool; 2],
-    pub ports: [bool; 2],
+    pub addresses: [Checked<bool>; 2],
+    pub ports: [Checked<bool>; 2],
 }
 
 impl Default for Hash {
@@ -150,7 +156,7 @@ impl Hash {
         for (address, counts) in
             [fields.source_ip, fields.destination_ip].iter().zip(self.addresses)
         {
-            if counts && fields.ip_version == self.ip_version {
+            if counts.get() && fields.ip_version == self.ip_version {
                 input.extend(address[start..].iter().copied());
                 marks.hashed_addresses += 1;
             }
@@ -158,7 +164,7 @@ impl Hash {
         let is_tcp = fields.protocol == protocol::TCP;
         let ports = if is_tcp { fields.tcp_ports } else { fields.udp_ports };
         for (port, counts) in ports.iter().zip(self.ports) {
-            if counts && fields.protocol == self.protocol && fields.is_fragment == 0 {
+            if counts.get() && fields.protocol == self.protocol && fields.is_fragment == 0 {
                 input.extend(port.to_bytes());
                 marks.hashed_ports += 1;
             }

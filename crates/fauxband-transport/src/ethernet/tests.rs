@@ -53,7 +53,9 @@ fn the_hash_is_toeplitz() {
     let key = [key.map(u64::to_be_bytes).concat(), 0x6a42b73bbeac01fa_u64.to_be_bytes().into()];
     let hash = |ip_version, ports, fields| {
         let (key, protocol) = (key.concat().try_into().unwrap(), protocol::TCP);
-        Hash { key, ip_version, protocol, addresses: [true; 2], ports: [ports; 2] }.of(fields).hash
+        Hash { key, ip_version, protocol, addresses: [true.into(); 2], ports: [ports; 2] }
+            .of(fields)
+            .hash
     };
     let ipv4 = |text: &str| Fields::ipv4(text.parse::<Ipv4Addr>().unwrap().octets());
     let ipv6 = |text: &str| text.parse::<Ipv6Addr>().unwrap().octets();
@@ -72,9 +74,12 @@ fn the_hash_is_toeplitz() {
         ..four
     };
     let udp = Fields { protocol: protocol::UDP, ..four };
-    assert_eq!([hash(4, false, &four), hash(4, true, &four)], [0x323e8fc2, 0x51ccc178]);
-    assert_eq!([hash(6, false, &six), hash(6, true, &six)], [0x2cc18cd5, 0x40207d3d]);
-    assert_eq!([hash(4, true, &udp), hash(6, false, &four)], [0x323e8fc2, 0]);
+    assert_eq!(
+        [hash(4, false.into(), &four), hash(4, true.into(), &four)],
+        [0x323e8fc2, 0x51ccc178]
+    );
+    assert_eq!([hash(6, false.into(), &six), hash(6, true.into(), &six)], [0x2cc18cd5, 0x40207d3d]);
+    assert_eq!([hash(4, true.into(), &udp), hash(6, false.into(), &four)], [0x323e8fc2, 0]);
 }
 
 #[test]

@@ -27,7 +27,7 @@ impl Requester {
         env: &mut impl Environment,
     ) -> Result<(), Halt> {
         let in_flight = self.next_psn.since(self.unacknowledged);
-        let follows_read = self.expects_response && in_flight > 0;
+        let follows_read = self.expects_response.get() && in_flight > 0;
         let is_deep = follows_read && self.reads_in_flight >= qp.attributes.read_depth;
         if in_flight >= WINDOW || is_deep {
             return Err(Halt::Later);
@@ -45,7 +45,8 @@ impl Requester {
             return Err(Halt::Later);
         }
         let mtu = qp.attributes.mtu;
-        let offset = self.next_psn.since(self.current.psn).saturating_mul(mtu.bytes()).min(total);
+        let offset =
+            self.next_psn.since(self.current.psn).saturating_mul(mtu.get().bytes()).min(total);
         let operation = match request.verb {
             Verb::Send(trailer) => Operation::Send(trailer),
             Verb::Write(remote, immediate) => Operation::Write { remote, total, immediate },
@@ -59,7 +60,7 @@ impl Requester {
             }
         };
 
-        let length = if pipelined { (total - offset).min(env.segment(mtu)) } else { 0 };
+        let length = if pipelined { (total - offset).min(env.segment(mtu.get())) } else { 0 };
         let inline = request.inline.get(offset as usize..).unwrap_or_default();
         let inline = &inline[..inline.len().min(length as usize)];
         let both;
@@ -79,7 +80,7 @@ impl Requester {
             }
         };
         let (own, to) = (&qp.attributes, &request.datagram);
-        let (service, path, destination, qkey) = match qp.service {
+        let (service, path, destination, qkey) = match qp.service.get() {
             Service::Ud if to.qkey & USE_OWN_QKEY == 0 => (Service::Ud, &to.path, to.qpn, to.qkey),
             Service::Ud => (Service::Ud, &to.path, to.qpn, own.qkey),
             Service::Dci => (Service::Dct, &to.path, to.qpn, 0),
@@ -94,7 +95,7 @@ impl Requester {
             source: qp.qpn,
             qkey,
             psn: self.next_psn,
-            mtu,
+            mtu: mtu.get(),
             length,
             first: offset == 0 || !pipelined,
             last: offset + length == total || !pipelined,
@@ -119,22 +120,22 @@ impl Requester {
         };
 
         self.next_psn =
-            self.next_psn.plus(mtu.packets(if pipelined { length } else { total - offset }));
+            self.next_psn.plus(mtu.get().packets(if pipelined { length } else { total - offset }));
         if self.next_psn.since(self.unacknowledged) > self.sent_end.since(self.unacknowledged) {
             self.sent_end = self.next_psn;
         }
         if packet.last {
-            self.current = self.current.after(request, mtu.packets(total));
+            self.current = self.current.after(request, mtu.get().packets(total));
         }
-        self.expects_response = !pipelined;
+        self.expects_response = (!pipelined).into();
         if !pipelined {
             // A read that takes several requests would be overtaken by the next.
-            self.reads_in_flight = match is_read && total <= env.segment(mtu) {
+            self.reads_in_flight = match is_read && total <= env.segment(mtu.get()) {
                 true => 1 + if follows_read { self.reads_in_flight } else { 0 },
                 false => u8::MAX,
             };
         }
-        if !qp.service.is_reliable() && !is_leaving {
+        if !qp.service.get().is_reliable() && !is_leaving {
             self.unacknowledged = self.next_psn;
         }
         match reply {
@@ -159,7 +160,7 @@ impl Requester {
             _ => Ok(()),
         }
         .map_err(halt(Status::WindowBind))?;
-        self.done_locally = true;
+        self.done_locally = true.into();
         self.current = self.current.after(request, 0);
         Ok(())
     }
@@ -181,14 +182,14 @@ fn check(
         | Verb::Configure(_)
         | Verb::Invalidate(_)
         | Verb::Send(_) => service != Service::Ud,
-        Verb::Read(_) | Verb::Atomic(..) => service.is_reliable(),
+        Verb::Read(_) | Verb::Atomic(..) => service.get().is_reliable(),
     };
     let has_response = matches!(request.verb, Verb::Read(_) | Verb::Atomic(..));
-    let limit = if service == Service::Ud { qp.attributes.mtu.bytes() } else { MAX_MESSAGE };
+    let limit = if service == Service::Ud { qp.attributes.mtu.get().bytes() } else { MAX_MESSAGE };
     let (status, fault) = if let Some(fault) = fault {
         (Status::LocalOperation, fault)
     } else if !allowed {
-        (Status::LocalOperation, Fault::Opcode { opcode, service })
+        (Status::LocalOperation, Fault::Opcode { opcode, service: service.get() })
     } else if request.entries > entries_posted || (has_response && !request.inline.is_empty()) {
         (Status::LocalOperation, Fault::Malformed(opcode))
     } else if length > limit.into() && !matches!(request.verb, Verb::Configure(_)) {

@@ -15,9 +15,10 @@ use crate::fault::Fault;
 use crate::keys::{Denial, Keys, Resolved};
 use crate::packet::{Dma, Payload, Reply, Request};
 use crate::work::{Sent, WorkRequest};
+use fauxband_wire::Checked;
 use fauxband_wire::ib::{Psn, ack_timeout};
 use fauxband_wire::verbs::{QpState, Service, Status};
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 pub trait Environment: Keys + Dma {
     fn now(&self) -> u64;
@@ -70,14 +71,14 @@ pub enum Wait {
 }
 
 /// A work request, and the PSN of its first packet.
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes)]
 #[repr(C)]
 struct Cursor {
     index: u16,
     psn: Psn,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
 enum Timer {
     #[default]
@@ -86,7 +87,7 @@ enum Timer {
     Rnr,
 }
 
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
+#[derive(Clone, Copy, Debug, Default, FromBytes)]
 #[repr(C)]
 pub struct Requester {
     /// The first request that has not completed.
@@ -98,20 +99,20 @@ pub struct Requester {
     /// One past the highest PSN ever sent.
     sent_end: Psn,
     /// The oldest request is a read or an atomic that has been sent: no ACK can complete it.
-    expects_response: bool,
+    expects_response: Checked<bool>,
     /// The reads that have been sent and not answered, or the maximum if nothing may follow.
     reads_in_flight: u8,
     /// It has gone back for a response, so those that were already on their way mean nothing.
-    asked_again: bool,
+    asked_again: Checked<bool>,
     /// The oldest request needed no packet, and has been carried out.
-    done_locally: bool,
+    done_locally: Checked<bool>,
     retries: u8,
     rnr_retries: u8,
-    timer: Timer,
+    timer: Checked<Timer>,
     /// The index after the last request that got a completion.
     reported: u16,
     /// The status of the oldest request, until its error completion is written.
-    failure: Status,
+    failure: Checked<Status>,
     /// Of a DC initiator's oldest request.
     stream: u16,
     deadline: u64,
@@ -206,7 +207,7 @@ impl Requester {
     fn rewind(&mut self) {
         self.current = self.oldest;
         self.next_psn = self.oldest.psn;
-        self.timer = Timer::Off;
+        self.timer = Timer::Off.into();
     }
 
     /// Does all that can be done now for the requests before index `posted`.
@@ -259,11 +260,16 @@ impl Requester {
         scratch: &mut Scratch,
         env: &mut impl Environment,
     ) -> Result<(), Busy> {
-        while self.done_locally || self.oldest.psn != self.unacknowledged {
+        // No queue holds more, whatever a stray store has made of the PSNs.
+        for _ in 0..=u16::MAX {
+            if !self.done_locally.get() && self.oldest.psn == self.unacknowledged {
+                break;
+            }
             scratch.load(self.oldest.index, env)?;
             let request = &scratch.request;
             let length = request.length() as u32;
-            let packets = if self.done_locally { 0 } else { qp.attributes.mtu.packets(length) };
+            let packets =
+                if self.done_locally.get() { 0 } else { qp.attributes.mtu.get().packets(length) };
             if self.unacknowledged.since(self.oldest.psn) < packets {
                 break;
             }
@@ -272,7 +278,7 @@ impl Requester {
                 env.complete(Sent { index, opcode, length, status: Status::Success })?;
                 self.reported = self.oldest.after(request, 0).index;
             }
-            self.done_locally = false;
+            self.done_locally = false.into();
             self.oldest = self.oldest.after(request, packets);
         }
         // After a rewind, or an ACK that overtook one.
@@ -297,27 +303,27 @@ impl Requester {
             let index = self.oldest.index;
             scratch.load(index, env)?;
             let status =
-                if self.failure == Status::Success { Status::Flushed } else { self.failure };
+                if self.failure == Status::Success { Status::Flushed } else { self.failure.get() };
             env.complete(Sent { index, opcode: scratch.request.opcode, length: 0, status })?;
             QCounter::of_failed_send(status).for_each(|counter| env.count(counter, 1));
-            self.failure = Status::Success;
+            self.failure = Status::Success.into();
             let entries = scratch.request.entries.clamp(1, posted.wrapping_sub(index));
             self.oldest.index = index.wrapping_add(entries);
             self.rewind();
         }
-        (self.failure, self.reported) = (Status::Success, posted);
+        (self.failure, self.reported) = (Status::Success.into(), posted);
         Ok(())
     }
 
     #[cold]
     fn fail(&mut self, qp: &QpContext, env: &mut impl Environment, status: Status, fault: Fault) {
-        self.failure = status;
+        self.failure = status.into();
         // An entry that makes no sense is of no stream.
         let is_of_stream = qp.service == Service::Dci && status != Status::LocalOperation;
         if is_of_stream && env.fail_stream(self.stream, status, fault) {
             return;
         }
-        let state = if qp.service.is_reliable() { QpState::Error } else { QpState::Sqe };
+        let state = if qp.service.get().is_reliable() { QpState::Error } else { QpState::Sqe };
         env.fail(self, state, status, fault);
     }
 
@@ -328,7 +334,7 @@ impl Requester {
             && qp.service != Service::Ud
             && let Some(timeout) = ack_timeout(qp.attributes.timeout)
         {
-            (self.timer, self.deadline) = (Timer::Ack, env.now() + timeout);
+            (self.timer, self.deadline) = (Timer::Ack.into(), env.now() + timeout);
         }
         if self.timer == Timer::Off { Wait::Forever } else { Wait::Until(self.deadline) }
     }
@@ -336,7 +342,7 @@ impl Requester {
     #[cold]
     fn expire(&mut self, qp: &QpContext, env: &mut impl Environment) -> Result<(), Busy> {
         if self.timer == Timer::Rnr {
-            self.timer = Timer::Off;
+            self.timer = Timer::Off.into();
             return Ok(());
         }
         env.count(QCounter::AckTimeouts, 1);

@@ -33,7 +33,7 @@ impl Requester {
             }
             Reply::Nak(psn, nak) => self.take_nak(qp, psn, nak, env),
             Reply::ReadData { psn, .. } | Reply::AtomicResult(psn, _) => {
-                if self.expects_response && psn == self.unacknowledged {
+                if self.expects_response.get() && psn == self.unacknowledged {
                     self.take_response(qp, reply, scratch, env)
                 } else {
                     self.take_implied_nak(qp, psn, env)
@@ -55,7 +55,8 @@ impl Requester {
     #[inline]
     fn acknowledge(&mut self, end: Psn) {
         let news = end.since(self.unacknowledged);
-        if !self.expects_response && (1..=self.sent_end.since(self.unacknowledged)).contains(&news)
+        if !self.expects_response.get()
+            && (1..=self.sent_end.since(self.unacknowledged)).contains(&news)
         {
             self.progress_to(end);
         }
@@ -63,8 +64,8 @@ impl Requester {
 
     fn progress_to(&mut self, end: Psn) {
         self.unacknowledged = end;
-        (self.retries, self.rnr_retries, self.timer) = (0, 0, Timer::Off);
-        self.asked_again = false;
+        (self.retries, self.rnr_retries, self.timer) = (0, 0, Timer::Off.into());
+        self.asked_again = false.into();
     }
 
     /// An answer to a later packet shows that the response that is due has been lost (9.7.6.1.2).
@@ -77,10 +78,10 @@ impl Requester {
     ) -> Result<(), Halt> {
         let later = 1..self.sent_end.since(self.unacknowledged);
         let is_later = later.contains(&psn.since(self.unacknowledged));
-        if !self.expects_response || !is_later || self.asked_again {
+        if !self.expects_response.get() || !is_later || self.asked_again.get() {
             return Ok(());
         }
-        self.asked_again = true;
+        self.asked_again = true.into();
         env.count(QCounter::ImpliedNaks, 1);
         self.retry(qp)
     }
@@ -116,7 +117,7 @@ impl Requester {
                         return Err(Halt::Failed(Status::RnrRetriesExceeded, fault));
                     }
                 }
-                (self.timer, self.deadline) = (Timer::Rnr, env.now() + rnr_delay(code));
+                (self.timer, self.deadline) = (Timer::Rnr.into(), env.now() + rnr_delay(code));
                 return Ok(());
             }
             Nak::InvalidRequest => Status::RemoteInvalidRequest,
@@ -157,7 +158,7 @@ impl Requester {
         scratch.load(self.oldest.index, env).map_err(|Busy| Halt::Busy)?;
         let ours = qp.attributes.mtu;
         let offset =
-            u64::from(self.unacknowledged.since(self.oldest.psn)) * u64::from(ours.bytes());
+            u64::from(self.unacknowledged.since(self.oldest.psn)) * u64::from(ours.get().bytes());
         let left = scratch.request.length().saturating_sub(offset);
         let (original, source);
         let (payload, length) = match (reply, scratch.request.verb) {
@@ -166,9 +167,9 @@ impl Requester {
                 (Payload::Inline(&original), Atomic::LENGTH.into())
             }
             (Reply::ReadData { mtu, .. }, _)
-                if mtu != ours && left > mtu.min(ours).bytes().into() =>
+                if mtu != ours.get() && left > mtu.min(ours.get()).bytes().into() =>
             {
-                let fault = Fault::MtuMismatch { theirs: mtu.bytes(), ours: ours.bytes() };
+                let fault = Fault::MtuMismatch { theirs: mtu.bytes(), ours: ours.get().bytes() };
                 return Err(Halt::Failed(Status::BadResponse, fault));
             }
             (Reply::ReadData { owner, extent, .. }, Verb::Read(_)) if extent.length <= left => {
@@ -191,8 +192,8 @@ impl Requester {
         } else {
             env.copy(payload, resolved.buffers(), false).map_err(not_placed)?;
         }
-        self.progress_to(self.unacknowledged.plus(ours.packets(length as u32)));
-        self.expects_response = self.unacknowledged != self.sent_end;
+        self.progress_to(self.unacknowledged.plus(ours.get().packets(length as u32)));
+        self.expects_response = (self.unacknowledged != self.sent_end).into();
         if length == left {
             self.reads_in_flight = self.reads_in_flight.saturating_sub(1);
         } else if matches!(reply, Reply::ReadData { last: true, .. }) {

@@ -23,14 +23,14 @@ impl Default for KeyTable {
     fn default() -> Self {
         let window = |key, kind| KeyContext { key, kind, ..KeyContext::default() };
         let region = KeyContext {
-            valid: true,
+            valid: true.into(),
             access: Access::LOCAL_WRITE | Access::REMOTE | Access::MW_BIND,
             covers: Extent::new(0, MEMORY),
-            ..window(REGION, KeyKind::Region)
+            ..window(REGION, KeyKind::Region.into())
         };
         let [first, second, third] = WINDOWS;
-        let type_2 = |key| window(key, KeyKind::Window2);
-        Self([region, window(first, KeyKind::Window1), type_2(second), type_2(third)])
+        let type_2 = |key| window(key, KeyKind::Window2.into());
+        Self([region, window(first, KeyKind::Window1.into()), type_2(second), type_2(third)])
     }
 }
 
@@ -153,7 +153,7 @@ proptest! {
         let expected = allowed.then(|| Extent::new(from + offset as u64, length.into()));
         assert_eq!(through(&table, window), expected);
         assert_eq!(through(&table, unbound.window), None, "the old tag still works");
-        table.entry(REGION).valid = false;
+        table.entry(REGION).valid = false.into();
         assert_eq!(through(&table, window), None, "the window outlived its region");
     }
 }

@@ -54,7 +54,7 @@ const MISTAKES: &[Mistake] = &[
     ),
     (
         |world| {
-            world.receiver.attributes.mtu = Mtu::Bytes512;
+            world.receiver.attributes.mtu = Mtu::Bytes512.into();
             world.post(WRITE, 900);
         },
         Status::RemoteInvalidRequest,

@@ -122,5 +122,5 @@ fn a_send_that_was_given_up_does_not_excuse_the_next_from_invalidating() {
     world.post(Verb::Send(Trailer::Invalidate(window)), 0);
     world.run();
     assert_eq!(world.received[0].trailer, Trailer::Invalidate(window));
-    assert!(!world.keys.entry(window).valid);
+    assert!(!world.keys.entry(window).valid.get());
 }

@@ -83,7 +83,7 @@ pub struct World {
 
 impl World {
     pub fn new(service: Service, psn: Psn, weather: Weather) -> Self {
-        let mut qp = QpContext { service, ..QpContext::default() };
+        let mut qp = QpContext { service: service.into(), ..QpContext::default() };
         let attributes = &mut qp.attributes;
         (attributes.timeout, attributes.retry_count) = (3, 7);
         (attributes.min_rnr_timer, attributes.rnr_retry) = (1, 7);

@@ -48,7 +48,16 @@ pub fn normal_rule(request: &FlowRequest) -> Outcome<Rule> {
     };
     let action = if request.drops { Action::Drop } else { action };
     let tag = tag.unwrap_or(0);
-    Ok(Rule { stage, action, port, level, next_level, tag, pattern, ..Rule::default() })
+    Ok(Rule {
+        stage: stage.into(),
+        action: action.into(),
+        port,
+        level,
+        next_level,
+        tag,
+        pattern,
+        ..Rule::default()
+    })
 }
 
 impl Flows {
@@ -87,11 +96,11 @@ impl Mlx5Driver {
             let mut pattern = Pattern::default();
             pattern.mask.destination_mac[0] = 1;
             pattern.value.destination_mac[0] = is_multicast.into();
-            Rule { stage: Stage::Inbound, level: DEFAULT_LEVEL, pattern, ..special }
+            Rule { stage: Stage::Inbound.into(), level: DEFAULT_LEVEL, pattern, ..special }
         };
         let rules = match request.kind {
             FlowKind::Normal => vec![normal],
-            FlowKind::Sniffer => vec![Rule { stage: Stage::Sniffer, ..special }],
+            FlowKind::Sniffer => vec![Rule { stage: Stage::Sniffer.into(), ..special }],
             _ if request.is_outbound => {
                 return Err(
                     Refusal::invalid(Cause::BadRule("a default one is only inbound")).into()

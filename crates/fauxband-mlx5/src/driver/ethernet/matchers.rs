@@ -166,7 +166,7 @@ impl Mlx5Driver {
         };
         let mut rule = normal_rule(&request)?;
         if flags == FLOW_DEFAULT_MISS {
-            rule = Rule { action: Action::Pass, next_level: DEFAULT_LEVEL, ..rule };
+            rule = Rule { action: Action::Pass.into(), next_level: DEFAULT_LEVEL, ..rule };
         }
         if with.has(ARR_COUNTERS_DEVX) {
             match self.devx.name_of(with.uses_only(ARR_COUNTERS_DEVX, ObjectKind::Vendor)?) {

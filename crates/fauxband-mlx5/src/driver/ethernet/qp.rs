@@ -80,6 +80,7 @@ fn hash(request: &CreateRssQp) -> Outcome<Hash> {
         one_of([(hash_field::IPV4, 4), (hash_field::IPV6, 6)], "it hashes both IPv4 and IPv6")?;
     let protocols = [(hash_field::TCP, protocol::TCP), (hash_field::UDP, protocol::UDP)];
     let (protocol, ports) = one_of(protocols, "it hashes both TCP and UDP")?;
+    let (addresses, ports) = (addresses.map(Into::into), ports.map(Into::into));
     Ok(Hash { key, ip_version, protocol, addresses, ports })
 }
 
@@ -163,8 +164,8 @@ impl Mlx5Driver {
             if receives > 0 {
                 let buffer = receive_ring(pinned[1].clone(), receives, asked.rq_wqe_shift);
                 let options = QueueOptions {
-                    strips_vlan: request.flags & QP_CVLAN_STRIPPING != 0,
-                    keeps_fcs: request.flags & QP_SCATTER_FCS != 0,
+                    strips_vlan: (request.flags & QP_CVLAN_STRIPPING != 0).into(),
+                    keeps_fcs: (request.flags & QP_SCATTER_FCS != 0).into(),
                     ..QueueOptions::default()
                 };
                 let queue = queue(request.receive_cq, buffer);

@@ -58,12 +58,12 @@ impl Mlx5Driver {
         let asked: CreateWq = call.data.request();
         let has = |flag| request.flags & flag != 0;
         let options = QueueOptions {
-            strips_vlan: has(wq::CVLAN_STRIPPING),
-            keeps_fcs: has(wq::SCATTER_FCS),
-            delays_drop: has(wq::DELAY_DROP),
+            strips_vlan: has(wq::CVLAN_STRIPPING).into(),
+            keeps_fcs: has(wq::SCATTER_FCS).into(),
+            delays_drop: has(wq::DELAY_DROP).into(),
             domain: 0,
         };
-        if options.delays_drop {
+        if options.delays_drop.get() {
             call.caller.require(Capability::SysRawIo)?;
         }
         let known = wq::CVLAN_STRIPPING | wq::SCATTER_FCS | wq::DELAY_DROP;
@@ -79,7 +79,7 @@ impl Mlx5Driver {
             Extent::new(asked.buf_addr, receive_bytes(asked.rq_wqe_count, asked.rq_wqe_shift)?);
         let pinned = call.caller.pin_queues(&[ring, doorbell_at(asked.db_addr)?])?;
 
-        if options.delays_drop && !self.ethernet.delay_drop.is_active {
+        if options.delays_drop.get() && !self.ethernet.delay_drop.is_active {
             self.arm_delay_drop(call.hardware)?;
         }
         let queue = WorkQueue {
@@ -94,7 +94,7 @@ impl Mlx5Driver {
         let created =
             self.execute(call, CreateRq { queue, signature, options, counter_set: None })?;
         call.data.respond(&(size_of::<u32>() as u32));
-        let wq = Wq { state: QueueState::Reset, delays_drop: options.delays_drop };
+        let wq = Wq { state: QueueState::Reset, delays_drop: options.delays_drop.get() };
         self.ethernet.wqs.insert(created.number, wq);
         Ok(created)
     }

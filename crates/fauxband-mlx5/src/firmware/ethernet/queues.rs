@@ -94,7 +94,7 @@ impl Session<'_> {
         let number = self.free_qp_number()?;
         let context = QpContext {
             format: Mlx5Format::TAG,
-            service: Service::RawPacket,
+            service: Service::RawPacket.into(),
             qpn: Qpn(number),
             user_index,
             pd,
@@ -278,7 +278,7 @@ impl Command for ModifyRq {
         session.check_counter_set(self.counter_set.filter(|&set| set != 0))?;
         session.modify_half(name, (self.from, self.to), |attributes| {
             let own = &mut attributes.ethernet.strips_vlan;
-            *own = self.strips_vlan.unwrap_or(*own);
+            *own = self.strips_vlan.unwrap_or(own.get()).into();
         })?;
         match self.counter_set {
             None => Ok(()),

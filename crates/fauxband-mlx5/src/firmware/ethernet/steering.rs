@@ -40,8 +40,8 @@ impl Firmware {
         let receiver = Receiver {
             number: tirn,
             domain,
-            takes_own_unicast: loopback.unicast,
-            takes_own_multicast: loopback.multicast,
+            takes_own_unicast: loopback.unicast.into(),
+            takes_own_multicast: loopback.multicast.into(),
             hash,
             ..Receiver::default()
         };

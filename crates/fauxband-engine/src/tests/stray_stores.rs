@@ -1,0 +1,227 @@
+//! Whatever clients store in the shared region, every command of the daemon returns.
+
+use super::entries::{Entry, SEND, WRITE, remote};
+use super::fabric::{Fabric, LID, Qp};
+use super::host::Program;
+use super::indirect::indirect_key;
+use super::repeatable;
+use super::targets::target_segment;
+use crate::injection::{Action, Rule};
+use fauxband_transport::adapter::Hardware;
+use fauxband_transport::context::{Slot, SrqContext};
+use fauxband_transport::fault::Fault;
+use fauxband_transport::keys::KeyContext;
+use fauxband_transport::work::Sge;
+use fauxband_wire::ib::{Gid, Key, Qpn};
+use fauxband_wire::memory::{Extent, Pages};
+use fauxband_wire::verbs::{QpState, Service};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Every kind of object, with messages in all stages.
+struct Scene {
+    fabric: Fabric,
+    programs: [Program; 2],
+    qps: Vec<Qp>,
+    srq: Slot,
+    list: Key,
+}
+
+impl Scene {
+    fn new() -> Self {
+        let mut fabric = Fabric::cabled();
+        let programs = [fabric.admit(), fabric.admit()];
+        let (owners, mut qps) = (programs.each_ref(), Vec::new());
+        let (srq, mut shared) = fabric.srq(owners[1]);
+        for service in [Service::Rc, Service::Uc, Service::RawPacket] {
+            let srq = Some(srq).filter(|_| service == Service::Uc);
+            let (from, mut to) = fabric.pair(owners, service, srq);
+            (0..3).for_each(|_| to.post_receive(to.buffer(0, 100)));
+            shared.post_shared(to.buffer(0, 100));
+            qps.extend([from, to]);
+        }
+        for service in [Service::Dci, Service::XrcSend] {
+            let (from, to, mut receives) = fabric.with_target(owners, service);
+            (0..3).for_each(|_| receives.post_shared(to.buffer(0, 100)));
+            qps.extend([from, to]);
+        }
+        for [from, to] in qps.as_chunks_mut().0 {
+            let target = Vec::from_iter(target_segment(to));
+            let send = [&target[..], &[from.buffer(0, 100)]].concat();
+            let write = [&target[..], &[remote(to.key, to.address), from.buffer(0, 8)]].concat();
+            to.arm();
+            from.post(&Entry::signalled(SEND, &send));
+            owners[0].engine.serve_qp(from.slot);
+            from.post(&Entry::signalled(WRITE, &write));
+            from.post(&Entry::signalled(SEND, &send));
+        }
+        let buffer = Sge { address: qps[0].address, length: 8, key: qps[0].key };
+        let list = indirect_key(&mut fabric.control.hardware(0), &[(buffer, 0)], 1, 0);
+        fabric.daemon_host.is_confined.store(true, Relaxed);
+        Self { fabric, programs, qps, srq, list }
+    }
+
+    /// The parts of the region that are in use, by their offsets. Long ones are cut short.
+    fn parts(&self) -> Vec<Range<usize>> {
+        let tables = &self.fabric.tables;
+        let base = std::ptr::from_ref(tables.header).addr();
+        fn each<T>(values: &[T], count: usize) -> impl Iterator<Item = (usize, usize)> {
+            values.iter().take(count).map(|it| (std::ptr::from_ref(it).addr(), size_of::<T>()))
+        }
+        let (qps, adapter) = (self.qps.len(), tables.adapter(0));
+        let outboxes = tables.processes[..3].iter().map(|it| std::slice::from_ref(&it.outbox));
+        let parts = each(std::slice::from_ref(tables.header), 1)
+            .chain([(
+                std::ptr::from_ref(&tables.links.ports[0]).addr()
+                    - fauxband_shm::page_size() as usize,
+                128,
+            )])
+            .chain(each(tables.links.ports, 2))
+            .chain(each(tables.links.trails, 2))
+            .chain([(std::ptr::from_ref(adapter).addr(), 8)])
+            .chain(each(std::slice::from_ref(&adapter.attachments), 1))
+            .chain(each(std::slice::from_ref(&adapter.steering), 1))
+            .chain(each(std::slice::from_ref(&adapter.steering.backlog), 1))
+            .chain(each(tables.processes, 3))
+            .chain(outboxes.flat_map(|outbox| each(outbox, 1)))
+            .chain(each(tables.qps, qps))
+            .chain(each(tables.cqs, qps))
+            .chain(each(tables.srqs, 3))
+            .chain(each(tables.keys, qps + 1));
+        parts.map(|(start, size)| start - base..start - base + size.min(2048)).collect()
+    }
+
+    fn scribble(&self, stores: &[(Index, Index, Vec<u8>)]) {
+        let parts = self.parts();
+        for (part, place, bytes) in stores {
+            let part = part.get(&parts);
+            let offset = (part.start + place.index(part.len())) & !(bytes.len().min(4) - 1);
+            rustix::io::pwrite(&self.fabric.region_file, bytes, offset as u64).unwrap();
+        }
+    }
+
+    /// Leaves all locks to a program, which is then buried, so that recovery meets every context.
+    fn take_locks(&self) {
+        let (tables, holder) = (&self.fabric.tables, self.programs[0].engine.id());
+        for (qp, cq) in tables.qps.iter().zip(tables.cqs).take(self.qps.len()) {
+            let locks = (qp.send.0.try_lock(holder), qp.receive.0.try_lock(holder));
+            std::mem::forget((locks, cq.0.try_lock(holder)));
+        }
+        std::mem::forget(tables.srq(self.srq).queue.try_lock(holder));
+    }
+
+    fn survey(&mut self) {
+        let control = &mut self.fabric.control;
+        control.take_notices();
+        control.finish_disconnections();
+        control.take_unsettled().is_settled(control.engine());
+        control.working_qps(&[0, 1], None);
+        control.engine().adapter_at(LID);
+        self.fabric.tables.links.gather_traffic();
+        for qp in Vec::from_iter(control.live_qps()) {
+            self.fabric.tables.links.traffic_of(qp.slot);
+            control.engine().posted_receives(qp.slot);
+            control.engine().cq_room(qp.context.send_cq);
+        }
+    }
+
+    /// Commands may be refused, or told to try again.
+    fn query_and_modify(&mut self, first_state: QpState) {
+        let group = Gid([0xff; 16]);
+        let cell = self.fabric.control.take_cell(&[0]).unwrap();
+        let rule = Rule { fault: 1, qpn: Qpn(0), action: Action::CountPackets(1) };
+        self.fabric.control.set_rule(cell, rule);
+        self.fabric.control.tally(cell);
+        self.fabric.control.break_qp(self.qps[0].slot, Some(Fault::QueueBroken));
+        self.fabric.control.free_cell(cell, &[0]);
+        for &Qp { slot, context, key, .. } in &self.qps {
+            let ring = self.fabric.queue(self.programs[1].engine.id(), 64).ring;
+            let mut hardware = self.fabric.control.hardware(0);
+            hardware.query_qp(slot);
+            hardware.query_cq(context.send_cq);
+            hardware.bind_counters(slot, 1);
+            hardware.read_counters(1, true);
+            hardware.reset_stream(slot, 1);
+            hardware.key_violations(slot, true);
+            hardware.steering().unwrap().set_rule(slot, Default::default());
+            _ = hardware.attach(slot, group);
+            hardware.detach(slot, group);
+            _ = hardware.discount_completions(slot);
+            _ = hardware.resize_cq(context.send_cq, ring);
+            _ = hardware.query_key(key).map(|it| hardware.replace_key(KeyContext { key, ..it }));
+            use QpState::*;
+            for state in [first_state, Error, Reset, Init, Rtr, Rts] {
+                _ = self.fabric.try_modify(slot, state, Qpn(1));
+            }
+        }
+        let mut hardware = self.fabric.control.hardware(0);
+        hardware.arm_srq(self.srq, hardware.srq_limit(self.srq));
+        hardware.srq_context(self.srq);
+    }
+
+    fn create(&mut self) {
+        let control = &mut self.fabric.control;
+        let owner = control.admit(std::process::id(), false).unwrap();
+        assert_ne!(owner.slot(), self.programs[1].engine.id().slot());
+        let (umem, pages) = (control.reserve_umem().unwrap(), Pages::File(Extent::new(0, 4096)));
+        let umem = control.fill_umem(umem, owner, &[pages; 2]).unwrap();
+        control.destroy_umem(umem);
+        let (mut hardware, context) = (control.hardware(0), self.qps[0].context);
+        hardware.create_qp(context, owner).unwrap();
+        hardware.create_cq(hardware.query_cq(context.send_cq).context).unwrap();
+        hardware.create_srq(SrqContext::default()).unwrap();
+        indirect_key(&mut hardware, &[], 1, 0);
+    }
+
+    fn destroy(&mut self) {
+        let mut hardware = self.fabric.control.hardware(0);
+        for &Qp { slot, context, key, .. } in &self.qps {
+            hardware.destroy_qp(slot);
+            hardware.destroy_cq(context.send_cq);
+            _ = hardware.destroy_key(key);
+        }
+        (0..3).for_each(|srq| hardware.destroy_srq(srq));
+        _ = hardware.destroy_key(self.list);
+        hardware.free_counters(1);
+    }
+}
+
+/// Small numbers get past checks, and extreme ones overflow.
+fn stray_bytes() -> impl Strategy<Value = Vec<u8>> {
+    let byte = || prop_oneof![0..9_u8, Just(0xff), any::<u8>()];
+    prop_oneof![
+        4 => vec(byte(), 1),
+        4 => select(&[0, 1, 2, 1 << 31, u32::MAX]).prop_map(|word| word.to_ne_bytes().to_vec()),
+        2 => vec(any::<u8>(), 8),
+        1 => (byte(), select(&[16, 64])).prop_map(|(byte, length)| vec![byte; length]),
+    ]
+}
+
+#[test]
+fn no_stray_store_makes_a_command_panic_or_hang() {
+    let stores = vec((any::<Index>(), any::<Index>(), stray_bytes()), 1..1500);
+    let first_state = select(&[QpState::Error, QpState::Reset, QpState::Rts]);
+    let config = ProptestConfig { max_shrink_iters: 0, ..repeatable(300) };
+    proptest!(config, |(stores in stores, first_state in first_state, dies in any::<[bool; 2]>())| {
+        let mut scene = Scene::new();
+        let ([dies_first, is_modified], victim) = (dies, scene.programs[0].engine.id());
+        if dies_first {
+            scene.take_locks();
+        }
+        scene.scribble(&stores);
+        scene.survey();
+        if dies_first {
+            scene.fabric.control.bury(victim);
+        }
+        if is_modified {
+            scene.query_and_modify(first_state);
+        }
+        scene.create();
+        scene.destroy();
+        scene.fabric.control.bury(scene.programs[1].engine.id());
+        scene.survey();
+    });
+}
