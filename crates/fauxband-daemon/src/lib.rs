@@ -1,7 +1,7 @@
 //! The process that owns a fabric. One thread makes every control decision, frees what dead
 //! processes held, and waits for nobody: what cannot be done now is tried again later.
 
-mod arena;
+mod admission;
 mod caller;
 mod calls;
 mod captures;
@@ -19,10 +19,11 @@ mod network;
 mod nodes;
 mod processes;
 mod readings;
+mod rendezvous;
 mod requests;
 mod trees;
+mod umems;
 
-use arena::Arena;
 use connection::{Connection, ConnectionId};
 use fauxband_engine::control::Control;
 use fauxband_engine::layout::{Dimensions, Tables};
@@ -30,6 +31,7 @@ use fauxband_engine::{Notice, adapters};
 use fauxband_fabric::Subnet;
 use fauxband_kernel::Kernel;
 use fauxband_protocol::{FileId, SOCKET_FILE};
+use fauxband_shm::PageFile;
 use fauxband_topology::Topology;
 use fauxband_transport::adapter::{Capability, Model};
 use fauxband_wire::memory::ProcessId;
@@ -47,6 +49,7 @@ use std::io;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 /// How often to look for what no event announces: a death that closed no connection, and notices
@@ -79,6 +82,7 @@ enum Watched {
     Doorbell,
     End,
     DebugFiles,
+    Rendezvous,
     Connection(ConnectionId),
     File(FileId),
 }
@@ -91,6 +95,7 @@ impl Watched {
             Self::Listener => 0,
             Self::Doorbell => 1,
             Self::End => 2,
+            Self::Rendezvous => 3,
             Self::DebugFiles => 0xdeb,
             // A key's version, in the upper half, is odd.
             Self::Connection(id) => id.data().as_ffi(),
@@ -103,6 +108,7 @@ impl Watched {
             0 => Self::Listener,
             1 => Self::Doorbell,
             2 => Self::End,
+            3 => Self::Rendezvous,
             0xdeb => Self::DebugFiles,
             file @ Self::FILE.. => Self::File(FileId(file & !Self::FILE)),
             key => Self::Connection(KeyData::from_ffi(key).into()),
@@ -114,6 +120,8 @@ pub struct Daemon {
     settings: Settings,
     epoll: Rc<OwnedFd>,
     listener: UnixListener,
+    rendezvous: rendezvous::Rendezvous,
+    admission: admission::Admission,
     /// Closed for a moment to turn a client away when descriptors have run out.
     spare_descriptor: Option<OwnedFd>,
     _signals: SignalFd,
@@ -122,7 +130,7 @@ pub struct Daemon {
     region_file: OwnedFd,
     control: Control,
     kernel: Kernel,
-    arena: Arena,
+    umems: umems::Umems,
     files: Files,
     netlink: HashMap<FileId, netlink::Socket>,
     connections: SlotMap<ConnectionId, Connection>,
@@ -172,9 +180,10 @@ impl Daemon {
     /// Clients can connect once this returns. Call it, and `run`, on the main thread.
     pub fn start(settings: Settings, topology: Topology) -> io::Result<Self> {
         let (kernel, tables, region_file) = build_hardware(&settings, topology)?;
-        let arena = Arena::new(tables.clone());
+        let pages = Arc::new(PageFile::create(umems::PAGE_FILE_BYTES)?);
+        let umems = umems::Umems::new(&pages);
         let memory_files = MemoryFiles::default();
-        let control = Control::new(tables, Box::new(DaemonHost::new(memory_files.clone())));
+        let control = Control::new(tables, pages, Arc::new(DaemonHost::new(memory_files.clone())));
         let time_of_day = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         control.set_time_of_day(fauxband_shm::now(), time_of_day.as_nanos() as u64);
         for (id, &node) in (0..).zip(kernel.subnet.adapters()) {
@@ -200,6 +209,8 @@ impl Daemon {
             epoll::add(&epoll, source, what.data(), EventFlags::IN)?;
         }
         Ok(Self {
+            admission: admission::Admission::new(&settings.directory)?,
+            rendezvous: rendezvous::Rendezvous::new(&epoll)?,
             log: Log::new(&settings.directory),
             explainer: Default::default(),
             files: Files::new(epoll.clone()),
@@ -223,7 +234,7 @@ impl Daemon {
             doorbell,
             region_file,
             control,
-            arena,
+            umems,
             memory_files,
         })
     }
@@ -256,6 +267,7 @@ impl Daemon {
                 match Watched::of(event.data) {
                     Watched::End => return Ok(()),
                     Watched::Listener => self.accept(),
+                    Watched::Rendezvous => self.serve_rendezvous(event.flags),
                     Watched::DebugFiles => self.take_debug_writes(),
                     Watched::Doorbell => _ = rustix::io::read(&self.doorbell, &mut [0; 8]),
                     Watched::Connection(id) => self.serve_connection(id),
@@ -321,6 +333,10 @@ impl Daemon {
                 }
                 Notice::DropDelayOver(adapter) => {
                     self.kernel.end_drop_delay(adapter, &mut self.control.hardware(adapter));
+                    None
+                }
+                Notice::DmaTimeout { copier, thread } => {
+                    self.record_dma_timeout(copier, thread);
                     None
                 }
                 Notice::Lost(count) => {

@@ -4,8 +4,10 @@ use crate::Daemon;
 use crate::connection::ConnectionId;
 use crate::explain::{History, Reason, Record};
 use fauxband_protocol::{LogLine, LogReply, LogRequest, Reply, Severity};
+use fauxband_wire::memory::ProcessId;
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 /// Past this, `log` becomes `log.old`.
@@ -19,10 +21,15 @@ pub struct Log {
     history: History,
 }
 
+/// Other users can reach the directory of root's fabric.
+fn create(path: &Path) -> Option<File> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(path).ok()
+}
+
 impl Log {
     pub fn new(directory: &Path) -> Self {
         let path = directory.join("log");
-        Self { file: File::create(&path).ok(), path, written: 0, history: History::default() }
+        Self { file: create(&path), path, written: 0, history: History::default() }
     }
 
     /// A full disk costs the line, and nothing else.
@@ -30,7 +37,7 @@ impl Log {
         if self.written > MAX_FILE_BYTES {
             self.file = None;
             _ = std::fs::rename(&self.path, self.path.with_extension("old"));
-            (self.file, self.written) = (File::create(&self.path).ok(), 0);
+            (self.file, self.written) = (create(&self.path), 0);
             self.append("earlier lines are in log.old, and any before those were dropped");
         }
         if let Some(file) = &mut self.file {
@@ -50,6 +57,15 @@ impl Daemon {
         let words = format!("{count} more records came too fast to be kept");
         let reason = Reason::plain("dropped", words).with("count", count);
         self.add_record(Record::general(Severity::Failure, reason));
+    }
+
+    pub(crate) fn record_dma_timeout(&mut self, copier: ProcessId, thread: u32) {
+        let text = format!(
+            "a copy by thread {thread} of {} was cancelled, but has neither ended nor stopped; \
+             access was taken away without waiting for it any longer",
+            self.name_of(copier)
+        );
+        self.record(text, Severity::Failure);
     }
 
     pub(crate) fn answer_about_log(&mut self, id: ConnectionId, request: LogRequest) -> LogReply {

@@ -6,6 +6,7 @@
 
 mod allocator;
 mod attachment;
+mod connection;
 mod descriptors;
 mod device;
 mod device_paths;
@@ -16,23 +17,25 @@ mod failed_calls;
 mod fork;
 mod glob;
 mod hooks;
+mod imports;
+mod inherited_qps;
 mod memory_files;
 mod netlink;
 mod network;
 mod next;
 mod paths;
+mod pinning;
 mod placement;
 mod private_fd;
+mod procfs;
 mod providers;
 mod queues;
 mod refused_posts;
-mod rings;
 mod settings;
 mod slice;
 mod umad;
 mod unmapping;
 mod valgrind;
-mod watch;
 mod wrappers;
 
 use fauxband_wire::Errno;
@@ -54,7 +57,10 @@ extern "C" fn at_load() {
     valgrind::detect();
     if settings::get().is_some() {
         fork::prepare_for_forks();
+        procfs::prepare_for_forks();
+        inherited_qps::prepare_for_forks();
         ending::prepare();
+        imports::recognize_inherited();
     }
     unmapping::note_loaded();
 }
@@ -64,6 +70,7 @@ extern "C" fn at_exit() {
         _ = inside(|| {
             attachment.queues.serve_doorbells();
             attachment.queues.finish_sending();
+            pinning::at_exit(attachment);
             engine_thread::stop_for_memory_checkers(attachment);
             Ok(())
         });

@@ -2,11 +2,13 @@
 
 mod channel;
 pub mod faults;
+pub mod file_names;
 mod log;
 mod messages;
 pub mod netlink;
 mod network;
 mod readings;
+mod secret;
 mod shortcut;
 
 pub use channel::{Channel, ConnectError, Frames, greeting};
@@ -14,6 +16,7 @@ pub use log::*;
 pub use messages::*;
 pub use network::*;
 pub use readings::*;
+pub use secret::{SECRET_FILE, SECRET_VARIABLE, Secret};
 pub use shortcut::{LONG_MESSAGE_TOKEN, Shortcut};
 
 /// The directory of the fabric that a process belongs to.
@@ -22,6 +25,8 @@ pub const DIRECTORY_VARIABLE: &str = "FAUXBAND_DIR";
 pub const NODE_VARIABLE: &str = "FAUXBAND_NODE";
 /// `off` leaves all doorbells to the engine thread.
 pub const WRAPPERS_VARIABLE: &str = "FAUXBAND_WRAPPERS";
+/// `off` leaves registered memory where it is, so that keys go by its addresses.
+pub const PINNING_VARIABLE: &str = "FAUXBAND_PINNING";
 /// `procfs` keeps a process from trying `process_vm_readv` and `process_vm_writev`.
 pub const MEMORY_VARIABLE: &str = "FAUXBAND_MEMORY";
 

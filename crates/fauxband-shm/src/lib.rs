@@ -11,8 +11,10 @@ mod model;
 mod page_file;
 mod pin;
 mod published;
+mod pin_counts;
 mod region;
 mod rseq;
+mod vma;
 
 #[cfg(test)]
 use model as atomic;
@@ -26,8 +28,10 @@ pub use dma::{
 pub use heartbeat::Heartbeat;
 pub use lock::{Dead, Guard, Locked};
 pub use page_file::{PageFile, View};
-pub use pin::{check_pinnable, is_usable, read_file};
 pub use published::Published;
+pub use pin::{check_pinnable, check_vmas, is_usable, read_all, read_file};
+pub use pin_counts::PinCounts;
+pub use vma::{Backing, Maps, Vma};
 pub use region::{Bytes, Region};
 pub use rseq::{Rseq, ThreadRseq};
 
