@@ -335,6 +335,10 @@ impl Daemon {
                     self.kernel.end_drop_delay(adapter, &mut self.control.hardware(adapter));
                     None
                 }
+                Notice::DmaTimeout { copier, thread } => {
+                    self.record_dma_timeout(copier, thread);
+                    None
+                }
                 Notice::Lost(count) => {
                     self.record_loss(count);
                     None

@@ -4,6 +4,7 @@ use crate::Daemon;
 use crate::connection::ConnectionId;
 use crate::explain::{History, Reason, Record};
 use fauxband_protocol::{LogLine, LogReply, LogRequest, Reply, Severity};
+use fauxband_wire::memory::ProcessId;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -56,6 +57,15 @@ impl Daemon {
         let words = format!("{count} more records came too fast to be kept");
         let reason = Reason::plain("dropped", words).with("count", count);
         self.add_record(Record::general(Severity::Failure, reason));
+    }
+
+    pub(crate) fn record_dma_timeout(&mut self, copier: ProcessId, thread: u32) {
+        let text = format!(
+            "a copy by thread {thread} of {} was cancelled, but has neither ended nor stopped; \
+             access was taken away without waiting for it any longer",
+            self.name_of(copier)
+        );
+        self.record(text, Severity::Failure);
     }
 
     pub(crate) fn answer_about_log(&mut self, id: ConnectionId, request: LogRequest) -> LogReply {

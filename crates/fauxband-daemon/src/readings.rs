@@ -32,7 +32,7 @@ struct Directory {
 
 impl Directory {
     fn find(&self, path: &Path) -> Option<usize> {
-        let by_gid = self.by_gid.get(&path.dgid).filter(|_| path.global);
+        let by_gid = self.by_gid.get(&path.dgid).filter(|_| path.global.get());
         by_gid.or_else(|| self.by_lid.get(&path.dlid)).copied()
     }
 }
@@ -128,7 +128,7 @@ impl Daemon {
             QpReading {
                 node: places[context.adapter as usize],
                 qpn: context.qpn,
-                service: context.service,
+                service: context.service.get(),
                 state,
                 peer: is_connected.then(|| (directory.find(&to.path), to.destination)),
                 owner: owners.get(&owner).cloned(),

@@ -63,7 +63,7 @@ impl Umem {
         let Record { owner, pages, queue_offset, .. } = self.record;
         let in_file = queue_offset.map(|offset| offset + (address - pages.address));
         let address = in_file.unwrap_or_else(|| self.place_of(address));
-        Location { address, owner, shared: in_file.is_some() }
+        Location { address, owner, shared: in_file.is_some().into() }
     }
 }
 

@@ -3,23 +3,34 @@
 #![allow(unsafe_code)]
 
 mod addresses;
+mod cells;
 mod dma;
 mod heartbeat;
 mod lock;
+#[cfg(test)]
+mod model;
 mod page_file;
 mod pin;
+mod published;
 mod pin_counts;
 mod region;
 mod rseq;
 mod vma;
 
+#[cfg(test)]
+use model as atomic;
+#[cfg(not(test))]
+use std::sync::atomic;
+
+pub use cells::{AtomicFlag, Ordered};
 pub use dma::{
     Direction, DmaGuard, DmaSlot, DmaState, Peer, extent_of, extent_of_mut, read_process,
 };
 pub use addresses::spare_addresses;
 pub use heartbeat::Heartbeat;
-pub use lock::{Guard, Locked, Published};
+pub use lock::{Dead, Guard, Locked};
 pub use page_file::{PageFile, View};
+pub use published::Published;
 pub use pin::{check_pinnable, check_vmas, is_usable, read_all, read_file};
 pub use pin_counts::PinCounts;
 pub use vma::{Backing, Maps, Vma};

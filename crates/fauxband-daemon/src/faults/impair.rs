@@ -21,20 +21,20 @@ impl Daemon {
         seed: u64,
     ) -> Result<(), String> {
         let (is_aimed, qp) = (qp.is_some(), qp.unwrap_or_default());
-        let of = |kind| Rule { id: id.0, kind, is_aimed, qp, seed, ..Rule::default() };
+        let of = |kind| Rule { id: id.0, kind, is_aimed: is_aimed.into(), qp, seed, ..Rule::default() };
         let rule = match what {
-            Impairment::Loss { rate } => Rule { rate, ..of(RuleKind::Loss) },
-            Impairment::Corrupt { rate } => Rule { rate, ..of(RuleKind::Corruption) },
+            Impairment::Loss { rate } => Rule { rate, ..of(RuleKind::Loss.into()) },
+            Impairment::Corrupt { rate } => Rule { rate, ..of(RuleKind::Corruption.into()) },
             Impairment::Delay { delay, jitter } => Rule {
                 delay: nanoseconds(delay),
                 jitter: nanoseconds(jitter),
-                ..of(RuleKind::Delay)
+                ..of(RuleKind::Delay.into())
             },
             Impairment::Reorder { rate, delay } => {
-                Rule { rate, delay: nanoseconds(delay), ..of(RuleKind::Reordering) }
+                Rule { rate, delay: nanoseconds(delay), ..of(RuleKind::Reordering.into()) }
             }
             Impairment::Bandwidth { bits_per_second } => {
-                Rule { bits_per_second, ..of(RuleKind::Cap) }
+                Rule { bits_per_second, ..of(RuleKind::Cap.into()) }
             }
         };
         let too_many = || format!("{MAX_RULES} faults of packets are in force, which is the most");
