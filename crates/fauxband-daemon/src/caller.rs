@@ -10,7 +10,9 @@ use fauxband_engine::Engine;
 use fauxband_engine::control::Control;
 use fauxband_kernel::{HeldFile, Signal};
 use fauxband_protocol::{Answer, Effect, FileId, FileKind, Pin, Question};
-use fauxband_transport::adapter::{self, Capability, Cause, Outcome, Pinned, QueuePages, Refusal, Stop};
+use fauxband_transport::adapter::{
+    self, Capability, Cause, Outcome, Pinned, QueuePages, Refusal, Stop,
+};
 use fauxband_transport::place::Place;
 use fauxband_wire::Errno;
 use fauxband_wire::memory::{Extent, ProcessId, Unpinnable, Unpinned};
@@ -77,7 +79,9 @@ impl Inquiry {
                 });
                 if let Some(umem) = exchange.umem.as_ref().filter(|_| pin.is_queue) {
                     let key = (umem.record.pages.address, umem.index());
-                    process.queues.insert(key, (Rc::downgrade(umem), is_doorbell_record(pin.memory)));
+                    process
+                        .queues
+                        .insert(key, (Rc::downgrade(umem), is_doorbell_record(pin.memory)));
                 }
                 unpinned.extend(pages.unpinned.map(|why| (pin.memory, why)));
             }
@@ -160,12 +164,14 @@ impl Caller<'_> {
     fn doorbell_page(&self, queue: Extent) -> Option<Rc<Umem>> {
         let page = pages_of(queue);
         let there = self.process.queues.range((page.address, 0)..=(page.address, u32::MAX));
-        let pages = there.filter(|(_, (_, holds_records))| *holds_records && is_doorbell_record(queue));
+        let pages =
+            there.filter(|(_, (_, holds_records))| *holds_records && is_doorbell_record(queue));
         pages.filter_map(|(_, (umem, _))| Weak::upgrade(umem)).find(|it| it.record.pages == page)
     }
 
     fn queue_pages(&mut self, queue: Extent, all: &[Extent]) -> Outcome<QueuePages> {
-        let shares_its_page = |other: &Extent| is_doorbell_record(*other) && pages_of(*other) == pages_of(queue);
+        let shares_its_page =
+            |other: &Extent| is_doorbell_record(*other) && pages_of(*other) == pages_of(queue);
         let first = all.iter().copied().find(shares_its_page).filter(|_| is_doorbell_record(queue));
         let umem = match self.doorbell_page(queue) {
             Some(umem) => umem,

@@ -170,7 +170,9 @@ impl Daemon {
                 match pending.inquiry.open_questions(reserve, is_imported) {
                     Ok(none) if none.is_empty() => Ok(Returned::Later),
                     Ok(questions) => return self.ask(id, pending, questions),
-                    Err(refusal) => Err(self.record_refusal(id, Failure { stop: refusal.into(), command })),
+                    Err(refusal) => {
+                        Err(self.record_refusal(id, Failure { stop: refusal.into(), command }))
+                    }
                 }
             }
             Err(failure) => Err(self.record_refusal(id, failure)),

@@ -19,6 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub struct Process {
     pub pid: u32,
     pub host: usize,
+    pub is_compact: bool,
     pub connection: Option<ConnectionId>,
     /// By address and index, the Umems of its queues, and whether each is of doorbell records.
     pub queues: BTreeMap<(u64, u32), (Weak<Umem>, bool)>,
@@ -90,8 +91,8 @@ impl Daemon {
     pub(crate) fn attach(
         &mut self,
         id: ConnectionId,
-        own_pid: u32,
-        node: &str,
+        (own_pid, node): (u32, &str),
+        is_compact: bool,
         memory_file: Option<OwnedFd>,
     ) -> Result<(Reply, Vec<OwnedFd>), (Errno, String)> {
         let pid = self.connections[id].pid;
@@ -100,10 +101,18 @@ impl Daemon {
             self.topology().find_host(node).filter(|_| self.connections[id].process.is_none());
         let host =
             host.ok_or_else(|| refused(Errno::ENODEV, format!("there is no node {node:?}")))?;
-        let descriptors = [self.region_file.as_fd(), self.control.engine().page_file().as_fd(), self.doorbell.as_fd()];
+        let descriptors = [
+            self.region_file.as_fd(),
+            self.control.engine().page_file().as_fd(),
+            self.doorbell.as_fd(),
+        ];
         let descriptors = descriptors.map(|descriptor| descriptor.try_clone_to_owned());
         let descriptors = descriptors.into_iter().collect::<Result<Vec<OwnedFd>, _>>();
         let descriptors = descriptors.map_err(|error| refused(Errno::ENFILE, error.to_string()))?;
+        if is_compact && !self.control.keep_compact(true) {
+            let why = "the fabric has had more objects than fit under its RLIMIT_AS; raise `ulimit -v` to 3 GiB";
+            return Err(refused(Errno::ENOMEM, why.into()));
+        }
         let process = self.control.admit(pid, pid != own_pid).ok_or_else(|| {
             refused(
                 Errno::ENOMEM,
@@ -113,8 +122,10 @@ impl Daemon {
         self.control.set_host(process, host as u32);
         self.connections[id].process = Some(process);
         self.memory_files.all().extend(memory_file.map(|file| (process, file)));
-        self.processes
-            .insert(process, Process { pid, host, connection: Some(id), ..Process::default() });
+        self.processes.insert(
+            process,
+            Process { pid, host, is_compact, connection: Some(id), ..Process::default() },
+        );
         let ancestor = self.settings.ancestor.filter(|_| pid == own_pid);
         let slice = self.umems.admit(process);
         let memlock = getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX);
@@ -149,6 +160,7 @@ impl Daemon {
             self.take_notices();
             let Some(process) = self.processes.remove(&id) else { continue };
             self.control.bury(id);
+            self.control.keep_compact(self.processes.values().any(|it| it.is_compact));
             if let Some(connection) = process.connection {
                 self.connections.remove(connection);
             }

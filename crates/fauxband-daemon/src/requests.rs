@@ -50,7 +50,9 @@ impl Daemon {
                 self.confess_missed_lines(id);
                 plain(Reply::Done)
             }
-            (Request::Attach { pid, node }, _) => self.attach(id, pid, &node, descriptor),
+            (Request::Attach { pid, node, is_compact }, _) => {
+                self.attach(id, (pid, &node), is_compact, descriptor)
+            }
             (Request::OpenedNothing { node, libraries }, _) => {
                 self.check_providers(self.connections[id].pid, &node, &libraries);
                 plain(Reply::Done)

@@ -98,7 +98,12 @@ impl Umems {
     }
 
     /// It has no pages until [`Self::fill`].
-    pub fn reserve(&mut self, control: &mut Control, owner: ProcessId, pages: Extent) -> Option<Umem> {
+    pub fn reserve(
+        &mut self,
+        control: &mut Control,
+        owner: ProcessId,
+        pages: Extent,
+    ) -> Option<Umem> {
         let space = self.spaces.get_mut(&owner)?;
         let record = Record { owner, slot: control.reserve_umem()?, pages, queue_offset: None };
         space.umems += 1;
@@ -106,7 +111,12 @@ impl Umems {
     }
 
     /// `None` if there is no room, or these cannot be its owner's pages.
-    pub fn fill(&mut self, control: &mut Control, umem: &mut Umem, pinned: &PinnedPages) -> Option<()> {
+    pub fn fill(
+        &mut self,
+        control: &mut Control,
+        umem: &mut Umem,
+        pinned: &PinnedPages,
+    ) -> Option<()> {
         let record = &mut umem.record;
         let slice = self.spaces.get(&record.owner)?.slice;
         let length = pinned.runs.iter().try_fold(0_u64, |sum, run| match *run {

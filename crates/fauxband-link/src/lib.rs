@@ -93,11 +93,11 @@ impl Links {
             shared: region.table(at[0], 1)?.first()?,
             ports: region.table(at[1], ports as usize)?,
             switches: region.table(at[2], switches as usize)?,
-            trails: region.table(at[3], capacity::QPS as usize)?,
+            trails: region.table(at[3], region.share_of(capacity::QPS as usize))?,
             cable_ends: region.table(at[4], ports as usize)?,
             rules: region.table(at[5], MAX_RULES)?,
             taps: region.table(at[6], MAX_TAPS)?,
-            rings: region.bytes(at[7], RING_BYTES)?,
+            rings: region.bytes(at[7], region.share_of(RING_BYTES))?,
         })
     }
 

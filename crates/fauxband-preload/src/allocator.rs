@@ -15,8 +15,16 @@ unsafe impl dlmalloc::Allocator for Pages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping without `MAP_FIXED` overlaps nothing.
-        let pages = unsafe { mmap_anonymous(fauxband_shm::spare_addresses(size as u64), size, protection, MapFlags::PRIVATE) };
-        _ = pages.inspect(|&start| crate::pinning::set_apart(Extent::new(start as u64, size as u64)));
+        let pages = unsafe {
+            mmap_anonymous(
+                fauxband_shm::spare_addresses(size as u64),
+                size,
+                protection,
+                MapFlags::PRIVATE,
+            )
+        };
+        _ = pages
+            .inspect(|&start| crate::pinning::set_apart(Extent::new(start as u64, size as u64)));
         pages.map_or((ptr::null_mut(), 0, 0), |start| (start.cast(), size, 0))
     }
 

@@ -14,10 +14,13 @@ use fauxband_wire::Errno;
 use fauxband_wire::memory::{Extent, ProcessId};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::OFlags;
-use rustix::process::{PTracer, Pid, set_ptracer};
+use rustix::process::{PTracer, Pid, Resource, getrlimit, set_ptracer};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
+
+/// The whole region takes a third of this.
+const AMPLE_ADDRESS_SPACE: u64 = 3 << 30;
 
 pub struct Attachment {
     pub settings: &'static Settings,
@@ -74,10 +77,14 @@ fn attach() -> Result<&'static Attachment, Errno> {
     crate::network::names::keep_own();
     let memory = crate::procfs::open(c"thread-self/mem", OFlags::RDWR);
     let memory: Vec<BorrowedFd<'_>> = memory.iter().map(AsFd::as_fd).collect();
-    let attach = Request::Attach { pid: fork::pid(), node: settings.node() };
+    let is_compact =
+        getrlimit(Resource::As).current.is_some_and(|limit| limit < AMPLE_ADDRESS_SPACE);
+    let attach = Request::Attach { pid: fork::pid(), node: settings.node(), is_compact };
     let reply = channel.ask_with(&attach, &memory).map_err(|_| Errno::ENODEV)?;
     let (process, ancestor, slice, memlock, descriptors) = match reply {
-        (Reply::Attached { process, ancestor, slice, memlock }, descriptors) => (process, ancestor, slice, memlock, descriptors),
+        (Reply::Attached { process, ancestor, slice, memlock }, descriptors) => {
+            (process, ancestor, slice, memlock, descriptors)
+        }
         (Reply::Refused(errno), _) => return Err(errno),
         (Reply::Failed { .. }, _) => return Err(Errno::EACCES),
         _ => return Err(Errno::EIO),
@@ -90,8 +97,9 @@ fn attach() -> Result<&'static Attachment, Errno> {
         _ = set_ptracer(PTracer::ProcessID(ancestor));
     }
 
-    let tables =
-        Region::map(region_file.as_fd()).and_then(Tables::of).map_err(|_| Errno::ENOMEM)?;
+    let mut region = Region::map(region_file.as_fd()).map_err(|_| Errno::EMFILE)?;
+    region.is_compact = is_compact;
+    let tables = Tables::of(region).map_err(|_| Errno::ENOMEM)?;
     let pages = PageFile::of(Box::new(PrivateFd::new(page_file)?)).map_err(|_| Errno::ENOMEM)?;
     let host = ProgramHost {
         settings,

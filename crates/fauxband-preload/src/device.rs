@@ -133,17 +133,8 @@ pub unsafe fn map(
             MapFlags::from_bits_retain(flags as u32),
         );
         // SAFETY: by the caller.
-        unsafe {
-            rustix::mm::mmap(
-                address,
-                pages.length as usize,
-                protection,
-                flags,
-                file,
-                offset,
-            )
-        }
-        .map_err(errno_of)
+        unsafe { rustix::mm::mmap(address, pages.length as usize, protection, flags, file, offset) }
+            .map_err(errno_of)
     })
 }
 

@@ -110,8 +110,12 @@ impl Attachment {
                 lent = fd;
             }
             request = Request::Answers(match (&questions[..], &progress.slow) {
-                (&[question], Some((slow, Some(answer)))) if question == *slow => vec![answer.clone()],
-                (&[question @ Question::FaultIn { memory, .. }], None) if memory.length > QUICK_FAULT => {
+                (&[question], Some((slow, Some(answer)))) if question == *slow => {
+                    vec![answer.clone()]
+                }
+                (&[question @ Question::FaultIn { memory, .. }], None)
+                    if memory.length > QUICK_FAULT =>
+                {
                     progress.slow = Some((question, None));
                     return Ok(Returned::Later);
                 }

@@ -2,8 +2,8 @@
 //! it has copies of the pinned pages, and attaches by itself if it uses a device.
 
 use crate::network::route_netlink;
-use libc::c_long;
 use crate::{INSIDE, KeptErrno, allocator, attachment, pinning, private_fd};
+use libc::c_long;
 use rustix::thread::{Timespec, nanosleep};
 use std::cell::{Cell, UnsafeCell};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
@@ -79,7 +79,11 @@ pub extern "C" fn in_child() {
 pub fn with_handlers(call: impl FnOnce() -> c_long) -> c_long {
     before();
     let child = call();
-    if child == 0 { in_child() } else { after() }
+    if child == 0 {
+        in_child()
+    } else {
+        after()
+    }
     child
 }
 
@@ -134,7 +138,11 @@ impl<T> ForkLock<T> {
         unsafe { self.release_after(work) }
     }
 
-    pub fn with_unless<R>(&self, gives_up: impl Fn() -> bool, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+    pub fn with_unless<R>(
+        &self,
+        gives_up: impl Fn() -> bool,
+        work: impl FnOnce(&mut T) -> R,
+    ) -> Option<R> {
         // SAFETY: it has just been acquired.
         self.acquire_unless(gives_up).then(|| unsafe { self.release_after(work) })
     }

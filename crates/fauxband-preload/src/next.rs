@@ -4,8 +4,8 @@
 //! cancelled in them.
 
 use libc::{
-    DIR, FILE, addrinfo, c_char, c_int, c_long, c_uint, c_ulong, c_void, iovec, mmsghdr, msghdr, off_t,
-    sockaddr, socklen_t, timespec,
+    DIR, FILE, addrinfo, c_char, c_int, c_long, c_uint, c_ulong, c_void, iovec, mmsghdr, msghdr,
+    off_t, sockaddr, socklen_t, timespec,
 };
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};

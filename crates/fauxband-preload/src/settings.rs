@@ -18,6 +18,8 @@ pub struct Settings {
     pub secret: Option<Secret>,
     pub wrappers: bool,
     pub pins: bool,
+    /// glibc's heaps are then aligned otherwise.
+    pub has_huge_heaps: bool,
     pub tries_process_vm: bool,
     /// libibverbs is to free an object even if the device that had it is gone.
     pub frees_after_removal: bool,
@@ -55,6 +57,8 @@ impl Settings {
             root_length,
             secret: variable(SECRET_VARIABLE).and_then(Secret::parse),
             wrappers: variable(WRAPPERS_VARIABLE) != Some(b"off"),
+            has_huge_heaps: variable("GLIBC_TUNABLES")
+                .is_some_and(|all| all.windows(7).any(|it| it == b"hugetlb")),
             pins: variable(PINNING_VARIABLE) != Some(b"off"),
             tries_process_vm: variable(MEMORY_VARIABLE) != Some(b"procfs"),
             frees_after_removal: variable("RDMAV_ALLOW_DISASSOC_DESTROY").is_some(),

@@ -114,6 +114,8 @@ pub enum Request {
     Attach {
         pid: u32,
         node: String,
+        /// It has too little address space for all of the region.
+        is_compact: bool,
     },
     /// A process that had libibverbs list the devices has ended without opening one. These are
     /// the file names of its libraries.

@@ -15,5 +15,7 @@ pub fn spare_addresses(length: u64) -> *mut c_void {
     let library = &raw const USED as u64;
     let room = (library / 256).next_multiple_of(HUGE_PAGE);
     let next = USED.fetch_add(length.next_multiple_of(crate::page_size()), Relaxed) % room;
-    std::ptr::without_provenance_mut((library.saturating_sub(2 * room) / HUGE_PAGE * HUGE_PAGE + next) as usize)
+    std::ptr::without_provenance_mut(
+        (library.saturating_sub(2 * room) / HUGE_PAGE * HUGE_PAGE + next) as usize,
+    )
 }

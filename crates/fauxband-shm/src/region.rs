@@ -1,6 +1,6 @@
 //! The memory that all processes of a fabric map.
 
-use rustix::fd::{BorrowedFd, OwnedFd};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{
     MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create,
 };
@@ -20,7 +20,8 @@ pub(crate) fn map_shared(file: BorrowedFd<'_>, offset: u64, length: usize) -> io
     // SAFETY: a new mapping at such an address overlaps nothing. It starts as one page, so that it
     // can be unlocked before `mlockall` has all of it brought in.
     let start = unsafe {
-        let first = mmap(crate::spare_addresses(length as u64), page, protection, flags, file, offset)?;
+        let first =
+            mmap(crate::spare_addresses(length as u64), page, protection, flags, file, offset)?;
         _ = munlock(first, page);
         mremap(first, page, length, MremapFlags::MAYMOVE)
             .inspect_err(|_| _ = munmap(first, page))?
@@ -30,20 +31,26 @@ pub(crate) fn map_shared(file: BorrowedFd<'_>, offset: u64, length: usize) -> io
     Ok(start.cast())
 }
 
-/// A sparse file of memory, mapped for as long as the process lives. Its parts are handed out in
-/// ascending order, so that no byte is seen as two types.
+/// A sparse file of memory. Its parts are handed out in ascending order, so that no byte is seen as
+/// two types, and each stays mapped for as long as the process lives.
 pub struct Region {
-    whole: Bytes,
+    file: OwnedFd,
+    length: usize,
     /// The end of the last part that was handed out.
     taken: usize,
+    /// Whether only the start of each large table is mapped.
+    pub is_compact: bool,
 }
 
 impl Region {
+    /// A compact region has one part in so many of each large table.
+    pub const COMPACTION: usize = 8;
+
     pub fn create(length: usize) -> io::Result<(Self, OwnedFd)> {
         let file = memfd_create("fauxband", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         ftruncate(&file, length as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        Ok((Self::map(rustix::fd::AsFd::as_fd(&file))?, file))
+        Ok((Self::map(file.as_fd())?, file))
     }
 
     /// Refuses a file that can shrink, because a mapping past the end of its file faults.
@@ -52,11 +59,16 @@ impl Region {
             return Err(io::Error::other("the shared region is not sealed"));
         }
         let length = fstat(file)?.st_size as usize;
-        Ok(Self { whole: Bytes { start: map_shared(file, 0, length)?, length }, taken: 0 })
+        Ok(Self { file: file.try_clone_to_owned()?, length, taken: 0, is_compact: false })
+    }
+
+    /// How many of a large table's `count` entries to map.
+    pub fn share_of(&self, count: usize) -> usize {
+        if self.is_compact { count / Self::COMPACTION } else { count }
     }
 
     pub fn length(&self) -> usize {
-        self.whole.length
+        self.length
     }
 
     /// `count` values from `offset`, if they fit. Any process may store any bytes there.
@@ -72,9 +84,12 @@ impl Region {
     }
 
     pub fn bytes(&mut self, offset: usize, length: usize) -> Option<Bytes> {
-        let part = self.whole.part(offset, length).filter(|_| offset >= self.taken)?;
-        self.taken = offset + length;
-        Some(part)
+        self.taken =
+            offset.checked_add(length).filter(|&end| offset >= self.taken && end <= self.length)?;
+        let skip = offset % crate::page_size() as usize;
+        let first =
+            map_shared(self.file.as_fd(), (offset - skip) as u64, (skip + length).max(1)).ok()?;
+        Some(Bytes { start: first.wrapping_add(skip), length })
     }
 }
 
@@ -163,7 +178,6 @@ impl Bytes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use rustix::fd::AsFd;
 
     const LENGTH: usize = 1 << 17;
 

@@ -66,6 +66,11 @@ pub trait Keys {
         change: &dyn Fn(&mut KeyContext) -> Result<(), Denial>,
     ) -> Result<(), Denial>;
 
+    /// Whether some of these checked bytes were not pinned, and their program has released them.
+    fn is_released(&self, _bytes: Extent) -> bool {
+        false
+    }
+
     /// Of an indirect key.
     fn list_entry(&self, key: &KeyContext, index: u32) -> Entry;
 

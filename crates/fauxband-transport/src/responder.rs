@@ -515,6 +515,9 @@ fn read(
         _ => keys::resolve_remote(env, Domain::of(delivery.qp), remote, total, Access::REMOTE_READ)
             .map_err(denied(Rejection::Access))?,
     };
+    if env.is_released(extent) {
+        return Err(Rejection::Access(Fault::MemoryGone));
+    }
     let mtu = delivery.qp.attributes.mtu;
     extent.length = total.min(env.segment(mtu.get())).into();
     Ok(Reply::ReadData { psn: delivery.request.psn, mtu: mtu.get(), owner, extent, last: true })

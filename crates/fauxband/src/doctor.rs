@@ -111,9 +111,10 @@ fn try_memory() -> Result<String> {
         return Ok(format!("process_vm_readv and process_vm_writev, the fast way{exception}"));
     }
     let mut written = [0; MARK.len()];
-    let through_file = File::options().write(true).open("/proc/self/mem").and_then(|file| {
-        file.write_all_at(MARK, extent_of_mut(&mut written).address)
-    });
+    let through_file = File::options()
+        .write(true)
+        .open("/proc/self/mem")
+        .and_then(|file| file.write_all_at(MARK, extent_of_mut(&mut written).address));
     let why = if is_declined {
         format!("{MEMORY_VARIABLE} turns off")
     } else {

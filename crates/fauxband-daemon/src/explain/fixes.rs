@@ -15,9 +15,7 @@ pub fn of_fault(fault: &Fault) -> Option<String> {
         KeyOfOtherPd(_) => "register the memory in the PD of the QP that uses it",
         KeyAccess { missing, .. } => return Some(format!("register the memory with {missing}")),
         KeyRange { .. } => "check the address and the length, or register more",
-        MemoryGone => {
-            "keep the memory mapped, with the same protection, until it is deregistered"
-        }
+        MemoryGone => "keep the memory mapped, with the same protection, until it is deregistered",
         WindowOfOtherQp { .. } => "use a type 2 window only through the QP that bound it",
         NotThatWindow(_) => {
             "bind type 1 windows with ibv_bind_mw, and bind and invalidate type 2 ones by a post"

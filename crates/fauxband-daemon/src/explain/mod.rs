@@ -77,7 +77,8 @@ impl Daemon {
 
     /// Once for each process and reason.
     pub(crate) fn explain_unpinned(&mut self, id: ProcessId, memory: Extent, why: Unpinned) {
-        let Some(process) = self.processes.get_mut(&id).filter(|it| !it.unpinned.contains(&why)) else {
+        let Some(process) = self.processes.get_mut(&id).filter(|it| !it.unpinned.contains(&why))
+        else {
             return;
         };
         process.unpinned.push(why);

@@ -21,7 +21,8 @@ impl Daemon {
         seed: u64,
     ) -> Result<(), String> {
         let (is_aimed, qp) = (qp.is_some(), qp.unwrap_or_default());
-        let of = |kind| Rule { id: id.0, kind, is_aimed: is_aimed.into(), qp, seed, ..Rule::default() };
+        let of =
+            |kind| Rule { id: id.0, kind, is_aimed: is_aimed.into(), qp, seed, ..Rule::default() };
         let rule = match what {
             Impairment::Loss { rate } => Rule { rate, ..of(RuleKind::Loss.into()) },
             Impairment::Corrupt { rate } => Rule { rate, ..of(RuleKind::Corruption.into()) },

@@ -19,7 +19,7 @@ use crate::dma::{InflightDma, Scope};
 use crate::layout::Tables;
 use crate::{Engine, Host, Notice};
 use fauxband_link::PortId;
-use fauxband_shm::PageFile;
+use fauxband_shm::{PageFile, Region};
 use fauxband_transport::adapter::capacity;
 use fauxband_transport::context::{AdapterId, Slot};
 use fauxband_transport::report::Report;
@@ -173,6 +173,25 @@ impl Control {
             cell.store(u64::from_ne_bytes(*word), Relaxed);
         }
         self.tables().set_clock(ticks);
+    }
+
+    /// Keeps every object within what a process with a compact region has mapped, or lifts that
+    /// limit. Returns false if some object is past it already.
+    pub fn keep_compact(&mut self, is_compact: bool) -> bool {
+        use capacity::*;
+        let divisor = if is_compact { Region::COMPACTION as Slot } else { 1 };
+        let mut tables = [
+            (&mut self.qps, QPS),
+            (&mut self.cqs, CQS),
+            (&mut self.srqs, SRQS),
+            (&mut self.keys, KEYS),
+            (&mut self.umems, UMEMS),
+        ];
+        let fits = tables.iter().all(|(slots, all)| slots.fresh <= all / divisor);
+        if fits {
+            tables.iter_mut().for_each(|(slots, all)| slots.capacity = *all / divisor);
+        }
+        fits
     }
 
     /// Gives a process a slot, if one is left. `foreign` if it is in another PID namespace.

@@ -140,6 +140,16 @@ impl Dma<'_> {
         Ok(())
     }
 
+    /// Whether `bytes` begin in a Umem's run of addresses, and some of them have been released.
+    #[inline]
+    pub fn is_released(&self, bytes: Extent) -> bool {
+        let Place::Umem { index, offset } = Place::of(bytes.address) else { return false };
+        self.tables().umems.get(index as usize).is_some_and(|umem| {
+            let run = umem.run_from(offset, self.tables().lists);
+            run.is_some_and(|mut run| umem.has_released(run.take(bytes.length)))
+        })
+    }
+
     #[inline(always)]
     fn span<const WRITABLE: bool>(
         &self,

@@ -157,6 +157,11 @@ impl Keys for Regions<'_> {
         Ok(())
     }
 
+    #[inline]
+    fn is_released(&self, bytes: Extent) -> bool {
+        self.dma.is_released(bytes)
+    }
+
     fn list_entry(&self, key: &KeyContext, index: u32) -> Entry {
         let mut entry = Entry::default();
         if let Some(bytes) = self.entry_bytes(key, index, 1) {
@@ -197,6 +202,11 @@ macro_rules! reaches_memory_by_pass {
                 change: &dyn Fn(&mut fauxband_transport::keys::KeyContext) -> Result<(), Denial>,
             ) -> Result<(), Denial> {
                 { self.pass.mr }.change_key(key, change)
+            }
+
+            #[inline]
+            fn is_released(&self, bytes: fauxband_wire::memory::Extent) -> bool {
+                self.pass.mr.is_released(bytes)
             }
 
             fn list_entry(

@@ -3,20 +3,18 @@
 use super::hooks;
 use crate::descriptors::{self, DeviceFile};
 use crate::pinning::{self, fresh, release};
-use crate::{device, inside, next, set_errno};
+use crate::{device, inside, set_errno};
 use fauxband_protocol::FileKind;
 use fauxband_shm::page_size;
 use fauxband_wire::memory::Extent;
 use libc::{c_int, c_ulong, c_void, iovec, off_t, pid_t};
 
-/// No machine has smaller pages.
-const SMALLEST_PAGE: usize = 4096;
-
 /// `None` if no pin can be at stake, or the call is bound to fail.
 #[inline]
 fn watched(address: *mut c_void, length: usize) -> Option<Extent> {
     let memory = Extent::new(address as u64, length as u64);
-    let is_valid = || memory.address.is_multiple_of(page_size()) && length > 0 && memory.end() < 1 << 63;
+    let is_valid =
+        || memory.address.is_multiple_of(page_size()) && length > 0 && memory.end() < 1 << 63;
     (release::is_watched() && is_valid()).then_some(memory)
 }
 
@@ -35,45 +33,23 @@ pub fn remap(
     call: impl FnOnce() -> *mut c_void + Copy,
 ) -> *mut c_void {
     let outcome = |new| (new != libc::MAP_FAILED).then(|| Extent::new(new as u64, length as u64));
-    let remap = || watched(old, old_length).map_or_else(call, |old| release::remap(old, call, outcome));
+    let remap =
+        || watched(old, old_length).map_or_else(call, |old| release::remap(old, call, outcome));
     if flags & libc::MREMAP_FIXED != 0 { unmap(target, length, remap) } else { remap() }
 }
 
-pub fn advise(address: *mut c_void, length: usize, advice: c_int, call: impl Fn(*mut c_void, usize) -> c_int + Copy) -> c_int {
+pub fn advise(
+    address: *mut c_void,
+    length: usize,
+    advice: c_int,
+    call: impl Fn(*mut c_void, usize) -> c_int + Copy,
+) -> c_int {
     match watched(address, length) {
-        Some(range) => release::advise(range, advice, move |part| call(part.address as *mut _, part.length as usize)),
+        Some(range) => release::advise(range, advice, move |part| {
+            call(part.address as *mut _, part.length as usize)
+        }),
         None => call(address, length),
     }
-}
-
-/// A block that glibc gave a mapping of its own, and that it unmaps without passing any hook.
-/// Such a block starts at its alignment into a page, and only such a one ends with a page.
-///
-/// # Safety
-/// `block` is null or a live block of the heap.
-#[inline]
-unsafe fn own_mapping(block: *mut c_void) -> Option<Extent> {
-    let may_be = release::is_watched() && !block.is_null() && (block as usize % SMALLEST_PAGE).count_ones() <= 1;
-    // SAFETY: by the caller.
-    let size = (may_be && next::heap_is_glibcs()).then(|| unsafe { libc::malloc_usable_size(block) })?;
-    // Its header comes first, perhaps in the page before.
-    let start = (block as u64).saturating_sub(2 * size_of::<usize>() as u64);
-    Some(Extent::between(start, block as u64 + size as u64)).filter(|block| block.end().is_multiple_of(page_size()))
-}
-
-/// Around a call in which glibc may shrink the heap, which passes no hook either.
-#[inline]
-fn trimming<T>(call: impl FnOnce() -> T) -> T {
-    if !release::has_unpinned() {
-        return call();
-    }
-    // SAFETY: with 0 it only tells where the heap ends.
-    let end = || (unsafe { libc::sbrk(0) } as u64).next_multiple_of(page_size());
-    let (before, result, after) = (end(), call(), end());
-    if after < before {
-        release::shrunk(Extent::between(after, before));
-    }
-    result
 }
 
 hooks! {
@@ -142,26 +118,5 @@ hooks! {
             Some(attachment) => inside(|| Ok(attachment.engine().between_suspensions(pid as u32, call))).unwrap_or_else(|_| call()),
             None => call(),
         }
-    };
-
-    free: (block: *mut c_void) -> () = |next| match own_mapping(block) {
-        Some(mapping) => release::unmap(mapping, || next(block)),
-        None => trimming(|| next(block)),
-    };
-    realloc: (block: *mut c_void, size: usize) -> *mut c_void = |next| {
-        let Some(before) = own_mapping(block) else { return trimming(|| next(block, size)) };
-        // A block that is copied to the heap has left its pages behind.
-        let outcome = |new: *mut c_void| (!new.is_null() || size == 0).then(|| own_mapping(new).unwrap_or_default());
-        release::remap(before, || next(block, size), outcome)
-    };
-    posix_memalign: (place: *mut *mut c_void, alignment: usize, size: usize) -> c_int = |next| {
-        if alignment < SMALLEST_PAGE {
-            return next(place, alignment, size);
-        }
-        let error = next(place, alignment, size);
-        if error == 0 {
-            fresh::note_allocation(Extent::new(*place as u64, size as u64));
-        }
-        error
     };
 }

@@ -5,6 +5,7 @@
 
 mod descriptors;
 mod exit;
+mod heap;
 mod hosts;
 mod memory;
 mod paths;

@@ -4,10 +4,10 @@ use super::{hooks, to_c};
 use crate::network::address::{self, Raw};
 use crate::network::route_netlink;
 use crate::network::sockets::{self, Whose};
+use crate::pinning::restart::{finish, transfer};
 use crate::{imports, netlink, providers, settings};
 use fauxband_wire::{Errno, nldev};
 use libc::{c_int, c_uint, c_void, iovec, mmsghdr, msghdr, sockaddr, socklen_t};
-use crate::pinning::restart::{finish, transfer};
 use std::ptr::null_mut;
 
 /// The arguments of `sendto` or `recvfrom` as those of `sendmsg` or `recvmsg`.

@@ -13,7 +13,8 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
-const PATCHED: [&CStr; 7] = [c"mmap", c"mmap64", c"munmap", c"mremap", c"madvise", c"shmdt", c"syscall"];
+const PATCHED: [&CStr; 7] =
+    [c"mmap", c"mmap64", c"munmap", c"mremap", c"madvise", c"shmdt", c"syscall"];
 
 /// Every glibc has `dlsym` under its first version for the architecture.
 const FIRST_VERSION: &CStr =

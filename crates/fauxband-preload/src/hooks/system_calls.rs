@@ -2,9 +2,9 @@
 //! ways to fork that run no handler of `pthread_atfork`.
 
 use super::{hooks, memory};
-use crate::pinning::HAS_USERFAULTFD;
 use crate::fork;
 use crate::next::{self, Start};
+use crate::pinning::HAS_USERFAULTFD;
 use libc::{c_int, c_long, c_void};
 use std::arch::naked_asm;
 use std::sync::atomic::Ordering::Relaxed;
@@ -35,7 +35,8 @@ unsafe extern "C" fn syscall() {
 
 /// Whether `clone` makes a child that is like one of `fork`.
 fn is_fork(flags: c_int) -> bool {
-    flags & (libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_SETTLS) == 0 && crate::pinning::release::is_watched()
+    flags & (libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_SETTLS) == 0
+        && crate::pinning::release::is_watched()
 }
 
 extern "C" fn choose(number: c_long, first: usize, second: usize) -> *const c_void {
@@ -49,15 +50,26 @@ extern "C" fn choose(number: c_long, first: usize, second: usize) -> *const c_vo
     if is_watched { watched as *const c_void } else { next::syscall() as *const c_void }
 }
 
-unsafe extern "C-unwind" fn watched(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize) -> c_long {
+unsafe extern "C-unwind" fn watched(
+    number: c_long,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+) -> c_long {
     // SAFETY: these are the program's arguments, or a part of its range.
     let call_on = |a: *mut c_void, b: usize| unsafe { next::syscall()(number, a, b, c, d, e) };
     let start = a as *mut c_void;
     let call = || call_on(start, b);
     match number {
         libc::SYS_munmap => memory::unmap(start, b, call),
-        libc::SYS_mremap => memory::remap((start, b), (e as _, c), d as c_int, || call() as _) as c_long,
-        libc::SYS_madvise => memory::advise(start, b, c as c_int, |a, b| call_on(a, b) as c_int).into(),
+        libc::SYS_mremap => {
+            memory::remap((start, b), (e as _, c), d as c_int, || call() as _) as c_long
+        }
+        libc::SYS_madvise => {
+            memory::advise(start, b, c as c_int, |a, b| call_on(a, b) as c_int).into()
+        }
         libc::SYS_userfaultfd => {
             let fd = call();
             HAS_USERFAULTFD.fetch_or(fd >= 0, Relaxed);

@@ -1,5 +1,6 @@
 //! `madvise` on pages that have moved to the page file, where Linux would take them for shared.
 
+use super::migration::is_locked;
 use super::private::PrivatePages;
 use fauxband_wire::memory::Extent;
 use libc::c_int;
@@ -13,13 +14,35 @@ pub fn discards(advice: c_int) -> bool {
 
 impl PrivatePages {
     /// Gives each run at `range` its original mapping back, and leaves its pages to their keys.
-    pub fn discard(&mut self, range: Extent) {
+    pub fn discard(&mut self, range: Extent, advice: c_int) {
         if self.runs.at(range).is_empty() {
             return;
         }
-        for run in self.mapped_at(range) {
+        for (run, protection) in self.mapped_at(range) {
+            // Linux gives up at the first mapping that refuses.
+            if advice != libc::MADV_DONTNEED_LOCKED && is_locked(run.addresses()) {
+                return;
+            }
             // SAFETY: it has just been found there, and the program wants its contents gone.
-            unsafe { self.migration().move_back(run, false, |pages| self.note_released(pages)) };
+            unsafe {
+                self.migration()
+                    .move_back((run, protection), false, |pages| self.note_released(pages))
+            };
+        }
+    }
+
+    /// The same after a discard that no hook saw. The addresses may be in use again, so they keep
+    /// their contents.
+    pub fn discard_late(&mut self, range: Extent) {
+        if !self.runs.at(range).is_empty() {
+            _ = self.exclusively(range, |this| {
+                for run in this.mapped_at(range) {
+                    // SAFETY: it has just been found there, and nothing else runs.
+                    unsafe {
+                        this.migration().move_back(run, true, |pages| this.note_released(pages))
+                    };
+                }
+            });
         }
     }
 

@@ -21,7 +21,13 @@ const NEAR: u64 = 16 << 10;
 
 unsafe extern "C" {
     /// The name that no sanitizer intercepts.
-    fn __clone(run: extern "C" fn(*mut c_void) -> c_int, stack: *mut c_void, flags: c_int, argument: *mut c_void, ...) -> c_int;
+    fn __clone(
+        run: extern "C" fn(*mut c_void) -> c_int,
+        stack: *mut c_void,
+        flags: c_int,
+        argument: *mut c_void,
+        ...
+    ) -> c_int;
 }
 
 /// Blocks every signal until it is dropped, the C library's own too.
@@ -31,7 +37,15 @@ impl SignalsBlocked {
     fn set(mask: u64) -> u64 {
         let mut before = 0_u64;
         // SAFETY: both sets have the size that is given.
-        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, &mut before, size_of::<u64>()) };
+        unsafe {
+            libc::syscall(
+                libc::SYS_rt_sigprocmask,
+                libc::SIG_SETMASK,
+                &mask,
+                &mut before,
+                size_of::<u64>(),
+            )
+        };
         before
     }
 
@@ -58,7 +72,9 @@ pub unsafe fn start_sibling(
 ) -> Option<Pid> {
     let flags = flags | libc::CLONE_VM | libc::CLONE_UNTRACED;
     // SAFETY: by the caller.
-    Pid::from_raw(unsafe { __clone(run, stack.as_mut_ptr_range().end.cast(), flags, argument) }.max(0))
+    Pid::from_raw(
+        unsafe { __clone(run, stack.as_mut_ptr_range().end.cast(), flags, argument) }.max(0),
+    )
 }
 
 /// Runs `work` on another stack, in a process that may trace this one. The caller sleeps meanwhile.
@@ -71,7 +87,8 @@ fn in_sibling(mut work: &mut dyn FnMut()) {
     let mut stack = Box::new_uninit_slice(STACK_BYTES / size_of::<u128>());
     let flags = libc::CLONE_VFORK | libc::CLONE_FILES | libc::CLONE_FS;
     // SAFETY: with `CLONE_VFORK` this returns once it has ended.
-    if let Some(sibling) = unsafe { start_sibling(run, (&raw mut work).cast(), &mut stack, flags) } {
+    if let Some(sibling) = unsafe { start_sibling(run, (&raw mut work).cast(), &mut stack, flags) }
+    {
         _ = waitpid(Some(sibling), WaitOptions::from_bits_retain(libc::__WALL as u32));
     }
 }
@@ -103,7 +120,12 @@ impl Threads {
     }
 
     /// Runs `work` while nothing else touches `addresses`, or returns `None` if that cannot be had.
-    pub fn exclusively<T>(&self, attachment: &Attachment, addresses: Extent, work: impl FnOnce() -> T) -> Option<T> {
+    pub fn exclusively<T>(
+        &self,
+        attachment: &Attachment,
+        addresses: Extent,
+        work: impl FnOnce() -> T,
+    ) -> Option<T> {
         let (_errno, _signals) = (KeptErrno::new(), SignalsBlocked::new());
         let _library = attachment.memory_in_use.write().unwrap_or_else(PoisonError::into_inner);
         let _copies = attachment.engine().suspend(Suspended::Addresses);
@@ -119,7 +141,9 @@ impl Threads {
             in_sibling(&mut run);
         } else {
             ptrace::with_permission(|refused| {
-                in_sibling(&mut || *refused = ptrace::while_stopped(process, directory, spared, &mut run));
+                in_sibling(&mut || {
+                    *refused = ptrace::while_stopped(process, directory, spared, &mut run)
+                });
             });
         }
         outcome

@@ -16,12 +16,15 @@ pub fn note_allocation(block: Extent) {
 }
 
 pub fn forget(pages: Extent) {
-    BLOCKS.set(BLOCKS.get().map(|block| if block.overlaps(pages) { Extent::default() } else { block }));
+    BLOCKS.set(
+        BLOCKS.get().map(|block| if block.overlaps(pages) { Extent::default() } else { block }),
+    );
 }
 
 /// Each block counts once.
 pub fn take(pages: Extent) -> bool {
-    let is_fresh = BLOCKS.get().iter().any(|block| block.address == pages.address && block.contains(pages));
+    let is_fresh =
+        BLOCKS.get().iter().any(|block| block.address == pages.address && block.contains(pages));
     if is_fresh {
         forget(pages);
     }

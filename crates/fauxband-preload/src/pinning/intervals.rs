@@ -36,7 +36,8 @@ impl Intervals {
     pub fn overlapping(&self, range: Extent) -> Vec<(u32, Extent)> {
         let (mut found, mut from) = (Vec::new(), 0);
         while let Some(&(magnitude, ..)) = self.by_place.range((from, 0, 0)..).next() {
-            let earliest = range.address.saturating_sub(1_u64.checked_shl(magnitude).unwrap_or(u64::MAX));
+            let earliest =
+                range.address.saturating_sub(1_u64.checked_shl(magnitude).unwrap_or(u64::MAX));
             let near = self.by_place.range((magnitude, earliest, 0)..(magnitude, range.end(), 0));
             let near = near.map(|&(.., number)| (number, self.by_number[&number]));
             found.extend(near.filter(|(_, memory)| memory.overlaps(range)));

@@ -16,8 +16,13 @@ extern "C" fn sleep(pipe: *mut c_void) -> c_int {
     let pipe = pipe as c_uint;
     // SAFETY: it has descriptors of its own, and uses only this one.
     let (are_closed, pipe) = unsafe {
-        let close = |first: c_uint, last: c_uint| libc::syscall(libc::SYS_close_range, first as c_long, last as c_long, 0_usize);
-        ((pipe == 0 || close(0, pipe - 1) == 0) && close(pipe + 1, c_uint::MAX) == 0, BorrowedFd::borrow_raw(pipe as c_int))
+        let close = |first: c_uint, last: c_uint| {
+            libc::syscall(libc::SYS_close_range, first as c_long, last as c_long, 0_usize)
+        };
+        (
+            (pipe == 0 || close(0, pipe - 1) == 0) && close(pipe + 1, c_uint::MAX) == 0,
+            BorrowedFd::borrow_raw(pipe as c_int),
+        )
     };
     if are_closed {
         _ = (set_name(c"fauxband"), rustix::process::chdir(c"/"));

@@ -18,7 +18,8 @@ fn limit() -> u64 {
 /// a user could not raise as a cluster's administrator has.
 pub fn check(asked: u64, pinned: u64, started_with: u64) -> Result<(), Answer> {
     let limit = limit();
-    let is_exempt = || capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    let is_exempt =
+        || capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
     if limit >= started_with || pinned.saturating_add(asked) <= limit || is_exempt() {
         return Ok(());
     }
@@ -56,15 +57,21 @@ impl Pins {
         let region = rustix::fs::fstat(self.attachment.region_file.as_fd());
         let region = region.ok().map(|it| Backing::File { device: it.st_dev, inode: it.st_ino });
         let is_programs = |vma: &Vma| {
-            let is_window = vma.backing == private.backing && private.runs.at(vma.extent).is_empty();
-            let is_own = [library(), Extent::new(self.engine_stack, 1)].iter().any(|it| it.overlaps(vma.extent));
+            let is_window =
+                vma.backing == private.backing && private.runs.at(vma.extent).is_empty();
+            let is_own = [library(), Extent::new(self.engine_stack, 1)]
+                .iter()
+                .any(|it| it.overlaps(vma.extent));
             !(is_window || is_own || Some(vma.backing) == region || self.shared.is_alias(vma))
         };
         let Ok(mut vmas) = private.proc.vmas(EVERYWHERE) else { return false };
         vmas.retain(|vma| vma.backing != Backing::Special && is_programs(vma));
         let runs = private.runs.in_file(EVERYWHERE);
-        let originals = runs.iter().filter(|run| run.original.is_some()).map(|run| run.pages.length);
-        let fits = vmas.iter().map(|vma| vma.extent.length).sum::<u64>().saturating_sub(originals.sum()) <= limit();
+        let originals =
+            runs.iter().filter(|run| run.original.is_some()).map(|run| run.pages.length);
+        let fits =
+            vmas.iter().map(|vma| vma.extent.length).sum::<u64>().saturating_sub(originals.sum())
+                <= limit();
         for vma in vmas.iter().filter(|vma| fits && private.runs.at(vma.extent).is_empty()) {
             // SAFETY: locking changes no contents. It fails for what cannot be brought in.
             _ = unsafe { mlock(vma.extent.address as *mut _, vma.extent.length as usize) };

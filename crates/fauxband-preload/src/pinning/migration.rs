@@ -55,7 +55,10 @@ unsafe fn protect(range: Extent, protection: ProtFlags) -> Result<()> {
 pub unsafe fn remap(from: Extent, to: u64) -> Result<()> {
     let length = from.length as usize;
     // SAFETY: by the caller.
-    unsafe { mremap_fixed(pointer(from.address), length, length, MremapFlags::MAYMOVE, pointer(to)) }.map(drop)
+    unsafe {
+        mremap_fixed(pointer(from.address), length, length, MremapFlags::MAYMOVE, pointer(to))
+    }
+    .map(drop)
 }
 
 /// # Safety
@@ -68,6 +71,27 @@ pub unsafe fn empty(range: Extent) {
     _ = advise(Advice::LinuxDontNeed).or_else(|_| advise(Advice::LinuxDontneedLocked));
 }
 
+/// By `mlock`. That is the one thing for which `msync` refuses this flag, which does nothing.
+pub fn is_locked(range: Extent) -> bool {
+    // SAFETY: it changes nothing.
+    unsafe {
+        msync(pointer(range.address), range.length as usize, MsyncFlags::INVALIDATE)
+            == Err(Errno::BUSY)
+    }
+}
+
+fn set_locked(range: Extent, is_locked: bool) {
+    let (start, length) = (pointer(range.address), range.length as usize);
+    // SAFETY: neither changes the contents.
+    _ = unsafe {
+        if is_locked {
+            mlock_with(start, length, MlockFlags::ONFAULT)
+        } else {
+            munlock(start, length)
+        }
+    };
+}
+
 /// Addresses for another place of `vma`. A large one keeps its place in a page table, so that
 /// `mremap` moves whole tables.
 pub fn reserve(vma: Vma) -> Result<u64> {
@@ -76,7 +100,8 @@ pub fn reserve(vma: Vma) -> Result<u64> {
     let (room, flags) = (length + alignment - page_size(), MapFlags::PRIVATE | MapFlags::NORESERVE);
     // SAFETY: a new mapping overlaps nothing, and only its own ends are cut off.
     unsafe {
-        let all = mmap_anonymous(spare_addresses(room), room as usize, ProtFlags::empty(), flags)? as u64;
+        let all =
+            mmap_anonymous(spare_addresses(room), room as usize, ProtFlags::empty(), flags)? as u64;
         let start = all + vma.extent.address.wrapping_sub(all) % alignment;
         let ends = [Extent::between(all, start), Extent::between(start + length, all + room)];
         ends.into_iter().filter(|end| end.length > 0).for_each(|end| unmap(end));
@@ -92,19 +117,31 @@ pub struct Migration<'a> {
 }
 
 impl Migration<'_> {
-    /// Moves `vma` to `offset`, and returns as much as did move. With `holds_only_queues` it is
-    /// replaced in one step, so other threads may run.
+    /// Moves `vma` to `offset`, and returns as much as did move. Unless it `keeps_original`, it
+    /// is replaced in one step.
     ///
     /// # Safety
     /// `vma` is private, and nothing uses it meanwhile.
-    pub unsafe fn move_out(self, vma: Vma, offset: u64, holds_only_queues: bool) -> Option<Run> {
-        let original = if holds_only_queues { None } else { Some(reserve(vma).ok()?) };
+    pub unsafe fn move_out(self, vma: Vma, offset: u64, keeps_original: bool) -> Option<Run> {
+        let original = if keeps_original { Some(reserve(vma).ok()?) } else { None };
         let is_huge = vma.page_size > page_size();
         let (pages, address) = (Extent::new(offset, vma.extent.length), Some(vma.extent.address));
-        let run = Run { pages, address, original, is_indivisible: is_huge, is_hugetlb: is_huge, holds_only_queues };
+        let run = Run {
+            pages,
+            address,
+            original,
+            is_indivisible: is_huge,
+            is_hugetlb: is_huge,
+            holds_only_queues: false,
+        };
         // SAFETY: by the caller.
-        let is_moved = |step: &Extent| unsafe { self.step_out(vma.clipped(*step), run.part_at(*step)) }.is_ok();
-        let moved = steps(vma.extent, STEP.max(vma.page_size)).take_while(is_moved).map(|it| it.length).sum();
+        let is_moved = |step: &Extent| {
+            unsafe { self.step_out(vma.clipped(*step), run.part_at(*step)) }.is_ok()
+        };
+        let moved = steps(vma.extent, STEP.max(vma.page_size))
+            .take_while(is_moved)
+            .map(|it| it.length)
+            .sum();
         if let Some(original) = original.filter(|_| moved < pages.length) {
             // SAFETY: it is what is left of the reservation.
             unsafe { unmap(Extent::between(original + moved, original + pages.length)) };
@@ -124,14 +161,25 @@ impl Migration<'_> {
             for part in &in_use {
                 self.write(*part, run.part_at(*part).pages.address)?;
             }
-            let replace = || mmap(start, length as usize, vma.protection, flags, self.file, run.pages.address);
+            let replace = || {
+                mmap(start, length as usize, vma.protection, flags, self.file, run.pages.address)
+            };
+            let was_locked = is_locked(vma.extent);
             let Some(original) = run.original.map(|at| Extent::new(at, length)) else {
-                return replace().map(drop);
+                return replace().map(|_| {
+                    if was_locked {
+                        set_locked(vma.extent, true)
+                    }
+                });
             };
             remap(vma.extent, original.address)?;
             replace().inspect_err(|_| _ = remap(original, vma.extent.address))?;
             if vma.protection != READ_WRITE {
                 _ = protect(original, READ_WRITE);
+            }
+            if was_locked {
+                set_locked(original, false);
+                set_locked(vma.extent, true);
             }
             // Huge pages that were given back might not be had again.
             if !is_huge && !in_use.is_empty() {
@@ -162,7 +210,9 @@ impl Migration<'_> {
     unsafe fn write(self, mut from: Extent, mut offset: u64) -> Result<()> {
         while from.length > 0 {
             // SAFETY: by the caller, and only the kernel reads it.
-            let bytes = unsafe { slice::from_raw_parts(pointer(from.address).cast(), from.length as usize) };
+            let bytes = unsafe {
+                slice::from_raw_parts(pointer(from.address).cast(), from.length as usize)
+            };
             let written = pwrite(self.file, bytes, offset)? as u64;
             offset += from.take(written).length;
         }
@@ -177,7 +227,10 @@ impl Migration<'_> {
         let mut next = pages.address;
         while next < pages.end() {
             // `SEEK_HOLE` would search on past the end of these pages.
-            let start = match (pages.length < SMALL).then_some(next).map_or_else(|| seek(self.file, SeekFrom::Data(next)), Ok) {
+            let start = match (pages.length < SMALL)
+                .then_some(next)
+                .map_or_else(|| seek(self.file, SeekFrom::Data(next)), Ok)
+            {
                 Ok(start) if start < pages.end() => start,
                 Ok(_) | Err(Errno::NXIO) => return,
                 Err(_) => next,
@@ -185,7 +238,11 @@ impl Migration<'_> {
             let length = SMALL.min(pages.end() - start);
             let place = pointer(to + (start - pages.address)).cast::<MaybeUninit<u8>>();
             // SAFETY: by the caller, and only the kernel writes it.
-            let read = pread(self.file, unsafe { slice::from_raw_parts_mut(place, length as usize) }, start);
+            let read = pread(
+                self.file,
+                unsafe { slice::from_raw_parts_mut(place, length as usize) },
+                start,
+            );
             next = start + read.map_or(length, |(bytes, _)| (bytes.len() as u64).max(1));
         }
     }
@@ -206,11 +263,19 @@ impl Migration<'_> {
             let (part, flags) = (run.part_at(*step), MapFlags::PRIVATE | MapFlags::FIXED);
             // SAFETY: by the caller.
             unsafe {
+                let was_locked = is_locked(*step);
                 // Filled only once it is in place: a mapping that gets its first page elsewhere
                 // never merges with its neighbours again.
                 match part.original {
                     Some(original) => remap(Extent::new(original, step.length), step.address)?,
-                    None => _ = mmap_anonymous(pointer(step.address), step.length as usize, READ_WRITE, flags)?,
+                    None => {
+                        _ = mmap_anonymous(
+                            pointer(step.address),
+                            step.length as usize,
+                            READ_WRITE,
+                            flags,
+                        )?
+                    }
                 }
                 if keeps_contents {
                     self.read(part.pages, step.address);
@@ -218,6 +283,7 @@ impl Migration<'_> {
                 if protection != READ_WRITE {
                     _ = protect(*step, protection);
                 }
+                set_locked(*step, was_locked);
             }
             Ok(())
         };

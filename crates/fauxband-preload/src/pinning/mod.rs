@@ -118,7 +118,9 @@ pub fn unpin(umem: u32) {
 
 /// With the daemon gone, nothing else would.
 pub fn unpin_all() {
-    with_pins(|pins| Vec::from_iter(pins.umems.keys().copied()).into_iter().for_each(|umem| pins.unpin(umem)));
+    with_pins(|pins| {
+        Vec::from_iter(pins.umems.keys().copied()).into_iter().for_each(|umem| pins.unpin(umem))
+    });
 }
 
 /// For the warning about memory that is unmapped while it is registered.
@@ -165,7 +167,9 @@ pub fn in_child() {
     parking::end();
     // SAFETY: the lock is still held.
     if let Some(mut pins) = unsafe { PINS.value() }.take() {
-        pins.private.as_ref().inspect(|private| private.leave_to_parent(std::mem::take(&mut pins.parked)));
+        pins.private
+            .as_ref()
+            .inspect(|private| private.leave_to_parent(std::mem::take(&mut pins.parked)));
         // Dropping it would make the child copy all the pages that it is in.
         std::mem::forget(pins);
     }
@@ -182,7 +186,8 @@ impl Pins {
         if pages.length > Place::MOST_UMEM_BYTES {
             return Ok(PinnedPages::default());
         }
-        let (mut held, mut pinned) = (Held { bytes: pages.length, ..Held::default() }, PinnedPages::default());
+        let (mut held, mut pinned) =
+            (Held { bytes: pages.length, ..Held::default() }, PinnedPages::default());
         let runs = self.private.as_ref().map(|private| private.runs.at(pages)).unwrap_or_default();
         let (mut next, mut by_address) = (pages.address, Extent::default());
         for run in runs.iter().map(Some).chain([None]) {
@@ -196,11 +201,15 @@ impl Pins {
                 private.pin(run.pages);
                 held.in_file.push(run.pages);
                 match pinned.runs.last_mut() {
-                    Some(Pages::File(last)) if last.end() == run.pages.address => *last = last.hull(run.pages),
+                    Some(Pages::File(last)) if last.end() == run.pages.address => {
+                        *last = last.hull(run.pages)
+                    }
                     _ => pinned.runs.push(Pages::File(run.pages)),
                 }
-                let may_stay = run.pages.length == pages.length && (is_fresh || run.holds_only_queues);
-                pinned.holds_only_queues = pin.is_queue && may_stay && private.dedicate_to_queues(*run);
+                let may_stay =
+                    run.pages.length == pages.length && (is_fresh || run.holds_only_queues);
+                pinned.holds_only_queues =
+                    pin.is_queue && may_stay && private.dedicate_to_queues(*run);
                 next = run.addresses().end();
             }
         }
@@ -218,22 +227,30 @@ impl Pins {
     /// why any of it may be left unpinned.
     fn move_pages(&mut self, pin: Pin, is_fresh: bool) -> Result<(Vec<Vma>, Unpinned), Unpinnable> {
         let (Pin { memory, writable, .. }, pages) = (pin, pin.memory.pages(page_size()));
-        if let Some(private) = self.private.as_mut().filter(|it| is_fresh && it.runs.at(pages).is_empty()) {
+        if let Some(private) =
+            self.private.as_mut().filter(|it| is_fresh && it.runs.at(pages).is_empty())
+        {
             check_pinnable(pages, true)?;
             // SAFETY: it is fresh.
             unsafe { private.move_queue(pages) };
             return Ok((Vec::new(), Unpinned::NoRoom));
         }
-        let Some((Ok(vmas), private)) = self.private.as_mut().map(|it| (it.proc.vmas(pages), it)) else {
+        let Some((Ok(vmas), private)) = self.private.as_mut().map(|it| (it.proc.vmas(pages), it))
+        else {
             return check_pinnable(memory, writable).map(|()| (Vec::new(), Unpinned::NoRoom));
         };
         check_vmas(&vmas, if memory.length == 0 { pages } else { memory }, writable)?;
-        if let Some(vma) = vmas.iter().find(|vma| writable && vma.backing != private.backing && self.shared.is_of_disk_file(vma)) {
+        if let Some(vma) = vmas.iter().find(|vma| {
+            writable && vma.backing != private.backing && self.shared.is_of_disk_file(vma)
+        }) {
             return Err(Unpinnable::DiskFile(vma.extent.address.max(memory.address)));
         }
         private.reconcile(&vmas, pages);
-        let fits = if pages.length > Place::MOST_UMEM_BYTES { Err(Unpinned::NoRoom) } else { Ok(()) };
-        let moved = check_is_on(self.attachment).and(fits).and_then(|()| private.move_regions(&vmas, pages));
+        let fits =
+            if pages.length > Place::MOST_UMEM_BYTES { Err(Unpinned::NoRoom) } else { Ok(()) };
+        let moved = check_is_on(self.attachment)
+            .and(fits)
+            .and_then(|()| private.move_regions(&vmas, pages));
         Ok((vmas, moved.err().unwrap_or(Unpinned::KindOfMapping)))
     }
 
@@ -242,8 +259,15 @@ impl Pins {
         if vmas.is_empty() || check_is_on(self.attachment).is_err() {
             return Vec::from_iter((range.length > 0).then_some((range, None)));
         }
-        let there = vmas.iter().filter(|vma| vma.extent.overlaps(range)).map(|&vma| (vma, vma.clipped(range)));
-        there.map(|(whole, part)| (part.extent, part.is_shared.then(|| self.shared.pin(whole, part)).flatten())).collect()
+        let there = vmas
+            .iter()
+            .filter(|vma| vma.extent.overlaps(range))
+            .map(|&vma| (vma, vma.clipped(range)));
+        there
+            .map(|(whole, part)| {
+                (part.extent, part.is_shared.then(|| self.shared.pin(whole, part)).flatten())
+            })
+            .collect()
     }
 
     fn unpin(&mut self, umem: u32) {
@@ -263,7 +287,12 @@ impl Pins {
         }
     }
 
-    fn unpark(&mut self, parked: Parked, released: &[Extent], place: impl Fn(Extent) -> (Extent, u64)) {
+    fn unpark(
+        &mut self,
+        parked: Parked,
+        released: &[Extent],
+        place: impl Fn(Extent) -> (Extent, u64),
+    ) {
         if let Some(private) = &mut self.private {
             private.unpark(parked, released, place);
         }

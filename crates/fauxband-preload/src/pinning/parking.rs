@@ -2,7 +2,7 @@
 //! `fork`, which copies them, and `mremap`. The file keeps their places, and no copy reaches it.
 
 use super::migration;
-use super::private::{EVERYWHERE, PrivatePages};
+use super::private::{EVERYWHERE, PrivatePages, keeps_original};
 use super::runs::Run;
 use fauxband_engine::{Suspended, Suspension};
 use fauxband_wire::memory::Extent;
@@ -38,7 +38,10 @@ pub fn begin() {
 pub fn end() -> Vec<Extent> {
     IS_ON.store(false, SeqCst);
     let notes = RELEASED.iter().take(NOTES.load(SeqCst));
-    notes.map(|[address, length]| (length.load(SeqCst), address)).map(|(length, address)| Extent::new(address.load(SeqCst), length)).collect()
+    notes
+        .map(|[address, length]| (length.load(SeqCst), address))
+        .map(|(length, address)| Extent::new(address.load(SeqCst), length))
+        .collect()
 }
 
 #[derive(Default)]
@@ -61,7 +64,10 @@ impl PrivatePages {
     }
 
     fn suspend_copies(&self) -> Parked {
-        Parked { _copies: Some(self.attachment.engine().suspend(Suspended::Pages)), ..Parked::default() }
+        Parked {
+            _copies: Some(self.attachment.engine().suspend(Suspended::Pages)),
+            ..Parked::default()
+        }
     }
 
     pub fn park_for_fork(&mut self) -> Parked {
@@ -69,7 +75,10 @@ impl PrivatePages {
         if self.runs.mapped().1 > 0 {
             parked = self.suspend_copies();
             _ = self.exclusively(EVERYWHERE, |this| {
-                let regions = this.mapped_at(EVERYWHERE).into_iter().filter(|(run, _)| !run.holds_only_queues);
+                let regions = this
+                    .mapped_at(EVERYWHERE)
+                    .into_iter()
+                    .filter(|(run, _)| !run.holds_only_queues);
                 regions.for_each(|run| this.park(&mut parked, run));
             });
         }
@@ -88,7 +97,9 @@ impl PrivatePages {
     /// The program is about to remap `range`, so its other threads have no business there.
     pub fn park_for_remap(&mut self, range: Extent) -> Parked {
         let mut parked = self.suspend_copies();
-        let mut park = |this: &mut Self| this.mapped_at(range).into_iter().for_each(|run| this.park(&mut parked, run));
+        let mut park = |this: &mut Self| {
+            this.mapped_at(range).into_iter().for_each(|run| this.park(&mut parked, run))
+        };
         if self.exclusively(range, &mut park).is_err() {
             park(self);
         }
@@ -97,10 +108,17 @@ impl PrivatePages {
 
     /// Moves the pages to the file again. `place` gives the addresses that remain of each run's, if
     /// there are any, and where they are now.
-    pub fn unpark(&mut self, parked: Parked, released: &[Extent], place: impl Fn(Extent) -> (Extent, u64)) {
+    pub fn unpark(
+        &mut self,
+        parked: Parked,
+        released: &[Extent],
+        place: impl Fn(Extent) -> (Extent, u64),
+    ) {
         for ((run, _), _) in parked.for_child.iter().filter(|(_, is_copied)| *is_copied) {
             // SAFETY: only this run knows of its original mapping.
-            run.original.inspect(|&original| unsafe { migration::empty(Extent::new(original, run.pages.length)) });
+            run.original.inspect(|&original| unsafe {
+                migration::empty(Extent::new(original, run.pages.length))
+            });
         }
         let mut remaining = super::runs::Runs::default();
         for run in &parked.runs {
@@ -125,10 +143,20 @@ impl PrivatePages {
     fn move_again(&mut self, run: Run) {
         let vmas = self.proc.vmas(run.addresses()).unwrap_or_default();
         self.reconcile(&vmas, run.addresses());
-        for vma in vmas.into_iter().filter(|vma| !vma.is_shared).map(|vma| vma.clipped(run.addresses())) {
+        for vma in
+            vmas.into_iter().filter(|vma| !vma.is_shared).map(|vma| vma.clipped(run.addresses()))
+        {
             // SAFETY: it has just been found private, and nothing else uses it.
-            let moved = unsafe { self.migration().move_out(vma, run.part_at(vma.extent).pages.address, false) };
-            moved.inspect(|moved| self.runs.insert(Run { original: moved.original, ..run.part(moved.pages) }));
+            let moved = unsafe {
+                self.migration().move_out(
+                    vma,
+                    run.part_at(vma.extent).pages.address,
+                    keeps_original(vma),
+                )
+            };
+            moved.inspect(|moved| {
+                self.runs.insert(Run { original: moved.original, ..run.part(moved.pages) })
+            });
         }
     }
 

@@ -15,6 +15,7 @@ use fauxband_wire::memory::{Extent, Unpinned};
 use rustix::fd::AsFd;
 use rustix::fs::OFlags;
 use rustix::mm::ProtFlags;
+use rustix::process::{Resource, getrlimit};
 use std::ffi::CStr;
 
 pub const EVERYWHERE: Extent = Extent::new(0, u64::MAX);
@@ -53,10 +54,19 @@ impl ProcFiles {
 
     /// As for the buffers of an io_uring. The kernel would go on using the pages that we left.
     fn has_pins_of_the_kernels(&self) -> bool {
-        let status = self.status.as_ref().and_then(|file| read_all(file.as_fd()).ok()).unwrap_or_default();
-        let line = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"VmPin:"));
+        let status =
+            self.status.as_ref().and_then(|file| read_all(file.as_fd()).ok()).unwrap_or_default();
+        let line =
+            status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"VmPin:"));
         line.is_some_and(|size| size.trim_ascii() != b"0 kB")
     }
+}
+
+/// A mapping that is moved aside counts against `RLIMIT_AS`, and an anonymous one can be made anew.
+pub fn keeps_original(vma: Vma) -> bool {
+    vma.backing != Backing::Anonymous
+        || vma.extent.length < BLOCK
+        || getrlimit(Resource::As).current.is_none()
 }
 
 pub struct PrivatePages {
@@ -75,11 +85,17 @@ pub struct PrivatePages {
 }
 
 impl PrivatePages {
-    pub fn new(attachment: &'static Attachment, proc: &'static ProcFiles, mut slice: Extent) -> Option<Self> {
+    pub fn new(
+        attachment: &'static Attachment,
+        proc: &'static ProcFiles,
+        mut slice: Extent,
+    ) -> Option<Self> {
         let file: &PageFile = attachment.engine().page_file();
         let status = rustix::fs::fstat(file).ok()?;
-        let limit = procfs::open(c"sys/vm/max_map_count", OFlags::RDONLY).and_then(|it| read_all(it.as_fd()));
-        let limit = String::from_utf8_lossy(&limit.unwrap_or_default()).trim().parse().unwrap_or(MAPPINGS);
+        let limit = procfs::open(c"sys/vm/max_map_count", OFlags::RDONLY)
+            .and_then(|it| read_all(it.as_fd()));
+        let limit =
+            String::from_utf8_lossy(&limit.unwrap_or_default()).trim().parse().unwrap_or(MAPPINGS);
         // So that the first run does not look like a window.
         slice.take(page_size());
         Some(Self {
@@ -109,7 +125,11 @@ impl PrivatePages {
     }
 
     /// Runs `work` while nothing else touches `addresses`, unless no page may move now.
-    pub fn exclusively(&mut self, addresses: Extent, work: impl FnOnce(&mut Self)) -> Result<(), Unpinned> {
+    pub fn exclusively(
+        &mut self,
+        addresses: Extent,
+        work: impl FnOnce(&mut Self),
+    ) -> Result<(), Unpinned> {
         super::check_is_on(self.attachment)?;
         if super::HAS_USERFAULTFD.load(std::sync::atomic::Ordering::Relaxed) {
             // Its reader would be told of the move, and have to answer while it is stopped.
@@ -118,13 +138,16 @@ impl PrivatePages {
             return Err(Unpinned::PinnedByKernel);
         }
         let (threads, attachment) = (self.proc.threads.as_ref(), self.attachment);
-        let done = threads.and_then(|threads| threads.exclusively(attachment, addresses, || work(self)));
+        let done =
+            threads.and_then(|threads| threads.exclusively(attachment, addresses, || work(self)));
         done.ok_or(Unpinned::ThreadsNotStopped)
     }
 
     /// Whether `run` is what `vma` maps at its addresses.
     fn is_in(&self, run: Run, vma: Vma) -> bool {
-        vma.is_shared && vma.backing == self.backing && vma.clipped(run.addresses()).offsets() == run.pages
+        vma.is_shared
+            && vma.backing == self.backing
+            && vma.clipped(run.addresses()).offsets() == run.pages
     }
 
     /// The runs at `range` with their protection, and the parts that are not where they were.
@@ -133,7 +156,11 @@ impl PrivatePages {
         for vma in vmas.iter().map(|vma| vma.clipped(range)) {
             missing.extend(self.runs.at(Extent::between(next, vma.extent.address)));
             for run in self.runs.at(vma.extent) {
-                if self.is_in(run, vma) { found.push((run, vma.protection)) } else { missing.push(run) }
+                if self.is_in(run, vma) {
+                    found.push((run, vma.protection))
+                } else {
+                    missing.push(run)
+                }
             }
             next = vma.extent.end();
         }
@@ -145,7 +172,10 @@ impl PrivatePages {
     pub fn reconcile(&mut self, vmas: &[Vma], range: Extent) -> Vec<(Run, ProtFlags)> {
         let (found, missing) = self.compare(vmas, range);
         let known = found.iter().map(|(run, _)| run.pages.length).sum::<u64>();
-        let moved = vmas.iter().filter(|vma| self.may_be_runs(vma)).map(|vma| vma.clipped(range).extent.length);
+        let moved = vmas
+            .iter()
+            .filter(|vma| self.may_be_runs(vma))
+            .map(|vma| vma.clipped(range).extent.length);
         if missing.is_empty() && known >= moved.sum() {
             return found;
         }
@@ -160,8 +190,12 @@ impl PrivatePages {
     /// It rules out the windows through which copies reach the file.
     fn may_be_runs(&self, vma: &Vma) -> bool {
         let is_window = vma.offset.is_multiple_of(PageFile::WINDOW)
-            && (vma.extent.length.is_multiple_of(PageFile::WINDOW) || vma.extent.length == page_size());
-        vma.is_shared && vma.backing == self.backing && !is_window && !self.runs.in_file(vma.offsets()).is_empty()
+            && (vma.extent.length.is_multiple_of(PageFile::WINDOW)
+                || vma.extent.length == page_size());
+        vma.is_shared
+            && vma.backing == self.backing
+            && !is_window
+            && !self.runs.in_file(vma.offsets()).is_empty()
     }
 
     /// Pages that are not where they were are unmapped, unless a bare `mremap` has moved them.
@@ -184,7 +218,9 @@ impl PrivatePages {
 
     /// After a call that has unmapped `range`. Another thread may have mapped it again.
     pub fn unmapped(&mut self, range: Extent) {
-        if !self.runs.at(range).is_empty() && let Ok(vmas) = self.proc.vmas(range) {
+        if !self.runs.at(range).is_empty()
+            && let Ok(vmas) = self.proc.vmas(range)
+        {
             self.compare(&vmas, range).1.into_iter().for_each(|run| self.note_unmapped(run));
         }
     }
@@ -214,11 +250,18 @@ impl PrivatePages {
     /// # Safety
     /// As for [`Migration::move_out`].
     unsafe fn move_out(&mut self, vma: Vma, holds_only_queues: bool, is_block: bool) {
-        let pages = self.has_room().then(|| self.free.take_first(0, vma.extent.length, 1)).flatten();
+        let pages =
+            self.has_room().then(|| self.free.take_first(0, vma.extent.length, 1)).flatten();
         let Some(mut pages) = pages else { return };
         // SAFETY: by the caller.
-        if let Some(run) = unsafe { self.migration().move_out(vma, pages.address, holds_only_queues) } {
-            self.runs.insert(Run { is_indivisible: run.is_indivisible || is_block, ..run });
+        if let Some(run) = unsafe {
+            self.migration().move_out(vma, pages.address, !holds_only_queues && keeps_original(vma))
+        } {
+            self.runs.insert(Run {
+                is_indivisible: run.is_indivisible || is_block,
+                holds_only_queues,
+                ..run
+            });
             pages.take(run.pages.length);
         }
         self.give_back(pages);
@@ -228,7 +271,14 @@ impl PrivatePages {
     /// `pages` are one block that a provider has just allocated, and it waits for this call.
     pub unsafe fn move_queue(&mut self, pages: Extent) {
         let (backing, page_size) = (Backing::Anonymous, page_size());
-        let vma = Vma { extent: pages, protection: READ_WRITE, is_shared: false, backing, offset: 0, page_size };
+        let vma = Vma {
+            extent: pages,
+            protection: READ_WRITE,
+            is_shared: false,
+            backing,
+            offset: 0,
+            page_size,
+        };
         // SAFETY: by the caller.
         unsafe { self.move_out(vma, true, false) };
     }
@@ -246,7 +296,9 @@ impl PrivatePages {
     pub fn move_regions(&mut self, vmas: &[Vma], pages: Extent) -> Result<(), Unpinned> {
         // Another thread, or the move itself, may be running the code in it.
         let can_move = |vma: &Vma| {
-            !vma.is_shared && vma.backing != Backing::Special && !vma.protection.contains(ProtFlags::EXEC)
+            !vma.is_shared
+                && vma.backing != Backing::Special
+                && !vma.protection.contains(ProtFlags::EXEC)
         };
         if !vmas.iter().any(can_move) {
             return Ok(());
@@ -269,8 +321,11 @@ impl PrivatePages {
                 unsafe { this.move_out(vma, false, block > page_size()) };
             }
         })?;
-        let left = vmas.iter().filter(|vma| can_move(vma)).map(|vma| vma.extent.intersection(pages));
-        let is_moved = |part: Extent| self.runs.at(part).iter().map(|run| run.pages.length).sum::<u64>() == part.length;
+        let left =
+            vmas.iter().filter(|vma| can_move(vma)).map(|vma| vma.extent.intersection(pages));
+        let is_moved = |part: Extent| {
+            self.runs.at(part).iter().map(|run| run.pages.length).sum::<u64>() == part.length
+        };
         if { left }.all(is_moved) { Ok(()) } else { Err(Unpinned::NoRoom) }
     }
 
@@ -280,7 +335,15 @@ impl PrivatePages {
         let below = Extent::new(start - size_of::<u64>() as u64, size_of::<u64>() as u64);
         if self.proc.vmas(below).is_ok_and(|vmas| vmas.is_empty()) {
             // SAFETY: the call reads the set, and then refuses the operation.
-            unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1_isize, below.address, 0_usize, below.length) };
+            unsafe {
+                libc::syscall(
+                    libc::SYS_rt_sigprocmask,
+                    -1_isize,
+                    below.address,
+                    0_usize,
+                    below.length,
+                )
+            };
         }
     }
 
@@ -311,7 +374,9 @@ impl PrivatePages {
                 match (run.address, run.original) {
                     (None, _) => self.give_back(run.pages),
                     // SAFETY: the provider frees a ring only after this call.
-                    (_, None) => unsafe { self.move_back((run, READ_WRITE)) },
+                    (_, None) if run.holds_only_queues => unsafe {
+                        self.move_back((run, READ_WRITE))
+                    },
                     _ => {
                         offsets.push(run.pages);
                         addresses = addresses.hull(run.addresses());
@@ -319,7 +384,8 @@ impl PrivatePages {
                 }
             }
         }
-        let move_all = |this: &mut Self| offsets.iter().for_each(|&pages| this.find_and_move_back(pages));
+        let move_all =
+            |this: &mut Self| offsets.iter().for_each(|&pages| this.find_and_move_back(pages));
         if !offsets.is_empty() && self.exclusively(addresses, move_all).is_err() {
             self.overdue = offsets.into_iter().fold(self.overdue, Extent::hull);
         }
@@ -343,7 +409,9 @@ impl PrivatePages {
     /// As for [`Migration::move_back`].
     unsafe fn move_back(&mut self, (run, protection): (Run, ProtFlags)) {
         // SAFETY: by the caller.
-        let moved = unsafe { self.migration().move_back((run, protection), true, |pages| self.give_back(pages)) };
+        let moved = unsafe {
+            self.migration().move_back((run, protection), true, |pages| self.give_back(pages))
+        };
         if moved < run.pages.length {
             self.overdue = self.overdue.hull(run.pages);
         }

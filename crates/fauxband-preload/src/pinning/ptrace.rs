@@ -29,7 +29,10 @@ fn checked(result: c_long) -> Result<c_long> {
 /// As for `ptrace(2)`, without the C library's changes to it.
 pub unsafe fn ptrace(request: u32, thread: u32, address: u64, data: u64) -> Result<()> {
     // SAFETY: by the caller.
-    checked(unsafe { libc::syscall(libc::SYS_ptrace, request as c_long, thread as c_long, address, data) }).map(drop)
+    checked(unsafe {
+        libc::syscall(libc::SYS_ptrace, request as c_long, thread as c_long, address, data)
+    })
+    .map(drop)
 }
 
 /// `directory` is `/proc/self/task`, which has a link for each beside its own two.
@@ -68,7 +71,12 @@ struct Tracees<'a> {
 }
 
 /// Runs `work` if all threads but the `spared` can be stopped. Returns whether ptrace was refused.
-pub fn while_stopped(process: Pid, directory: BorrowedFd<'_>, spared: [u32; 2], work: &mut dyn FnMut()) -> bool {
+pub fn while_stopped(
+    process: Pid,
+    directory: BorrowedFd<'_>,
+    spared: [u32; 2],
+    work: &mut dyn FnMut(),
+) -> bool {
     if !restart::IS_SUPPORTED {
         return false;
     }
@@ -96,8 +104,10 @@ impl Tracees<'_> {
             let known = self.threads.len();
             let listed = self.interrupt_new();
             self.wait(start).and(listed)?;
-            let stopped = self.threads.iter().filter(|(_, state)| matches!(state, State::Stopped(_)));
-            let are_all = count_threads(self.directory) == Some(stopped.count() + self.spared.len());
+            let stopped =
+                self.threads.iter().filter(|(_, state)| matches!(state, State::Stopped(_)));
+            let are_all =
+                count_threads(self.directory) == Some(stopped.count() + self.spared.len());
             if are_all || self.threads.len() == known {
                 return Ok(());
             }
@@ -109,7 +119,8 @@ impl Tracees<'_> {
         let (mut buffer, mut lists_caller) = ([MaybeUninit::uninit(); 4096], false);
         let mut entries = RawDir::new(self.directory, &mut buffer);
         while let Some(entry) = entries.next() {
-            let Some(thread) = entry?.file_name().to_str().ok().and_then(|it| it.parse().ok()) else {
+            let Some(thread) = entry?.file_name().to_str().ok().and_then(|it| it.parse().ok())
+            else {
                 continue;
             };
             lists_caller |= thread == self.spared[0];
@@ -144,7 +155,10 @@ impl Tracees<'_> {
         let mut path = [0_u8; 16];
         _ = write!(&mut path[..], "{thread}/cwd");
         let path = std::ffi::CStr::from_bytes_until_nul(&path).unwrap_or_default();
-        matches!(readlinkat_raw(self.directory, path, &mut [0_u8; 1][..]), Err(Errno::NOENT | Errno::SRCH))
+        matches!(
+            readlinkat_raw(self.directory, path, &mut [0_u8; 1][..]),
+            Err(Errno::NOENT | Errno::SRCH)
+        )
     }
 
     fn wait(&mut self, start: u64) -> Result<()> {
@@ -173,7 +187,8 @@ impl Tracees<'_> {
 fn poll(thread: u32) -> Option<State> {
     let (mut status, options) = (0, (libc::WNOHANG | libc::__WALL) as c_long);
     // SAFETY: there is room for the status.
-    match unsafe { libc::syscall(libc::SYS_wait4, thread as c_long, &mut status, options, 0_usize) } {
+    match unsafe { libc::syscall(libc::SYS_wait4, thread as c_long, &mut status, options, 0_usize) }
+    {
         0 => None,
         1.. if libc::WIFSTOPPED(status) => {
             restart::arrange(thread);

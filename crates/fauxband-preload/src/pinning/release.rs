@@ -30,14 +30,18 @@ fn with_pins<T>(released: Extent, work: impl FnOnce(&mut Pins) -> T) -> Option<T
         return None;
     }
     let _errno = KeptErrno::new();
-    let locked = || Ok(PINS.with_unless(|| parking::leave_note(released), |pins| pins.as_mut().map(work)));
+    let locked =
+        || Ok(PINS.with_unless(|| parking::leave_note(released), |pins| pins.as_mut().map(work)));
     inside(locked).ok()??
 }
 
 impl Pins {
     fn warn(&self, regions: &[(u32, Extent)], unmapped: Extent) {
         for &(key, region) in regions.iter().filter(|(_, region)| region.overlaps(unmapped)) {
-            unmapping::report(self.attachment.engine(), Report::Unmapped { key: Key(key), region, unmapped });
+            unmapping::report(
+                self.attachment.engine(),
+                Report::Unmapped { key: Key(key), region, unmapped },
+            );
         }
     }
 }
@@ -53,19 +57,26 @@ pub fn unmap<T>(memory: Extent, call: impl FnOnce() -> T) -> T {
     });
     let result = call();
     if has_runs == Some(true) {
-        with_pins(Extent::default(), |pins| pins.private.as_mut().map(|private| private.unmapped(pages)));
+        with_pins(Extent::default(), |pins| {
+            pins.private.as_mut().map(|private| private.unmapped(pages))
+        });
     }
     result
 }
 
 /// Around a `call` that may move, grow or shrink `old`. `outcome` gives its new place, if it worked.
-pub fn remap<T: Copy>(old: Extent, call: impl FnOnce() -> T + Copy, outcome: impl Fn(T) -> Option<Extent>) -> T {
+pub fn remap<T: Copy>(
+    old: Extent,
+    call: impl FnOnce() -> T + Copy,
+    outcome: impl Fn(T) -> Option<Extent>,
+) -> T {
     let old = old.pages(page_size());
     fresh::forget(old);
     let mut errno = None;
     let watched = with_pins(old, |pins| {
         let (regions, private) = (pins.regions.overlapping(old), pins.private.as_mut());
-        let parked = private.filter(|it| !it.runs.at(old).is_empty()).map(|it| it.park_for_remap(old));
+        let parked =
+            private.filter(|it| !it.runs.at(old).is_empty()).map(|it| it.park_for_remap(old));
         if parked.is_none() && regions.is_empty() && pins.unpinned.overlapping(old).is_empty() {
             return None;
         }
@@ -79,7 +90,8 @@ pub fn remap<T: Copy>(old: Extent, call: impl FnOnce() -> T + Copy, outcome: imp
             (kept, new.address.wrapping_add(kept.address - old.address))
         };
         pins.unpark(parked.unwrap_or_default(), &parking::end(), place);
-        let lost = if new.address == old.address { Extent::between(kept.end(), old.end()) } else { old };
+        let lost =
+            if new.address == old.address { Extent::between(kept.end(), old.end()) } else { old };
         pins.withdraw(lost);
         pins.warn(&regions, lost);
         Some(result)
@@ -92,21 +104,27 @@ pub fn remap<T: Copy>(old: Extent, call: impl FnOnce() -> T + Copy, outcome: imp
 pub fn discarding(range: Extent) {
     with_pins(range, |pins| {
         pins.withdraw(range);
-        pins.private.as_mut().map(|private| private.discard(range))
+        pins.private.as_mut().map(|private| private.discard(range, libc::MADV_DONTNEED))
     });
 }
 
-/// After the heap has shrunk by `range`.
+/// After glibc has cut `range` off a heap. It unmaps that of the main one, and discards others'.
 pub fn shrunk(range: Extent) {
-    with_pins(range, |pins| pins.withdraw(range));
+    with_pins(range, |pins| {
+        pins.withdraw(range);
+        pins.private.as_mut().map(|private| private.discard_late(range))
+    });
 }
 
 /// The mapping at `address`, and those of the same file that follow it.
 pub fn segment_at(address: u64) -> Option<Extent> {
     with_pins(Extent::default(), |pins| {
-        let vmas = pins.private.as_ref()?.proc.vmas(Extent::between(address, EVERYWHERE.end())).ok()?;
+        let vmas =
+            pins.private.as_ref()?.proc.vmas(Extent::between(address, EVERYWHERE.end())).ok()?;
         let first = vmas.first().filter(|first| first.extent.address == address)?;
-        let same = vmas.iter().take_while(|vma| vma.backing == first.backing && vma.offset == vma.extent.address - address);
+        let same = vmas.iter().take_while(|vma| {
+            vma.backing == first.backing && vma.offset == vma.extent.address - address
+        });
         same.map(|vma| vma.extent).reduce(Extent::hull)
     })?
 }
@@ -120,7 +138,7 @@ pub fn advise(range: Extent, advice: c_int, call: impl Fn(Extent) -> c_int + Cop
             vmas.is_some_and(|vmas| vmas.iter().all(|vma| vma.is_shared))
         };
         with_pins(pages, |pins| {
-            pins.private.as_mut().map(|private| private.discard(pages));
+            pins.private.as_mut().map(|private| private.discard(pages, advice));
             // Shared memory has the same pages afterwards.
             if !pins.unpinned.overlapping(pages).is_empty() && !is_shared(pins) {
                 pins.withdraw(pages);
@@ -132,13 +150,15 @@ pub fn advise(range: Extent, advice: c_int, call: impl Fn(Extent) -> c_int + Cop
     let result = with_pins(Extent::default(), |pins| {
         let targets = pins.private.as_mut()?.targets_of_advice(pages, advice);
         let advise_all = || {
-            let failures = targets.iter().filter_map(|&target| (call(target) != 0).then(KeptErrno::new));
+            let failures =
+                targets.iter().filter_map(|&target| (call(target) != 0).then(KeptErrno::new));
             errno = failures.reduce(|first, _| first);
             errno.is_none()
         };
         if advice == libc::MADV_REMOVE && !pins.shared.is_empty() {
             let vmas = pins.private.as_ref()?.proc.vmas(pages).ok()?;
-            let parts = Vec::from_iter(vmas.iter().map(|vma| (vma.backing, vma.clipped(pages).offsets())));
+            let parts =
+                Vec::from_iter(vmas.iter().map(|vma| (vma.backing, vma.clipped(pages).offsets())));
             return Some(pins.outlast_removal(&parts, advise_all));
         }
         (targets != [pages]).then(advise_all)
@@ -150,17 +170,20 @@ pub fn advise(range: Extent, advice: c_int, call: impl Fn(Extent) -> c_int + Cop
 /// Around a `call` that takes the pages at `offsets` out of the file `fd`.
 pub fn remove_from_file(fd: c_int, offsets: Extent, call: impl FnOnce() -> c_int + Copy) -> c_int {
     let (start, mut errno) = (offsets.address.checked_next_multiple_of(page_size()), None);
-    let whole_pages = Extent::between(start.unwrap_or(u64::MAX), offsets.end() & !(page_size() - 1));
+    let whole_pages =
+        Extent::between(start.unwrap_or(u64::MAX), offsets.end() & !(page_size() - 1));
     let result = with_pins(Extent::default(), |pins| {
         // SAFETY: the kernel checks the number.
-        let file = (fd >= 0 && !pins.shared.is_empty()).then(|| unsafe { rustix::fd::BorrowedFd::borrow_raw(fd) })?;
+        let file = (fd >= 0 && !pins.shared.is_empty())
+            .then(|| unsafe { rustix::fd::BorrowedFd::borrow_raw(fd) })?;
         let status = rustix::fs::fstat(file).ok()?;
         let backing = Backing::File { device: status.st_dev, inode: status.st_ino };
         let remove = || {
             errno = (call() != 0).then(KeptErrno::new);
             errno.is_none()
         };
-        (!pins.shared.pinned_in(backing, whole_pages).is_empty()).then(|| pins.outlast_removal(&[(backing, whole_pages)], remove))
+        (!pins.shared.pinned_in(backing, whole_pages).is_empty())
+            .then(|| pins.outlast_removal(&[(backing, whole_pages)], remove))
     });
     drop(errno);
     result.flatten().map_or_else(call, |worked| if worked { 0 } else { -1 })
@@ -168,12 +191,20 @@ pub fn remove_from_file(fd: c_int, offsets: Extent, call: impl FnOnce() -> c_int
 
 impl Pins {
     /// A second mapping does not keep a page that its file gives up, so its keys get a copy.
-    fn outlast_removal(&mut self, parts: &[(Backing, Extent)], remove: impl FnOnce() -> bool) -> bool {
-        let pinned = Vec::from_iter(parts.iter().flat_map(|&(file, offsets)| self.shared.pinned_in(file, offsets)));
+    fn outlast_removal(
+        &mut self,
+        parts: &[(Backing, Extent)],
+        remove: impl FnOnce() -> bool,
+    ) -> bool {
+        let pinned = Vec::from_iter(
+            parts.iter().flat_map(|&(file, offsets)| self.shared.pinned_in(file, offsets)),
+        );
         let engine = self.attachment.engine();
-        let _library = self.attachment.memory_in_use.write().unwrap_or_else(PoisonError::into_inner);
+        let _library =
+            self.attachment.memory_in_use.write().unwrap_or_else(PoisonError::into_inner);
         let _copies = engine.suspend(Suspended::Addresses);
-        let copies = SharedPages::copy(&pinned, |address, into| engine.read(engine.id(), address, into));
+        let copies =
+            SharedPages::copy(&pinned, |address, into| engine.read(engine.id(), address, into));
         let worked = remove();
         self.shared.settle(copies, worked);
         worked

@@ -21,17 +21,33 @@ struct Call {
     timeout: timespec,
     /// The count with which a transfer has returned because the thread was stopped.
     cut_short_at: u64,
+    /// Of a call on a socket that has a timeout, counted from when it was first restarted.
+    socket_deadline: u64,
+}
+
+impl Call {
+    const NONE: Self = Self {
+        deadline: 0,
+        timeout: timespec { tv_sec: 0, tv_nsec: 0 },
+        cut_short_at: 0,
+        socket_deadline: 0,
+    };
 }
 
 thread_local! {
     static CALL: Cell<Call> =
-        const { Cell::new(Call { deadline: 0, timeout: timespec { tv_sec: 0, tv_nsec: 0 }, cut_short_at: 0 }) };
+        const { Cell::new(Call::NONE) };
 }
 
 static ANY_CUT_SHORT: AtomicBool = AtomicBool::new(false);
 
-fn with_deadline(nanoseconds: u64, timeout: timespec, call: impl FnOnce(*const timespec) -> c_int + Copy) -> c_int {
-    let outer = CALL.replace(Call { deadline: now().saturating_add(nanoseconds), timeout, cut_short_at: 0 });
+fn with_deadline(
+    nanoseconds: u64,
+    timeout: timespec,
+    call: impl FnOnce(*const timespec) -> c_int + Copy,
+) -> c_int {
+    let outer =
+        CALL.replace(Call { deadline: now().saturating_add(nanoseconds), timeout, ..Call::NONE });
     // SAFETY: only the address of a field is taken.
     let result = call(CALL.with(|own| unsafe { &raw const (*own.as_ptr()).timeout }));
     CALL.set(outer);
@@ -41,14 +57,18 @@ fn with_deadline(nanoseconds: u64, timeout: timespec, call: impl FnOnce(*const t
 #[inline]
 pub fn with_milliseconds(timeout: c_int, call: impl FnOnce() -> c_int + Copy) -> c_int {
     match u64::try_from(timeout) {
-        Ok(count @ 1..) => with_deadline(count * MILLISECOND, timespec { tv_sec: 0, tv_nsec: 0 }, move |_| call()),
+        Ok(count @ 1..) => with_deadline(count * MILLISECOND, Call::NONE.timeout, move |_| call()),
         _ => call(),
     }
 }
 
-pub fn with_timespec(timeout: Option<&timespec>, call: impl FnOnce(*const timespec) -> c_int + Copy) -> c_int {
+pub fn with_timespec(
+    timeout: Option<&timespec>,
+    call: impl FnOnce(*const timespec) -> c_int + Copy,
+) -> c_int {
     let Some(&timeout) = timeout else { return call(std::ptr::null()) };
-    let nanoseconds = (timeout.tv_sec as u64).saturating_mul(SECOND).saturating_add(timeout.tv_nsec as u64);
+    let nanoseconds =
+        (timeout.tv_sec as u64).saturating_mul(SECOND).saturating_add(timeout.tv_nsec as u64);
     with_deadline(nanoseconds, timeout, call)
 }
 
@@ -88,9 +108,31 @@ pub fn finish<'a>(
 
 /// Has `call` move one buffer, and finishes that.
 #[inline]
-pub fn transfer(iov_base: *mut c_void, iov_len: usize, call: impl Fn(*mut c_void, usize) -> isize + Copy) -> isize {
+pub fn transfer(
+    iov_base: *mut c_void,
+    iov_len: usize,
+    call: impl Fn(*mut c_void, usize) -> isize + Copy,
+) -> isize {
     let (done, pieces) = (call(iov_base, iov_len), &[iovec { iov_base, iov_len }]);
     finish(done, || pieces, call)
+}
+
+/// In nanoseconds, if system call `number` on `fd` has one.
+#[cfg(target_arch = "x86_64")]
+fn socket_timeout(number: libc::c_long, fd: c_int) -> Option<u64> {
+    use libc::*;
+    use rustix::net::sockopt::{self, Timeout};
+    let reads =
+        [SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_accept, SYS_accept4];
+    let writes = [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendmmsg];
+    let which = if reads.contains(&number) {
+        Timeout::Recv
+    } else {
+        writes.contains(&number).then_some(Timeout::Send)?
+    };
+    // SAFETY: the tracer shares the thread's descriptors, and the kernel checks the number.
+    let socket = (fd >= 0).then(|| unsafe { rustix::fd::BorrowedFd::borrow_raw(fd) })?;
+    u64::try_from(sockopt::socket_timeout(socket, which).ok()??.as_nanos()).ok()
 }
 
 /// For the tracer of a stopped `thread`.
@@ -109,22 +151,39 @@ pub fn arrange(thread: u32) {
         if ptrace(PTRACE_GETREGS, thread, 0, &raw mut registers as u64).is_err() {
             return;
         }
-        let (number, result, base) = (registers.orig_rax as c_long, registers.rax as i64, registers.fs_base);
+        let (number, result, base) =
+            (registers.orig_rax as c_long, registers.rax as i64, registers.fs_base);
         let call = || {
             let mut word = 0_u64;
             ptrace(PTRACE_PEEKDATA, thread, base + 16, &raw mut word as u64).ok()?;
             let distance = (CALL.with(Cell::as_ptr) as u64).wrapping_sub(pthread_self());
             (base.wrapping_add(distance) as *mut Call).as_mut().filter(|_| word == base)
         };
-        if result > 0 && TRANSFERS.contains(&number) && let Some(call) = call() {
+        if result > 0
+            && TRANSFERS.contains(&number)
+            && let Some(call) = call()
+        {
             call.cut_short_at = result as u64;
             ANY_CUT_SHORT.store(true, Relaxed);
         } else if result == -i64::from(EINTR) && number >= 0 && number != SYS_close {
             registers.rax = -ERESTARTNOHAND as u64;
-            if let Some(call) = call().filter(|call| call.deadline != 0) {
+            if let Some((timeout, call)) =
+                socket_timeout(number, registers.rdi as c_int).zip(call())
+            {
+                // The kernel ignores the upper half of a descriptor, which so marks a restart.
+                let mark = |deadline: u64| deadline << 32 | 1 << 63;
+                if registers.rdi & !0xffff_ffff != mark(call.socket_deadline) {
+                    call.socket_deadline = now().saturating_add(timeout);
+                    registers.rdi = registers.rdi & 0xffff_ffff | mark(call.socket_deadline);
+                } else if now() >= call.socket_deadline {
+                    registers.rax = -i64::from(EAGAIN) as u64;
+                }
+            } else if let Some(call) = call().filter(|call| call.deadline != 0) {
                 let left = call.deadline.saturating_sub(now());
-                call.timeout = timespec { tv_sec: (left / SECOND) as _, tv_nsec: (left % SECOND) as _ };
-                if [SYS_epoll_wait, SYS_epoll_pwait].contains(&number) && registers.r10 as c_int > 0 {
+                call.timeout =
+                    timespec { tv_sec: (left / SECOND) as _, tv_nsec: (left % SECOND) as _ };
+                if [SYS_epoll_wait, SYS_epoll_pwait].contains(&number) && registers.r10 as c_int > 0
+                {
                     registers.r10 = left.div_ceil(MILLISECOND);
                 }
             }

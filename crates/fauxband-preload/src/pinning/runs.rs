@@ -12,7 +12,7 @@ pub struct Run {
     /// unmap memory passes a hook.
     pub address: Option<u64>,
     /// Where the mapping that they came from waits, emptied, with all that Linux knows of it. A
-    /// provider's own rings have none.
+    /// provider's own rings have none, nor has anonymous memory where addresses are scarce.
     pub original: Option<u64>,
     /// They move back only together.
     pub is_indivisible: bool,
@@ -60,12 +60,16 @@ impl Runs {
 
     /// Each is whole.
     pub fn in_file(&self, offsets: Extent) -> Vec<Run> {
-        around(&self.by_offset, offsets).filter(|run| run.pages.overlaps(offsets)).copied().collect()
+        around(&self.by_offset, offsets)
+            .filter(|run| run.pages.overlaps(offsets))
+            .copied()
+            .collect()
     }
 
     /// The parts that are at `addresses`.
     pub fn at(&self, addresses: Extent) -> Vec<Run> {
-        let near = around(&self.by_address, addresses).filter_map(|offset| self.by_offset.get(offset));
+        let near =
+            around(&self.by_address, addresses).filter_map(|offset| self.by_offset.get(offset));
         let there = near.filter(|run| run.addresses().overlaps(addresses));
         there.map(|run| run.part_at(addresses)).collect()
     }

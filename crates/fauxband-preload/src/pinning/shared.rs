@@ -27,8 +27,10 @@ pub struct SharedPages {
 }
 
 fn is_disk(device: u64) -> bool {
-    let mounts = procfs::open(c"thread-self/mountinfo", OFlags::RDONLY).and_then(|it| read_all(it.as_fd()));
-    let (mounts, numbers) = (mounts.unwrap_or_default(), format!("{}:{}", major(device), minor(device)));
+    let mounts =
+        procfs::open(c"thread-self/mountinfo", OFlags::RDONLY).and_then(|it| read_all(it.as_fd()));
+    let (mounts, numbers) =
+        (mounts.unwrap_or_default(), format!("{}:{}", major(device), minor(device)));
     let mounts = String::from_utf8_lossy(&mounts);
     let mount = mounts.lines().find(|line| line.split(' ').nth(2) == Some(&numbers));
     let kind = mount.and_then(|line| line.split_once(" - ")?.1.split(' ').next());
@@ -45,7 +47,10 @@ impl SharedPages {
     }
 
     pub fn is_alias(&self, vma: &Vma) -> bool {
-        self.aliases.range(..vma.extent.end()).next_back().is_some_and(|(_, it)| it.extent.overlaps(vma.extent))
+        self.aliases
+            .range(..vma.extent.end())
+            .next_back()
+            .is_some_and(|(_, it)| it.extent.overlaps(vma.extent))
     }
 
     /// Linux's `writable_file_mapping_allowed` refuses such a mapping a lasting pin for writing.
@@ -55,16 +60,21 @@ impl SharedPages {
     }
 
     fn of(&self, backing: Backing) -> impl Iterator<Item = Vma> {
-        self.by_backing.range((backing, 0)..=(backing, u64::MAX)).map(|(_, address)| self.aliases[address])
+        self.by_backing
+            .range((backing, 0)..=(backing, u64::MAX))
+            .map(|(_, address)| self.aliases[address])
     }
 
     /// Returns the addresses at which the pages of `part`, which is some of `whole`, stay.
     pub fn pin(&mut self, whole: Vma, part: Vma) -> Option<Extent> {
-        let serves = |alias: &Vma| alias.protection == part.protection && alias.offsets().contains(part.offsets());
+        let serves = |alias: &Vma| {
+            alias.protection == part.protection && alias.offsets().contains(part.offsets())
+        };
         let known = self.of(part.backing).find(serves);
         // One for the whole mapping serves all the regions in it.
         let alias = known.or_else(|| self.duplicate(whole)).or_else(|| self.duplicate(part))?;
-        let pages = Extent::new(alias.extent.address + (part.offset - alias.offset), part.extent.length);
+        let pages =
+            Extent::new(alias.extent.address + (part.offset - alias.offset), part.extent.length);
         self.counts.pin(pages);
         Some(pages)
     }
@@ -74,8 +84,18 @@ impl SharedPages {
         let alias = Vma { extent: Extent::new(start, vma.extent.length), ..vma };
         // SAFETY: with an old length of 0, `mremap` maps the same pages at new addresses.
         unsafe {
-            let made = mremap_fixed(vma.extent.address as *mut _, 0, length, MremapFlags::MAYMOVE, start as *mut _);
-            _ = madvise(made.inspect_err(|_| migration::unmap(alias.extent)).ok()?, length, Advice::LinuxDontFork);
+            let made = mremap_fixed(
+                vma.extent.address as *mut _,
+                0,
+                length,
+                MremapFlags::MAYMOVE,
+                start as *mut _,
+            );
+            _ = madvise(
+                made.inspect_err(|_| migration::unmap(alias.extent)).ok()?,
+                length,
+                Advice::LinuxDontFork,
+            );
         }
         self.aliases.insert(start, alias);
         self.by_backing.insert((vma.backing, start));
@@ -97,7 +117,9 @@ impl SharedPages {
     /// The pinned pages among those at `offsets` in a file.
     pub fn pinned_in(&self, backing: Backing, offsets: Extent) -> Vec<Extent> {
         let aliases = self.aliases.values().filter(|alias| alias.backing == backing);
-        let there = aliases.filter(|alias| alias.protection.contains(ProtFlags::READ) && alias.offsets().overlaps(offsets));
+        let there = aliases.filter(|alias| {
+            alias.protection.contains(ProtFlags::READ) && alias.offsets().overlaps(offsets)
+        });
         let addresses = there.map(|alias| {
             let part = alias.offsets().intersection(offsets);
             Extent::new(alias.extent.address + (part.address - alias.offset), part.length)
@@ -111,7 +133,13 @@ impl SharedPages {
             let length = pages.length as usize;
             // SAFETY: a new mapping overlaps nothing, and nothing else knows of it.
             unsafe {
-                let start = mmap_anonymous(spare_addresses(pages.length), length, READ_WRITE, MapFlags::PRIVATE).ok()?;
+                let start = mmap_anonymous(
+                    spare_addresses(pages.length),
+                    length,
+                    READ_WRITE,
+                    MapFlags::PRIVATE,
+                )
+                .ok()?;
                 _ = madvise(start, length, Advice::LinuxDontFork);
                 read(pages.address, std::slice::from_raw_parts_mut(start.cast(), length));
                 Some((Extent::new(start as u64, pages.length), pages.address))

@@ -32,9 +32,13 @@ pub fn watch_if_own(memory: Extent) {
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
     // SAFETY: the destructor is in a library that is never unloaded, and ignores the value.
     unsafe {
-        if Extent::between(stack_pointer(), libc::pthread_self()).overlaps(memory) && fork::thread_id() != fork::pid() {
+        if Extent::between(stack_pointer(), libc::pthread_self()).overlaps(memory)
+            && fork::thread_id() != fork::pid()
+        {
             let mut key = 0;
-            let key = KEY.get_or_init(|| (libc::pthread_key_create(&mut key, Some(thread_ends)) == 0).then_some(key));
+            let key = KEY.get_or_init(|| {
+                (libc::pthread_key_create(&mut key, Some(thread_ends)) == 0).then_some(key)
+            });
             key.inspect(|&key| _ = libc::pthread_setspecific(key, std::ptr::dangling()));
         }
     }
