@@ -1,11 +1,12 @@
 /*
- * Usage: registration untouched|in-use|held-twice|small
+ * Usage: registration untouched|in-use|held-twice|small|small-once
  *
  * untouched: prints the milliseconds to register 10 GiB that was never touched, and the MiB of it
  * that are then resident.
  * in-use: prints the milliseconds to register 1 GiB in use, and those that it took to fault it in.
  * held-twice: prints by how many MiB the memory in use peaks while that 1 GiB is registered.
  * small: prints the mean microseconds to register and deregister 4 KiB.
+ * small-once: the same with another page each time.
  */
 #include <err.h>
 #include <infiniband/verbs.h>
@@ -145,22 +146,22 @@ static void print_held_twice(void)
 	MUST(waitpid(watcher, &status, 0) == watcher && !status);
 }
 
-static void cycle(char *memory, int cycles)
+static void cycle(char *memory, size_t stride, int cycles)
 {
-	while (cycles--) {
+	for (; cycles--; memory += stride) {
 		/* As a program does that uses the buffer between its registrations. */
 		++*(volatile char *)memory;
 		MUST(!ibv_dereg_mr(register_memory(memory, SMALL_BYTES)));
 	}
 }
 
-static void print_small(void)
+static void print_small(size_t stride)
 {
-	char *memory = map_in_use(MIB) + MIB / 2;
+	char *memory = map_in_use(MIB + stride * SMALL_CYCLES) + MIB / 2;
 
-	cycle(memory, SMALL_CYCLES / 10);
+	cycle(memory, stride, SMALL_CYCLES / 10);
 	double start = milliseconds();
-	cycle(memory, SMALL_CYCLES);
+	cycle(memory, stride, SMALL_CYCLES);
 	printf("%f\n", (milliseconds() - start) * 1e3 / SMALL_CYCLES);
 }
 
@@ -170,12 +171,12 @@ int main(int argc, char **argv)
 	struct ibv_context *context;
 
 	if (argc != 2)
-		errx(2, "usage: registration untouched|in-use|held-twice|small");
+		errx(2, "usage: registration untouched|in-use|held-twice|small|small-once");
 	MUST((devices = ibv_get_device_list(NULL)) && devices[0]);
 	MUST(context = ibv_open_device(devices[0]));
 	MUST(pd = ibv_alloc_pd(context));
 	/* So that what only the first registration does is not counted. */
-	cycle(map_in_use(SMALL_BYTES), 1);
+	cycle(map_in_use(SMALL_BYTES), 0, 1);
 
 	if (!strcmp(argv[1], "untouched"))
 		print_untouched();
@@ -184,7 +185,9 @@ int main(int argc, char **argv)
 	else if (!strcmp(argv[1], "held-twice"))
 		print_held_twice();
 	else if (!strcmp(argv[1], "small"))
-		print_small();
+		print_small(0);
+	else if (!strcmp(argv[1], "small-once"))
+		print_small(SMALL_BYTES);
 	else
 		errx(2, "unknown mode %s", argv[1]);
 	return 0;

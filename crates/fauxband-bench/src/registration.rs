@@ -15,6 +15,8 @@ pub enum Registration {
     InUseWatched,
     /// 4 KiB, registered and deregistered.
     Small,
+    /// The same with another page each time.
+    SmallOnce,
 }
 
 pub fn measure(rig: &Rig, what: Registration, threads: Threads, build: Build) -> Result<Readings> {
@@ -36,8 +38,9 @@ pub fn measure(rig: &Rig, what: Registration, threads: Threads, build: Build) ->
             let [twice] = last_numbers(&output(fabric.run_unpinned(&program).arg("held-twice"))?)?;
             vec![(Quantity::PeakMemory, twice)]
         }
-        Registration::Small => {
-            let [time] = last_numbers(&on_one_core("small")?)?;
+        Registration::Small | Registration::SmallOnce => {
+            let mode = if what == Registration::Small { "small" } else { "small-once" };
+            let [time] = last_numbers(&on_one_core(mode)?)?;
             vec![(Quantity::CycleTime, time)]
         }
     })

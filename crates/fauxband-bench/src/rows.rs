@@ -226,12 +226,16 @@ fn bandwidth(threads: Threads) -> Vec<Row> {
 }
 
 fn registration(threads: Threads, has_baseline: bool) -> Vec<Row> {
-    use Registration::{InUse, InUseWatched, Small, Untouched};
+    use Registration::{InUse, InUseWatched, Small, SmallOnce, Untouched};
     let of = |build, what, quantity| (Probe::Registration { what, threads, build }, quantity);
     let row = |name: &str, what, quantity, target| {
         Row::new(format!("registering {name}"), of(Build::Measured, what, quantity), target)
     };
-    let small = |target| row("and deregistering 4 KiB", Small, Quantity::CycleTime, target);
+    let small = |name, what, target| match has_baseline {
+        true => row(name, what, Quantity::CycleTime, target)
+            .against("the baseline", of(Build::Baseline, what, Quantity::CycleTime)),
+        false => row(name, what, Quantity::CycleTime, Target::None),
+    };
     vec![
         row("10 GiB never touched, time", Untouched, Quantity::WallTime, Target::AtMost(100.0)),
         row(
@@ -243,12 +247,8 @@ fn registration(threads: Threads, has_baseline: bool) -> Vec<Row> {
         row("1 GiB in use, time", InUse, Quantity::WallTime, Target::AtMost(1.5))
             .against("faulting it in", of(Build::Measured, InUse, Quantity::FaultingTime)),
         row("1 GiB in use, held twice", InUseWatched, Quantity::PeakMemory, Target::AtMost(64.0)),
-        if has_baseline {
-            small(Target::AtMost(1.5))
-                .against("the baseline", of(Build::Baseline, Small, Quantity::CycleTime))
-        } else {
-            small(Target::None)
-        },
+        small("and deregistering 4 KiB", Small, Target::AtMost(1.5)),
+        small("and deregistering 4 KiB, another page each time", SmallOnce, Target::None),
     ]
 }
 

@@ -144,7 +144,11 @@ pub fn closed(file: DeviceFile) {
     if let Some(attachment) = attachment::current().filter(|_| file.kind.device().is_some()) {
         _ = inside(|| {
             attachment.shortcuts.forget(file.id);
-            attachment.call(-1, file.id, Call::Closed)
+            let closed = attachment.call(-1, file.id, Call::Closed);
+            if let FileKind::Uverbs(_) = file.kind {
+                pinning::unpin_unused();
+            }
+            closed
         });
     }
 }

@@ -71,10 +71,10 @@ mod arch {
         Some(pointer)
     }
 
-    /// Runs one instruction unless the word has changed, and gives whether it ran to its end.
-    /// The sequence ends with that instruction, so a store that was made is never made again.
+    /// Runs some instructions unless the word has changed, and gives whether they ran to their end.
+    /// The sequence ends with the last, so a single store that was made is never made again.
     macro_rules! checked {
-        ($area:expr, $check:expr, $instruction:literal, $($operands:tt)*) => {{
+        ($area:expr, $check:expr, $instruction:expr, $($operands:tt)*) => {{
             let seen: u64;
             asm!(
                 // struct rseq_cs: version and flags, start_ip, post_commit_offset, abort_ip.
@@ -103,6 +103,51 @@ mod arch {
         }};
     }
 
+    /// As glibc's `memcpy` chooses: `rep movsb` is slow to start, and slow throughout without ERMS.
+    #[inline(always)]
+    fn prefers_vectors(length: usize) -> bool {
+        is_x86_feature_detected!("avx2") && (length < 4096 || !is_x86_feature_detected!("ermsb"))
+    }
+
+    /// For at least one vector. A restart may store the last few vectors again.
+    #[target_feature(enable = "avx2")]
+    unsafe fn copy_vectors(
+        area: *mut u8,
+        from: *const u8,
+        to: *mut u8,
+        length: usize,
+        check: (*mut u64, u64),
+    ) -> bool {
+        const VECTOR: usize = 32;
+        // Copies so many vectors at a time, from `$at` for as long as they start before `$end`.
+        macro_rules! run {
+            ($at:expr, $end:expr, $($number:literal)+) => {
+                checked!(area, check,
+                    concat!(
+                        "5: cmp {at}, {end}\n jge 4f\n",
+                        $("vmovdqu ymm", $number, ", [{from} + {at} + 32 * ", $number, "]\n",)+
+                        $("vmovdqu [{to} + {at} + 32 * ", $number, "], ymm", $number, "\n",)+
+                        "add {at}, {step}\n jmp 5b",
+                    ),
+                    at = inout(reg) $at, end = in(reg) $end, from = in(reg) from, to = in(reg) to,
+                    step = const VECTOR * [$($number),+].len(),
+                    out("ymm0") _, out("ymm1") _, out("ymm2") _, out("ymm3") _)
+            };
+        }
+        let (mut first, mut last) = (0_isize, (length - VECTOR) as isize);
+        let (mut aligned, end) = ((VECTOR - to as usize % VECTOR) as isize, last);
+        // SAFETY: by the caller, and each vector starts no later than the last.
+        unsafe {
+            let is_done = run!(first, 1_isize, 0)
+                && run!(aligned, end - 3 * VECTOR as isize, 0 1 2 3)
+                && run!(aligned, end, 0)
+                && run!(last, end + 1, 0);
+            _ = (first, aligned, last);
+            std::arch::x86_64::_mm256_zeroupper();
+            is_done
+        }
+    }
+
     #[inline(always)]
     pub unsafe fn copy(
         area: *mut u8,
@@ -126,7 +171,9 @@ mod arch {
         }
         // SAFETY: by the caller. An interrupted `rep` has its progress in its registers.
         unsafe {
-            if length > CACHE_LINE {
+            if length > CACHE_LINE && prefers_vectors(length) {
+                return copy_vectors(area, from, to, length, check);
+            } else if length > CACHE_LINE {
                 return checked!(area, check, "rep movsb",
                     inout("rsi") from => _, inout("rdi") to => _, inout("rcx") length => _);
             }
@@ -161,16 +208,23 @@ mod tests {
 
     #[test]
     fn every_length_is_copied_exactly_unless_the_word_has_changed() {
-        let (source, word) = (Vec::from_iter(1..=200_u8), AtomicU64::new(7));
-        for (length, expected) in (1..200).flat_map(|length| [(length, 7), (length, 8)]) {
-            let mut target = [0; 201];
+        let (source, word) = (Vec::from_iter((1..=251_u8).cycle().take(5000)), AtomicU64::new(7));
+        let cases =
+            (1..400).chain([4095, 4096, 4999]).flat_map(|length| [(length, 7), (length, 8)]);
+        for ((length, expected), skip) in
+            cases.flat_map(|case| (0..32).map(move |skip| (case, skip)))
+        {
+            let mut target = [0; 5032];
             // SAFETY: both sides are long enough.
             let is_done = unsafe {
-                rseq().copy(source.as_ptr(), target[1..].as_mut_ptr(), length, (&word, expected))
+                rseq().copy(source.as_ptr(), target[skip..].as_mut_ptr(), length, (&word, expected))
             };
             let copied = if expected == 7 { length } else { 0 };
             assert_eq!(is_done, expected == 7);
-            assert_eq!(target, *[&[0], &source[..copied], &vec![0; 200 - copied]].concat());
+            assert_eq!(
+                target,
+                *[&vec![0; skip], &source[..copied], &vec![0; 5032 - skip - copied]].concat()
+            );
         }
     }
 

@@ -117,11 +117,18 @@ impl Domain {
 }
 
 /// Checked buffers, each at a [`Place`].
-#[derive(Default)]
 pub struct Resolved {
     owner: ProcessId,
     extents: ArrayVec<Extent, MAX_SGES>,
     is_virtual: bool,
+}
+
+impl Default for Resolved {
+    /// Not derived: that would fill the list's unused room with zeros.
+    #[inline(always)]
+    fn default() -> Self {
+        Self { owner: ProcessId::NONE, extents: ArrayVec::new_const(), is_virtual: true }
+    }
 }
 
 impl Resolved {

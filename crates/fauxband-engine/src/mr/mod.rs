@@ -5,7 +5,7 @@
 mod atomic;
 
 use crate::dma::{Dma, Memory, Scope};
-use fauxband_shm::Bytes;
+use fauxband_shm::{Bytes, Published};
 use fauxband_transport::Busy;
 use fauxband_transport::fault::Fault;
 use fauxband_transport::indirect::{self, Entry};
@@ -117,6 +117,12 @@ impl Regions<'_> {
         Ok(pieces.into_iter().map(|(owner, extent)| Memory::named(owner, extent)).collect())
     }
 
+    #[cold]
+    #[inline(never)]
+    fn wait_for(&self, key: &Published<KeyContext>) -> Result<(), Busy> {
+        self.dma.spin(|| key.read().map(drop))
+    }
+
     fn entry_bytes(&self, key: &KeyContext, first: u32, count: usize) -> Option<Bytes> {
         let size = size_of::<Entry>();
         let list =
@@ -135,7 +141,13 @@ impl Keys for Regions<'_> {
     #[inline(always)]
     fn key(&self, key: Key) -> Result<KeyContext, Busy> {
         let Some(cell) = self.dma.tables().key(key) else { return Ok(KeyContext::default()) };
-        cell.read().map_or_else(|| self.dma.spin(|| cell.read()), Ok)
+        let mut context = cell.read();
+        if context.is_none() {
+            // Only waits, so that the usual way does not pass the context through memory.
+            self.wait_for(cell)?;
+            context = cell.read();
+        }
+        context.ok_or(Busy)
     }
 
     fn change_key(

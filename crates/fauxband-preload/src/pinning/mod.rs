@@ -16,6 +16,7 @@ mod private;
 mod ptrace;
 pub mod release;
 pub mod restart;
+mod reuse;
 mod runs;
 mod shared;
 mod stacks;
@@ -46,7 +47,8 @@ static HAS_UNPINNED: AtomicBool = AtomicBool::new(false);
 /// What one Umem has pinned.
 #[derive(Default)]
 struct Held {
-    bytes: u64,
+    addresses: Extent,
+    holds_only_queues: bool,
     in_file: Vec<Extent>,
     in_aliases: Vec<Extent>,
 }
@@ -58,6 +60,7 @@ struct Pins {
     shared: SharedPages,
     umems: BTreeMap<u32, Held>,
     pinned_bytes: u64,
+    reuse: reuse::Reuse,
     /// By Umem, the addresses that it goes by.
     unpinned: Intervals,
     /// By key.
@@ -78,6 +81,7 @@ pub fn start(attachment: &'static Attachment) {
         shared: SharedPages::default(),
         umems: BTreeMap::new(),
         pinned_bytes: 0,
+        reuse: Default::default(),
         unpinned: Intervals::default(),
         regions: Intervals::default(),
         has_keeper: false,
@@ -114,6 +118,11 @@ pub fn pin(pin: Pin, channel: &Channel<PrivateFd>) -> Answer {
 
 pub fn unpin(umem: u32) {
     with_pins(|pins| pins.unpin(umem));
+}
+
+/// When a device is closed, the program may be done with registering.
+pub fn unpin_unused() {
+    with_pins(|pins| pins.private.as_mut().map(|private| private.unpin(&pins.reuse.take_all())));
 }
 
 /// With the daemon gone, nothing else would.
@@ -187,7 +196,7 @@ impl Pins {
             return Ok(PinnedPages::default());
         }
         let (mut held, mut pinned) =
-            (Held { bytes: pages.length, ..Held::default() }, PinnedPages::default());
+            (Held { addresses: pages, ..Held::default() }, PinnedPages::default());
         let runs = self.private.as_ref().map(|private| private.runs.at(pages)).unwrap_or_default();
         let (mut next, mut by_address) = (pages.address, Extent::default());
         for run in runs.iter().map(Some).chain([None]) {
@@ -218,7 +227,8 @@ impl Pins {
             self.unpinned.insert(pin.umem, by_address);
             HAS_UNPINNED.store(true, Relaxed);
         }
-        self.pinned_bytes += held.bytes;
+        held.holds_only_queues = pinned.holds_only_queues;
+        self.pinned_bytes += pages.length;
         self.umems.insert(pin.umem, held);
         Ok(pinned)
     }
@@ -272,12 +282,14 @@ impl Pins {
 
     fn unpin(&mut self, umem: u32) {
         let Some(held) = self.umems.remove(&umem) else { return };
-        self.pinned_bytes -= held.bytes;
+        self.pinned_bytes -= held.addresses.length;
         self.unpinned.remove(umem);
         HAS_UNPINNED.store(!self.unpinned.is_empty(), Relaxed);
         held.in_aliases.into_iter().for_each(|pages| self.shared.unpin(pages));
-        if let Some(private) = &mut self.private {
-            private.unpin(&held.in_file);
+        match (&mut self.private, &held.in_file[..]) {
+            (Some(private), &[pages]) if held.holds_only_queues => private.unpin_queue(pages),
+            (Some(private), _) => private.unpin(&self.reuse.retire(held.addresses, held.in_file)),
+            (None, _) => {}
         }
     }
 

@@ -77,6 +77,8 @@ pub struct PrivatePages {
     pub runs: Runs,
     /// By offset.
     counts: PinCounts,
+    /// Of those pins, the ones by which queues are reached with plain loads and stores.
+    queue_counts: PinCounts,
     free: FreeRanges,
     /// Offsets that nothing pins, and that could not move back when they were unpinned.
     overdue: Extent,
@@ -105,6 +107,7 @@ impl PrivatePages {
             backing: Backing::File { device: status.st_dev, inode: status.st_ino },
             runs: Runs::default(),
             counts: PinCounts::default(),
+            queue_counts: PinCounts::default(),
             free: FreeRanges::new(slice),
             overdue: Extent::default(),
             most_runs: limit * 2 / 9,
@@ -288,8 +291,20 @@ impl PrivatePages {
         let may = run.holds_only_queues || !run.is_indivisible && self.has_room();
         if may {
             self.runs.insert(Run { holds_only_queues: true, ..run });
+            self.queue_counts.pin(run.pages);
         }
         may
+    }
+
+    /// What a region keeps in the file may hold any data from now on.
+    pub fn unpin_queue(&mut self, pages: Extent) {
+        self.queue_counts.unpin(pages);
+        self.unpin(&[pages]);
+        for part in self.queue_counts.unpinned(pages) {
+            for run in self.runs.in_file(part) {
+                self.runs.insert(Run { holds_only_queues: false, ..run.part(part) });
+            }
+        }
     }
 
     /// Moves what it can of the private memory at `pages`, whose mappings are `vmas`.
