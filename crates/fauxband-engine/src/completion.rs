@@ -1,35 +1,18 @@
 //! Completion queues: room, overrun, and completion events.
 
 use crate::adapters::in_format;
+use crate::layout::cq::Cq;
 use crate::{Notice, Pass};
-use fauxband_shm::{Guard, Ordered};
+use fauxband_shm::Guard;
 use fauxband_transport::Busy;
-use fauxband_transport::context::{CqContext, QpContext, Slot};
+use fauxband_transport::context::{QpContext, Slot};
 use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_transport::keys::Denial;
 use fauxband_transport::work::Completion;
-use fauxband_wire::Checked;
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind, QpState};
 use std::sync::atomic::{Ordering, fence};
-use zerocopy::FromBytes;
 
 const INDEX_MASK: u32 = 0xff_ffff;
-
-#[derive(Default, FromBytes)]
-#[repr(C)]
-pub struct Cq {
-    /// It moves only after its completion is written, which recovery relies on.
-    pub produced: Ordered<u32>,
-    /// As last read. The program writes it at every poll, so it is read only when needed.
-    pub consumed: u32,
-    /// One past the last solicited completion.
-    pub solicited_end: u32,
-    /// The sequence number of the last request for an event that got one.
-    pub answered: u8,
-    /// After an overrun it takes nothing more.
-    pub broken: Checked<bool>,
-    pub context: CqContext,
-}
 
 impl Cq {
     #[inline(always)]

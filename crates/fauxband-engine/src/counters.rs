@@ -2,18 +2,12 @@
 //! added up when it is read.
 
 use crate::Pass;
+use crate::layout::qp::Tally;
 use crate::layout::{QpSlot, Tables};
 use fauxband_transport::context::{AdapterId, Slot};
 use fauxband_transport::counters::{QCounter, QCounts};
 use std::collections::{BTreeSet, HashMap};
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use zerocopy::FromBytes;
-
-/// A QP's errors. Its responder counts the requests that it carries out.
-#[derive(FromBytes)]
-#[repr(C)]
-pub struct Tally([AtomicU32; QCounter::COUNT]);
 
 impl Pass<'_> {
     #[cold]

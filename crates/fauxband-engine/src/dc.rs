@@ -5,47 +5,25 @@
 //! target thus never runs out of connections. That half is locked after the target's.
 
 use crate::delivery::Arrived;
+use crate::layout::qp::SharedDc;
+use crate::layout::receive::{Connection, ReceiveHalf, ReceiveQueue};
 use crate::migration::Way;
-use crate::receive::{ReceiveHalf, ReceiveQueue, Receiver};
+use crate::receive::Receiver;
 use crate::{Notice, Pass};
-use fauxband_shm::AtomicFlag;
 use fauxband_transport::Busy;
-use fauxband_transport::context::{DcContext, Path, QpContext, Slot};
+use fauxband_transport::context::{Path, QpContext, Slot};
 use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_transport::packet::{Payload, Reply, Request};
 use fauxband_transport::responder::{Delivery, Failure, Undelivered};
-use fauxband_wire::Checked;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind, Status};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
-use zerocopy::FromBytes;
-
-/// Which target an initiator's receive half is lent to.
-#[derive(Clone, Copy, Default, FromBytes)]
-#[repr(C)]
-pub struct Connection {
-    slot: Slot,
-    /// 0 until the first packet arrives.
-    qpn: Qpn,
-    is_open: Checked<bool>,
-}
 
 impl Connection {
     pub fn target(&self) -> Option<Slot> {
         (self.qpn != Qpn(0)).then_some(self.slot)
     }
-}
-
-/// What commands read and change without a lock.
-#[derive(FromBytes)]
-#[repr(C)]
-pub struct SharedDc {
-    /// Of an initiator: one more than the number of each stream that has failed.
-    failed_streams: [AtomicU32; DcContext::MOST_FAILED_STREAMS as usize],
-    /// These two are of a target.
-    pub key_violations: AtomicU32,
-    pub reports_key_violation: AtomicFlag,
 }
 
 impl SharedDc {

@@ -1,7 +1,8 @@
 //! Carries a packet to the QP that it is for, and the reply back.
 
+use crate::layout::receive::ReceiveHalf;
 use crate::migration::Way;
-use crate::receive::{ReceiveHalf, Receiver};
+use crate::receive::Receiver;
 use crate::{Notice, Pass};
 use fauxband_link::{BadKey, Heading, Owner, Port, PortId, Trails, Violation};
 use fauxband_shm::Guard;

@@ -1,7 +1,8 @@
 //! Finds out what only the data path can know of a failure, while it is still so.
 
 use crate::adapters::in_format;
-use crate::outbox::Logged;
+use crate::layout::outbox::Logged;
+use crate::layout::send::Losses;
 use crate::{Engine, Notice, Pass};
 use fauxband_link::Owner;
 use fauxband_transport::context::{AdapterId, QpContext, Slot};
@@ -12,16 +13,7 @@ use fauxband_transport::requester::Requester;
 use fauxband_transport::work::WorkRequest;
 use fauxband_wire::ib::{Lid, Psn};
 use fauxband_wire::verbs::{QpState, Service, Status};
-use zerocopy::{FromBytes, FromZeros};
-
-/// What became of the packets of a send queue that did not arrive.
-#[derive(Clone, Copy, FromBytes)]
-#[repr(C)]
-pub struct Losses {
-    pub logged: Logged,
-    /// The last one's `Option<Fault>`, encoded: any bytes may be in the shared region.
-    last: [u8; 56],
-}
+use zerocopy::FromZeros;
 
 impl Default for Losses {
     fn default() -> Self {

@@ -5,25 +5,15 @@
 //! says `Migrated` need not look: only a command, which holds both locks, leaves that state.
 
 use crate::layout::QpSlot;
+use crate::layout::qp::SharedMigration;
 use crate::{Notice, Pass};
 use fauxband_link::Port;
-use fauxband_shm::AtomicFlag;
 use fauxband_transport::adapter::{Cause, Outcome, Refusal, Stop};
 use fauxband_transport::context::{Path, QpAttributes, Slot};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::migration::{AlternatePath, Migration};
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind};
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::SeqCst;
-use zerocopy::FromBytes;
-
-#[derive(FromBytes)]
-#[repr(C)]
-pub struct SharedMigration {
-    state: AtomicU8,
-    /// A peer that is on the wrong path asks again with every retry, and that is one event.
-    has_refused: AtomicFlag,
-}
 
 impl SharedMigration {
     fn get(&self) -> Migration {

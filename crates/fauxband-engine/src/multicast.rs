@@ -2,8 +2,9 @@
 
 use crate::Pass;
 use crate::delivery::Departure;
+use crate::layout::multicast::{Attachment, Attachments};
+use crate::layout::send::Progress;
 use fauxband_link::{Lot, Owner, PortId};
-use fauxband_transport::adapter::capacity;
 use fauxband_transport::context::{Path, QpContext, Slot};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::Denial;
@@ -13,24 +14,6 @@ use fauxband_transport::traffic::Traffic;
 use fauxband_wire::ib::{Gid, Qpn};
 use fauxband_wire::verbs::Service;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use zerocopy::FromBytes;
-
-#[derive(FromBytes)]
-#[repr(C)]
-struct Attachment {
-    group: [AtomicU64; 2],
-    /// 0, which no program's QP has, if the entry is free.
-    qpn: AtomicU32,
-}
-
-/// Those of one adapter. Only the daemon changes them.
-#[derive(FromBytes)]
-#[repr(C)]
-pub struct Attachments {
-    used: AtomicU32,
-    entries: [Attachment; capacity::ATTACHMENTS as usize],
-}
 
 impl Attachment {
     fn member_of(&self, group: Gid) -> Option<Qpn> {
@@ -71,15 +54,6 @@ impl Attachments {
         };
         self.used().filter(is_its).map(|entry| entry.qpn.store(0, Release)).count() > 0
     }
-}
-
-/// The last member that a packet had reached when it met a held lock, so that nobody receives it
-/// twice. A count would not do, as members may come and go before the next try.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes)]
-#[repr(C)]
-pub struct Progress {
-    port: PortId,
-    qpn: Qpn,
 }
 
 impl Pass<'_> {

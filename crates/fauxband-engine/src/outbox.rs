@@ -2,6 +2,7 @@
 
 use crate::host::Host;
 use crate::layout::Tables;
+use crate::layout::outbox::{Logged, Outbox, RECORD_WORDS, RECORDS};
 use fauxband_link::BadKey;
 use fauxband_transport::context::{AdapterId, Slot};
 use fauxband_transport::fault::{Consequence, Fault};
@@ -11,12 +12,9 @@ use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind};
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::IntoBytes;
 
-pub const RECORDS: u32 = 512;
-const RECORD_WORDS: usize = 16;
 /// How long an event waits for room, in nanoseconds. A daemon that runs needs microseconds.
 const TIMEOUT: u64 = 10_000_000_000;
 
@@ -55,17 +53,6 @@ impl Notice {
     }
 }
 
-#[derive(FromBytes)]
-#[repr(C, align(128))]
-pub struct Outbox {
-    written: AtomicU32,
-    read: AtomicU32,
-    lost: AtomicU32,
-    /// The events that its process has in hand while they wait for room.
-    deferred: AtomicU32,
-    records: [[AtomicU64; RECORD_WORDS]; RECORDS as usize],
-}
-
 impl Outbox {
     fn unread(&self) -> u32 {
         self.written.load(Acquire).wrapping_sub(self.read.load(Acquire))
@@ -101,11 +88,6 @@ impl Outbox {
         }
     }
 }
-
-/// The kinds of loss that a QP has logged since it was reset. Losses come in floods.
-#[derive(Clone, Copy, Default, FromBytes)]
-#[repr(transparent)]
-pub struct Logged([u64; 2]);
 
 impl Logged {
     #[cold]

@@ -3,21 +3,12 @@
 //! Several entries share a cache line, and a program that reposts as it goes writes to the very
 //! line that has the next. Read one at a time, that line would change cores twice a message.
 
-use fauxband_transport::adapter::{QueueMemory, capacity};
+use crate::layout::receive::{READ_AHEAD_BYTES, ReadAhead};
+use fauxband_transport::adapter::QueueMemory;
 use fauxband_transport::context::{Location, Ring};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::Denial;
-use zerocopy::{FromBytes, FromZeros};
-
-const ROOM: usize = capacity::READ_AHEAD as usize;
-
-#[derive(Clone, Copy, FromBytes)]
-#[repr(C)]
-pub struct ReadAhead {
-    first: u16,
-    count: u16,
-    bytes: [u8; ROOM],
-}
+use zerocopy::FromZeros;
 
 impl Default for ReadAhead {
     fn default() -> Self {
@@ -36,7 +27,7 @@ impl ReadAhead {
         posted: u16,
     ) -> Result<Option<Entry<'_>>, Denial> {
         let stride = ring.stride as usize;
-        if !(1..=ROOM).contains(&stride) || ring.entries == 0 {
+        if !(1..=READ_AHEAD_BYTES).contains(&stride) || ring.entries == 0 {
             return Ok(None);
         }
         if index.wrapping_sub(self.first) >= self.count {
@@ -55,8 +46,9 @@ impl ReadAhead {
         posted: u16,
     ) -> Result<(), Denial> {
         let before_wrap = ring.entries - u32::from(index) % ring.entries;
-        let count =
-            u32::from(posted.wrapping_sub(index)).min(before_wrap).min(ROOM as u32 / ring.stride);
+        let count = u32::from(posted.wrapping_sub(index))
+            .min(before_wrap)
+            .min(READ_AHEAD_BYTES as u32 / ring.stride);
         self.count = 0;
         memory.read(ring.entry(index.into()), &mut self.bytes[..(count * ring.stride) as usize])?;
         self.first = index;

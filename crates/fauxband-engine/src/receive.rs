@@ -5,16 +5,13 @@
 //! or undo.
 
 use crate::adapters::in_format;
-use crate::dc::Connection;
 use crate::delivery::Arrived;
+use crate::layout::receive::{ReceiveQueue, SrqPosition};
 use crate::mr::reaches_memory_by_pass;
-use crate::outbox::Logged;
-use crate::read_ahead::ReadAhead;
 use crate::{Notice, Pass};
 use fauxband_link::Violation;
-use fauxband_shm::Ordered;
 use fauxband_transport::Busy;
-use fauxband_transport::context::{QpContext, Slot, SrqContext};
+use fauxband_transport::context::{QpContext, Slot};
 use fauxband_transport::counters::QCounter;
 use fauxband_transport::fault::{Consequence, Fault};
 use fauxband_transport::keys::Denial;
@@ -23,52 +20,9 @@ use fauxband_transport::responder::{
     Checkpoint, Delivery, Environment, Failure, Responder, Undelivered,
 };
 use fauxband_transport::work::{Completion, Received, SgeList};
-use fauxband_wire::Checked;
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::{AsyncEvent, ObjectKind, QpState, Service, Status};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-#[derive(Default, FromBytes)]
-#[repr(C)]
-pub struct ReceiveHalf {
-    pub queue: ReceiveQueue,
-    pub responder: Responder,
-    pub context: QpContext,
-}
-
-/// What recovery reads is atomic, so that its stores are made in the order of the code.
-#[derive(Default, FromBytes)]
-#[repr(C)]
-pub struct ReceiveQueue {
-    /// Of the QP's own ring.
-    pub consumed: Ordered<u16>,
-    /// An entry of the SRQ has been claimed, and not completed.
-    pub holding: Ordered<bool>,
-    held_index: Ordered<u16>,
-    /// The SRQ's position before that claim.
-    pub held_from: Ordered<SrqPosition>,
-    /// The status of the current receive, until its error completion is written.
-    pub failure: Ordered<Status>,
-    /// A completion is being written at `completing_at`. Once it is there, `consumed` and
-    /// `checkpoint` are to have their next values.
-    pub completing: Ordered<bool>,
-    pub completing_at: Ordered<u32>,
-    next_consumed: Ordered<u16>,
-    next_checkpoint: AtomicU64,
-    /// The responder's [`Checkpoint`] after the last packet that took effect.
-    checkpoint: AtomicU64,
-    /// As last read: the program's cache line is touched only when these have run out.
-    posted: u16,
-    pub established: Checked<bool>,
-    drained: Checked<bool>,
-    /// Of the XRC SRQ that it is bound to, or 0.
-    pub tenancy: u32,
-    pub connection: Connection,
-    logged: Logged,
-    pub ahead: ReadAhead,
-}
 
 impl ReceiveQueue {
     #[inline(always)]
@@ -98,23 +52,10 @@ impl ReceiveQueue {
     }
 }
 
-/// How many entries have been claimed, above the index of the next. One word, so that it changes
-/// in one step.
-#[derive(Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(transparent)]
-pub struct SrqPosition(u32);
-
 impl SrqPosition {
     pub fn claimed(self) -> u16 {
         (self.0 >> 16) as u16
     }
-}
-
-#[derive(Default, FromBytes)]
-#[repr(C)]
-pub struct Srq {
-    pub position: Ordered<SrqPosition>,
-    pub context: SrqContext,
 }
 
 /// A QP's receive side, while its lock is held.

@@ -4,15 +4,14 @@
 //! of the process may make.
 
 use crate::adapters::{ARMING_REGISTERS, in_format};
+use crate::layout::cq::ArmingLatch;
 use crate::{Engine, Pass};
 use fauxband_transport::Busy;
 use fauxband_transport::adapter::Arming;
 use fauxband_transport::context::{CqContext, Slot};
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::DevicePage;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use zerocopy::FromBytes;
 
 /// In bytes. A larger page repeats their layout.
 const REGISTERS: usize = 4096;
@@ -23,11 +22,6 @@ pub enum Rung {
     OnlyPosts,
     Anything,
 }
-
-/// The last request for an event that was caught.
-#[derive(FromBytes)]
-#[repr(transparent)]
-pub struct ArmingLatch(AtomicU32);
 
 impl ArmingLatch {
     pub fn get(&self) -> Arming {

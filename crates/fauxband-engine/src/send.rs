@@ -2,14 +2,14 @@
 
 use crate::Pass;
 use crate::adapters::in_format;
-use crate::diagnosis::Losses;
 use crate::dma::SEGMENT;
-use crate::injection::{Lateness, Watch, Watched};
+use crate::injection::{Watch, Watched};
 use crate::layout::QpSlot;
+use crate::layout::receive::ReceiveHalf;
+use crate::layout::send::{Losses, Progress, SendHalf};
 use crate::mr::reaches_memory_by_pass;
-use crate::multicast::Progress;
-use crate::receive::{ReceiveHalf, Receiver};
-use crate::wire::{Flow, Wire};
+use crate::receive::Receiver;
+use crate::wire::Wire;
 use fauxband_transport::Busy;
 use fauxband_transport::context::{Path, QpContext, Slot};
 use fauxband_transport::counters::QCounter;
@@ -19,26 +19,8 @@ use fauxband_transport::migration::Migration;
 use fauxband_transport::packet::{Payload, Request};
 use fauxband_transport::requester::{Environment, Requester, Scratch, Transmitted, Wait};
 use fauxband_transport::work::{Completion, Sent, WorkRequest};
-use fauxband_wire::Checked;
 use fauxband_wire::ib::Mtu;
 use fauxband_wire::verbs::{QpState, Status};
-use zerocopy::FromBytes;
-
-#[derive(Clone, Copy, Default, FromBytes)]
-#[repr(C)]
-pub struct SendHalf {
-    pub requester: Requester,
-    /// The doorbell's count when it was last served.
-    pub seen: u16,
-    /// A late device has made something wait.
-    pub is_late: Checked<bool>,
-    pub multicast: Progress,
-    pub flow: Flow,
-    pub context: QpContext,
-    pub logged: Losses,
-    pub frames: crate::ethernet::FrameQueue,
-    pub lateness: Lateness,
-}
 
 pub(crate) struct Sender<'a> {
     pub pass: &'a Pass<'a>,

@@ -4,19 +4,13 @@
 
 use crate::Pass;
 use crate::delivery::Arrived;
-use crate::receive::{ReceiveHalf, Receiver};
+use crate::layout::receive::{ReceiveHalf, Tenancy};
+use crate::receive::Receiver;
 use fauxband_transport::context::{QpContext, Slot, SrqContext};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::packet::{Payload, Reply};
 use fauxband_transport::responder::{Delivery, Undelivered};
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
-use zerocopy::FromBytes;
-
-/// Counts the XRC SRQs that have come to a slot and gone from it, so it is odd while one is there.
-#[derive(FromBytes)]
-#[repr(transparent)]
-pub struct Tenancy(AtomicU32);
 
 impl Tenancy {
     pub fn current(&self) -> Option<u32> {

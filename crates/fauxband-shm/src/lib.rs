@@ -10,8 +10,8 @@ mod lock;
 mod model;
 mod page_file;
 mod pin;
-mod published;
 mod pin_counts;
+mod published;
 mod region;
 mod rseq;
 mod vma;
@@ -28,12 +28,12 @@ pub use dma::{
 pub use heartbeat::Heartbeat;
 pub use lock::{Dead, Guard, Locked};
 pub use page_file::{PageFile, View};
-pub use published::Published;
 pub use pin::{check_pinnable, check_vmas, is_usable, read_all, read_file};
 pub use pin_counts::PinCounts;
-pub use vma::{Backing, Maps, Vma};
+pub use published::Published;
 pub use region::{Bytes, Region};
 pub use rseq::{Rseq, ThreadRseq};
+pub use vma::{Backing, Maps, Vma};
 
 pub fn page_size() -> u64 {
     rustix::param::page_size() as u64

@@ -17,7 +17,8 @@ fn populate(extent: Extent, writable: bool) -> Result<(), Errno> {
 
 /// Before Linux 5.14 the advice itself is refused, even for nothing, and the mappings must do.
 fn check_populates(extent: Extent, writable: bool) -> Result<(), Unpinnable> {
-    let fails = populate(extent, writable).is_err() && populate(Extent::default(), writable).is_ok();
+    let fails =
+        populate(extent, writable).is_err() && populate(Extent::default(), writable).is_ok();
     if fails { Err(Unpinnable::NoPages) } else { Ok(()) }
 }
 
@@ -26,7 +27,8 @@ pub fn check_pinnable(extent: Extent, writable: bool) -> Result<(), Unpinnable> 
     if populate(extent, writable).is_ok() {
         return Ok(());
     }
-    let vmas = with_file("/proc/self/maps", |file| Maps { file, has_query: false }.overlapping(extent));
+    let vmas =
+        with_file("/proc/self/maps", |file| Maps { file, has_query: false }.overlapping(extent));
     find_obstacle(&vmas.unwrap_or_default(), extent, writable)?;
     check_populates(extent, writable)
 }
@@ -45,7 +47,10 @@ pub fn is_usable(extents: &[Extent], writable: bool) -> bool {
 }
 
 /// Uses no function of the C library, which the program may have hooked.
-fn with_file<T>(path: &str, work: impl FnOnce(BorrowedFd<'_>) -> Result<T, Errno>) -> Result<T, Errno> {
+fn with_file<T>(
+    path: &str,
+    work: impl FnOnce(BorrowedFd<'_>) -> Result<T, Errno>,
+) -> Result<T, Errno> {
     let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
     let outcome = work(file.as_fd());
     // SAFETY: the descriptor is ours, and is not used again. Dropping it would call `close`, at
@@ -73,7 +78,8 @@ pub fn read_file(path: &str) -> Result<Vec<u8>, Errno> {
 fn find_obstacle(vmas: &[Vma], extent: Extent, writable: bool) -> Result<(), Unpinnable> {
     let mut next = extent.address;
     for vma in vmas.iter().filter(|vma| vma.extent.overlaps(extent)) {
-        let [reads, writes] = [ProtFlags::READ, ProtFlags::WRITE].map(|it| vma.protection.contains(it));
+        let [reads, writes] =
+            [ProtFlags::READ, ProtFlags::WRITE].map(|it| vma.protection.contains(it));
         if vma.extent.address > next {
             break;
         } else if vma.backing == Backing::DmaBuf {
@@ -101,8 +107,9 @@ mod tests {
             "5000-6000 ---p 0 00:00 0",
         ];
         let vmas = lines.map(|line| Vma::parse(line.as_bytes()).unwrap());
-        let check =
-            |address, length, writable| find_obstacle(&vmas, Extent::new(address, length), writable);
+        let check = |address, length, writable| {
+            find_obstacle(&vmas, Extent::new(address, length), writable)
+        };
         assert_eq!(check(0x1800, 0x1800, false), Ok(()));
         assert_eq!(check(0x1800, 0x1800, true), Err(Unpinnable::ReadOnly(0x2000)));
         assert_eq!(check(0x1800, 0x1801, false), Err(Unpinnable::Unmapped(0x3000)));

@@ -67,18 +67,27 @@ mod tests {
 
     #[test]
     fn overlapping_pins_count_as_they_do_page_by_page() {
-        let all = Vec::from_iter((0..6).flat_map(|start| (start..7).map(move |end| Extent::between(start, end))));
-        let pages = |parts: Vec<Extent>| Vec::from_iter(parts.into_iter().flat_map(|it| it.address..it.end()));
+        let all = Vec::from_iter(
+            (0..6).flat_map(|start| (start..7).map(move |end| Extent::between(start, end))),
+        );
+        let pages = |parts: Vec<Extent>| {
+            Vec::from_iter(parts.into_iter().flat_map(|it| it.address..it.end()))
+        };
         for (index, &first) in all.iter().enumerate() {
             for &second in &all {
-                let (mut counts, mut held) = (PinCounts::default(), vec![all[index * 7 % all.len()], second, first]);
+                let (mut counts, mut held) =
+                    (PinCounts::default(), vec![all[index * 7 % all.len()], second, first]);
                 held.iter().rev().for_each(|&pin| counts.pin(pin));
                 while let Some(&last) = held.last() {
-                    let is_held = |page: &u64| held.iter().any(|pin| pin.contains(Extent::new(*page, 1)));
+                    let is_held =
+                        |page: &u64| held.iter().any(|pin| pin.contains(Extent::new(*page, 1)));
                     let (pinned, unpinned): (Vec<u64>, _) = (1..5).partition(is_held);
                     let asked = Extent::between(1, 5);
                     assert_eq!(counts.is_any_pinned(asked), !pinned.is_empty());
-                    assert_eq!([counts.pinned(asked), counts.unpinned(asked)].map(pages), [pinned, unpinned]);
+                    assert_eq!(
+                        [counts.pinned(asked), counts.unpinned(asked)].map(pages),
+                        [pinned, unpinned]
+                    );
                     counts.unpin(last);
                     held.pop();
                 }

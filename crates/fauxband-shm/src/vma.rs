@@ -14,9 +14,14 @@ const PATH_MAX: usize = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Backing {
     Anonymous,
-    File { device: u64, inode: u64 },
+    File {
+        device: u64,
+        inode: u64,
+    },
     /// Its ID may equal the inode of a memfd on the same device.
-    SystemV { id: u64 },
+    SystemV {
+        id: u64,
+    },
     DmaBuf,
     /// The kernel's own, such as `[vvar]`.
     Special,
@@ -48,7 +53,8 @@ impl Vma {
     pub(crate) fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut next = || str::from_utf8(fields.next()?).ok();
-        let (range, permissions, offset, device, inode) = (next()?, next()?, next()?, next()?, next()?);
+        let (range, permissions, offset, device, inode) =
+            (next()?, next()?, next()?, next()?, next()?);
         let hex = |text| u64::from_str_radix(text, 16).ok();
         let ((start, end), (major, minor)) = (range.split_once('-')?, device.split_once(':')?);
         let name = fields.next().unwrap_or_default().trim_ascii_start();
@@ -61,7 +67,11 @@ impl Vma {
             is_shared: permissions.contains('s'),
             backing: backing(name, device, inode.parse().ok()?),
             offset: hex(offset)?,
-            page_size: if name.starts_with(b"/anon_hugepage") { HUGE_PAGE } else { crate::page_size() },
+            page_size: if name.starts_with(b"/anon_hugepage") {
+                HUGE_PAGE
+            } else {
+                crate::page_size()
+            },
         })
     }
 }
@@ -194,7 +204,10 @@ mod tests {
             let vma = Vma::parse(&[b"1000-4000 r-xs 0000a000 ", rest].concat()).unwrap();
             assert_eq!(vma.backing, expected);
             assert_eq!((vma.protection, vma.is_shared), (ProtFlags::READ | ProtFlags::EXEC, true));
-            assert_eq!(vma.clipped(Extent::new(0x3000, 0x9000)).offsets(), Extent::new(0xc000, 0x1000));
+            assert_eq!(
+                vma.clipped(Extent::new(0x3000, 0x9000)).offsets(),
+                Extent::new(0xc000, 0x1000)
+            );
         }
     }
 

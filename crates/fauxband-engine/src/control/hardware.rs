@@ -3,10 +3,10 @@
 use super::{Control, Obstacle};
 use crate::Pass;
 use crate::adapters::in_format;
-use crate::completion::Cq;
+use crate::layout::cq::Cq;
+use crate::layout::receive::{ReceiveHalf, Srq};
+use crate::layout::send::{Flow, SendHalf};
 use crate::layout::{AdapterSlot, FIRST_KEY_INDEX, QpSlot};
-use crate::receive::{ReceiveHalf, Srq};
-use crate::send::SendHalf;
 
 use fauxband_transport::adapter::*;
 use fauxband_transport::context::{
@@ -329,7 +329,7 @@ impl Hardware for AdapterHardware<'_> {
             }
             (QpState::Rtr, QpState::Rts) => {
                 send.requester.start(to.send_psn);
-                send.flow = crate::wire::Flow::starting_at(to.send_psn);
+                send.flow = Flow::starting_at(to.send_psn);
             }
             (QpState::Sqe, _) => send.multicast = Default::default(),
             _ => {}

@@ -2,7 +2,8 @@
 
 use super::Control;
 use crate::Pass;
-use crate::injection::{Action, CELLS, Cell, Rule};
+use crate::injection::{Action, Rule};
+use crate::layout::injection::{CELLS, Cell};
 use fauxband_link::PortId;
 use fauxband_transport::context::Slot;
 use fauxband_transport::fault::Fault;

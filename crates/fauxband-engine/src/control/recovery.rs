@@ -3,9 +3,8 @@
 use super::Control;
 use crate::Pass;
 use crate::adapters::in_format;
-use crate::completion::Cq;
-use crate::read_ahead::ReadAhead;
-use crate::receive::ReceiveHalf;
+use crate::layout::cq::Cq;
+use crate::layout::receive::{ReadAhead, ReceiveHalf};
 use fauxband_shm::DmaSlot;
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::QpState;

@@ -4,38 +4,17 @@
 //! paused. Posting a receive rings no doorbell, so the queues' owners look on a timer.
 
 use super::delivery::IfEmpty;
+use crate::layout::ethernet::{BACKLOG_BYTES, Backlog, Line};
 use crate::{Notice, Pass, RETRY_DELAY};
-use fauxband_shm::{AtomicFlag, Dead, Locked};
+use fauxband_shm::Dead;
 use fauxband_transport::Busy;
 use fauxband_transport::context::{AdapterId, QpContext};
 use fauxband_transport::ethernet::{Frame, Marks, Reception};
 use fauxband_transport::requester::Wait;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-const ROOM: usize = 128 << 10;
-
-/// Its lock is taken after a sender's and before a receiver's.
-#[derive(FromBytes)]
-#[repr(C)]
-pub struct Backlog {
-    /// In nanoseconds, or 0 while no frame may wait.
-    delay: AtomicU64,
-    has_frames: AtomicFlag,
-    line: Locked<Line>,
-}
-
-#[derive(FromBytes)]
-#[repr(C)]
-struct Line {
-    start: usize,
-    end: usize,
-    /// Each frame after its [`Label`].
-    bytes: [u8; ROOM],
-}
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -56,9 +35,9 @@ impl Line {
     /// Returns whether there was room.
     fn push(&mut self, label: Label, frame: &[u8]) -> bool {
         let length = size_of::<Label>() + frame.len();
-        if self.end - self.start + length > ROOM {
+        if self.end - self.start + length > BACKLOG_BYTES {
             return false;
-        } else if self.end + length > ROOM || self.start == self.end {
+        } else if self.end + length > BACKLOG_BYTES || self.start == self.end {
             self.bytes.copy_within(self.start..self.end, 0);
             (self.start, self.end) = (0, self.end - self.start);
         }

@@ -1,10 +1,11 @@
 //! Hands a frame to the queues that the rules name, at each port that it reaches.
 
-use super::SteeringTables;
 use super::way::Way;
 use crate::Pass;
 use crate::layout::AdapterSlot;
-use crate::receive::{ReceiveHalf, Receiver};
+use crate::layout::ethernet::{Place, SteeringTables};
+use crate::layout::receive::ReceiveHalf;
+use crate::receive::Receiver;
 use fauxband_link::{Counter, Lot, Owner, PortId};
 use fauxband_transport::Busy;
 use fauxband_transport::context::{AdapterId, QpContext};
@@ -15,17 +16,6 @@ use fauxband_transport::keys::Denial;
 use fauxband_transport::responder::Environment;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::verbs::Service;
-use zerocopy::FromBytes;
-
-/// One copy of a frame. They are delivered in this order, and the default comes before all.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes)]
-#[repr(C)]
-pub struct Place {
-    port: PortId,
-    /// Counts from 1.
-    stage: u8,
-    receiver: u32,
-}
 
 struct Copy {
     place: Place,

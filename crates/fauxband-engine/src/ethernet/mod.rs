@@ -9,14 +9,11 @@ mod delivery;
 mod rules;
 mod way;
 
-pub(crate) use rules::SteeringTables;
-
 use crate::Pass;
 use crate::adapters::in_format;
-use crate::diagnosis::Losses;
+use crate::layout::ethernet::FrameQueue;
+use crate::layout::send::{Losses, SendHalf};
 use crate::mr::reaches_memory_by_pass;
-use crate::send::SendHalf;
-use delivery::Place;
 use fauxband_transport::Busy;
 use fauxband_transport::context::{QpContext, Slot};
 use fauxband_transport::counters::QCounter;
@@ -26,25 +23,8 @@ use fauxband_transport::keys::{Denial, Domain, Resolved};
 use fauxband_transport::packet::{DmaError, Payload};
 use fauxband_transport::requester::Wait;
 use fauxband_transport::work::{Completion, Sent, Verb, WorkRequest};
-use fauxband_wire::Checked;
 use fauxband_wire::memory::Extent;
 use fauxband_wire::verbs::{Access, QpState, Service, Status};
-use zerocopy::FromBytes;
-
-/// How far a raw send queue has got.
-#[derive(Clone, Copy, Default, FromBytes)]
-#[repr(C)]
-pub struct FrameQueue {
-    /// The first request that has not completed.
-    oldest: u16,
-    /// How many have, by which link faults hit the same frames in every run.
-    completed: u32,
-    /// Whether it has been tried, and how that went, until its completion is written.
-    is_over: Checked<bool>,
-    status: Checked<Status>,
-    /// The last place that it had reached when it met a held lock, so that none gets it twice.
-    reached: Place,
-}
 
 struct FrameSender<'a> {
     pass: &'a Pass<'a>,

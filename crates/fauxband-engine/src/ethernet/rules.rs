@@ -1,27 +1,14 @@
 //! An adapter's flow rules and indirection tables. Only the daemon changes them.
 
-use super::backlog::Backlog;
 use crate::Pass;
+use crate::layout::ethernet::SteeringTables;
 use fauxband_shm::Published;
 use fauxband_transport::Busy;
 use fauxband_transport::ethernet::*;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use zerocopy::FromBytes;
-
-#[derive(FromBytes)]
-#[repr(C)]
-pub struct SteeringTables {
-    /// One past the last rule.
-    used: AtomicU32,
-    rules: [Published<Rule>; MAX_RULES as usize],
-    queues: [AtomicU32; MAX_TABLE_ENTRIES as usize],
-    /// Frames, and bytes.
-    counters: [[AtomicU64; 2]; MAX_FLOW_COUNTERS as usize],
-    pub(crate) backlog: Backlog,
-}
 
 impl Steering for SteeringTables {
     fn set_rule(&self, index: u32, rule: Rule) {

@@ -5,15 +5,14 @@
 //! while, or has been given that while and is asleep. The clock alone would not do: a thread that
 //! lost its core just after a post would come back to find the request done, and its bug hidden.
 
+use crate::layout::send::{Lateness, Wait};
 use crate::{Engine, Pass, ThreadState, thread_state};
 use fauxband_transport::context::Slot;
 use fauxband_transport::work::Sent;
-use fauxband_wire::Checked;
 use fauxband_wire::verbs::Status;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
-use zerocopy::FromBytes;
 
 /// A wait outlasts at least the first poll.
 const POLLS: std::ops::Range<u64> = 2..10;
@@ -27,34 +26,6 @@ pub enum Nudge {
     Poll,
     /// A command, or its own end, which must find all that was posted done.
     Hurry,
-}
-
-#[derive(Clone, Copy, Default, FromBytes)]
-#[repr(C)]
-pub struct Lateness {
-    /// Requests before this index may be read, and those before `awaited` after the wait.
-    pub released: u16,
-    awaited: u16,
-    pub is_hurried: Checked<bool>,
-    pub holds_completion: Checked<bool>,
-    /// Of that completion, which is a success.
-    index: u16,
-    opcode: u8,
-    length: u32,
-    /// The thread that last posted, or 0 for the main one.
-    poster: u32,
-    wait: Wait,
-}
-
-#[derive(Clone, Copy, Default, FromBytes)]
-#[repr(C)]
-struct Wait {
-    polls_left: u8,
-    /// The poster.
-    thread: u32,
-    /// By the clock, and by the thread's own.
-    end: u64,
-    end_of_running: u64,
 }
 
 /// This process's QPs that are waiting.

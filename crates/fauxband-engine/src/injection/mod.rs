@@ -8,23 +8,21 @@ mod calls;
 mod late;
 mod watch;
 
+pub use crate::layout::injection::CELLS;
+pub(crate) use late::LateQps;
 pub use late::Nudge;
-pub(crate) use late::{LateQps, Lateness};
 pub(crate) use watch::{Watch, Watched};
 
 use crate::layout::Tables;
+use crate::layout::injection::{Cell, Injections};
 use fauxband_link::PortId;
-use fauxband_shm::{AtomicFlag, Published};
 use fauxband_transport::context::QpContext;
 use fauxband_wire::ib::Qpn;
 use fauxband_wire::memory::ProcessId;
 use fauxband_wire::verbs::Status;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use zerocopy::{FromBytes, IntoBytes};
-
-pub const CELLS: usize = u64::BITS as usize;
+use zerocopy::IntoBytes;
 
 /// The verbs that a provider carries out with no system call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,32 +64,6 @@ pub struct Rule {
     /// 0 is every QP.
     pub qpn: Qpn,
     pub action: Action,
-}
-
-#[derive(FromBytes)]
-#[repr(C, align(128))]
-pub(crate) struct Cell {
-    /// A [`Rule`], encoded: any bytes may be in the shared region.
-    rule: Published<[u64; 8]>,
-    /// Packets or messages.
-    pub passed: AtomicU64,
-    /// The last of those has arrived.
-    pub is_tripped: AtomicFlag,
-    pub calls: AtomicU64,
-    /// One more than the slot of the QP that is to get the status.
-    pub victim: AtomicU32,
-    pub hits: AtomicU64,
-}
-
-#[derive(FromBytes)]
-#[repr(C, align(128))]
-pub(crate) struct Injections {
-    /// A bit for each cell that is about send queues, and for each that is about calls.
-    pub of_sends: AtomicU64,
-    pub of_calls: AtomicU64,
-    pub cells: [Cell; CELLS],
-    /// By process slot.
-    pub hosts: [AtomicU32; ProcessId::SLOTS],
 }
 
 impl Injections {

@@ -1,10 +1,13 @@
 //! What faults do during one stay in a send queue.
 
-use super::late::{Lateness, chance};
-use super::{Action, Cell, Rule};
+use super::late::chance;
+use super::{Action, Rule};
 use crate::Pass;
 use crate::delivery::Destination;
-use crate::receive::{ReceiveHalf, Receiver};
+use crate::layout::injection::Cell;
+use crate::layout::receive::ReceiveHalf;
+use crate::layout::send::Lateness;
+use crate::receive::Receiver;
 use fauxband_link::PortId;
 use fauxband_transport::Busy;
 use fauxband_transport::context::{Path, QpContext, Slot};

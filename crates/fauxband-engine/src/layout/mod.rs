@@ -1,19 +1,21 @@
 //! The layout of the shared region: plain data, with indices in place of pointers.
+//!
+//! Every client can write all of it, so every type here is valid for any bytes. It imports no
+//! other module of this crate.
 
+pub(crate) mod cq;
+pub(crate) mod ethernet;
+pub(crate) mod injection;
+pub(crate) mod multicast;
+pub(crate) mod outbox;
+pub(crate) mod qp;
+pub(crate) mod receive;
+pub(crate) mod send;
 mod umem;
 
 pub use umem::{Run, Umem};
 
-use crate::completion::Cq;
-use crate::counters::Tally;
-use crate::dc::SharedDc;
-use crate::migration::SharedMigration;
-use crate::multicast::Attachments;
-use crate::outbox::Outbox;
-use crate::receive::{ReceiveHalf, Srq};
-use crate::registers::ArmingLatch;
-use crate::send::SendHalf;
-use crate::xrc::Tenancy;
+use cq::{ArmingLatch, Cq};
 use fauxband_link::{Links, PortId};
 use fauxband_shm::{AtomicFlag, Bytes, DmaSlot, Heartbeat, Locked, Published, Region, page_size};
 use fauxband_transport::adapter::capacity;
@@ -22,8 +24,13 @@ use fauxband_transport::keys::KeyContext;
 use fauxband_wire::ib::{Key, Qpn};
 use fauxband_wire::memory::{DevicePage, Extent, ProcessId};
 use fauxband_wire::verbs::QpState;
+use multicast::Attachments;
+use outbox::Outbox;
+use qp::{SharedDc, SharedMigration, Tally};
+use receive::{ReceiveHalf, Srq, Tenancy};
 use rustix::fd::OwnedFd;
 use rustix::thread::futex;
+use send::SendHalf;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
@@ -59,7 +66,7 @@ pub struct Header {
     beat: AtomicU64,
     /// Whether any adapter's backlog was ever locked. Even reading one makes it take memory.
     pub(crate) has_backlogs: AtomicFlag,
-    pub(crate) injections: crate::injection::Injections,
+    pub(crate) injections: injection::Injections,
     /// The process whose engine thread last found work, or 0.
     pub(crate) last_worker: Padded<AtomicU32>,
 }
@@ -132,7 +139,7 @@ pub struct AdapterSlot {
     /// Atomics on one adapter exclude each other, by address.
     pub(crate) atomic_locks: [Padded<AtomicU64>; ATOMIC_STRIPES],
     pub(crate) attachments: Attachments,
-    pub(crate) steering: crate::ethernet::SteeringTables,
+    pub(crate) steering: ethernet::SteeringTables,
     /// By QP number, one more than the QP's slot.
     pub(crate) qp_slots: [AtomicU32; capacity::QP_NUMBERS as usize],
 }

@@ -2,7 +2,7 @@
 
 use super::entries::{Entry, SEND};
 use super::fabric::Fabric;
-use crate::outbox::RECORDS;
+use crate::layout::outbox::RECORDS;
 use crate::{Engine, Host, Notice, Pass};
 use fauxband_transport::adapter::Hardware;
 use fauxband_transport::fault::{Consequence, Fault};

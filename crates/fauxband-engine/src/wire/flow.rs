@@ -1,28 +1,13 @@
 //! Numbers a QP's packets so that faults hit the same ones in every run, whatever its first PSN
 //! was, and whenever it had to send some again.
 
+use crate::layout::send::Flow;
 use fauxband_link::{Lot, PortId};
 use fauxband_transport::packet::{Operation, Request};
-use fauxband_wire::Checked;
 use fauxband_wire::ib::Psn;
-use zerocopy::FromBytes;
 
 /// A packet that is further behind than this is new: `end` is from before a time with no faults.
 const LONGEST_WAY_BACK: u32 = 1 << 22;
-
-#[derive(Clone, Copy, Default, FromBytes)]
-#[repr(C)]
-pub struct Flow {
-    first: Psn,
-    /// After the last packet, and after the highest.
-    next: Psn,
-    end: Psn,
-    /// Where it last went back to, and how many times in a row.
-    resumed_at: Psn,
-    tries: u32,
-    /// Whether its process holds packets of it that are on their way.
-    pub has_line: Checked<bool>,
-}
 
 impl Flow {
     pub fn starting_at(first: Psn) -> Self {

@@ -9,10 +9,10 @@ mod capture;
 mod flow;
 mod line;
 
-pub use flow::Flow;
 pub use line::Lines;
 
 use crate::dma::SEGMENT;
+use crate::layout::send::Flow;
 use crate::send::Sender;
 use capture::Drafts;
 use fauxband_link::{Lot, Record};

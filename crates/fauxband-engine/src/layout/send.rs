@@ -1,0 +1,86 @@
+//! What the holder of a QP's send lock has.
+
+use super::ethernet::FrameQueue;
+use super::outbox::Logged;
+use fauxband_link::PortId;
+use fauxband_transport::context::QpContext;
+use fauxband_transport::requester::Requester;
+use fauxband_wire::Checked;
+use fauxband_wire::ib::{Psn, Qpn};
+use zerocopy::FromBytes;
+
+#[derive(Clone, Copy, Default, FromBytes)]
+#[repr(C)]
+pub struct SendHalf {
+    pub requester: Requester,
+    /// The doorbell's count when it was last served.
+    pub seen: u16,
+    /// A late device has made something wait.
+    pub is_late: Checked<bool>,
+    pub multicast: Progress,
+    pub flow: Flow,
+    pub context: QpContext,
+    pub logged: Losses,
+    pub frames: FrameQueue,
+    pub lateness: Lateness,
+}
+
+/// The last member that a packet had reached when it met a held lock, so that nobody receives it
+/// twice. A count would not do, as members may come and go before the next try.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes)]
+#[repr(C)]
+pub struct Progress {
+    pub port: PortId,
+    pub qpn: Qpn,
+}
+
+#[derive(Clone, Copy, Default, FromBytes)]
+#[repr(C)]
+pub struct Flow {
+    pub first: Psn,
+    /// After the last packet, and after the highest.
+    pub next: Psn,
+    pub end: Psn,
+    /// Where it last went back to, and how many times in a row.
+    pub resumed_at: Psn,
+    pub tries: u32,
+    /// Whether its process holds packets of it that are on their way.
+    pub has_line: Checked<bool>,
+}
+
+/// What became of the packets of a send queue that did not arrive.
+#[derive(Clone, Copy, FromBytes)]
+#[repr(C)]
+pub struct Losses {
+    pub logged: Logged,
+    /// The last one's `Option<Fault>`, encoded: any bytes may be in the shared region.
+    pub last: [u8; 56],
+}
+
+#[derive(Clone, Copy, Default, FromBytes)]
+#[repr(C)]
+pub struct Lateness {
+    /// Requests before this index may be read, and those before `awaited` after the wait.
+    pub released: u16,
+    pub awaited: u16,
+    pub is_hurried: Checked<bool>,
+    pub holds_completion: Checked<bool>,
+    /// Of that completion, which is a success.
+    pub index: u16,
+    pub opcode: u8,
+    pub length: u32,
+    /// The thread that last posted, or 0 for the main one.
+    pub poster: u32,
+    pub wait: Wait,
+}
+
+#[derive(Clone, Copy, Default, FromBytes)]
+#[repr(C)]
+pub struct Wait {
+    pub polls_left: u8,
+    /// The poster.
+    pub thread: u32,
+    /// By the clock, and by the thread's own.
+    pub end: u64,
+    pub end_of_running: u64,
+}
