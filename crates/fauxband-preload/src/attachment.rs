@@ -5,7 +5,7 @@ use crate::memory_files::MemoryFiles;
 use crate::private_fd::PrivateFd;
 use crate::queues::Queues;
 use crate::settings::{self, Settings};
-use crate::{engine_thread, errno_of, next};
+use crate::{engine_thread, next};
 use fauxband_engine::layout::Tables;
 use fauxband_engine::{Engine, Host};
 use fauxband_protocol::{Channel, FileId, Reply, Request};
@@ -14,10 +14,13 @@ use fauxband_wire::Errno;
 use fauxband_wire::memory::{Extent, ProcessId};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::OFlags;
-use rustix::process::{PTracer, Pid, set_ptracer};
+use rustix::process::{PTracer, Pid, Resource, getrlimit, set_ptracer};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
+
+/// The whole region takes a third of this.
+const AMPLE_ADDRESS_SPACE: u64 = 3 << 30;
 
 pub struct Attachment {
     pub settings: &'static Settings,
@@ -71,13 +74,17 @@ fn attach() -> Result<&'static Attachment, Errno> {
     let mut channel = Channel::over(PrivateFd::new(crate::connection::open(settings)?.socket)?);
 
     crate::procfs::keep_directory();
+    crate::network::names::keep_own();
     let memory = crate::procfs::open(c"thread-self/mem", OFlags::RDWR);
     let memory: Vec<BorrowedFd<'_>> = memory.iter().map(AsFd::as_fd).collect();
-    channel
-        .send(&Request::Attach { pid: fork::pid(), node: settings.node() }, &memory)
-        .map_err(errno_of)?;
-    let (process, ancestor, slice, memlock, descriptors) = match channel.receive().map_err(|_| Errno::ENODEV)? {
-        (Reply::Attached { process, ancestor, slice, memlock }, descriptors) => (process, ancestor, slice, memlock, descriptors),
+    let is_compact =
+        getrlimit(Resource::As).current.is_some_and(|limit| limit < AMPLE_ADDRESS_SPACE);
+    let attach = Request::Attach { pid: fork::pid(), node: settings.node(), is_compact };
+    let reply = channel.ask_with(&attach, &memory).map_err(|_| Errno::ENODEV)?;
+    let (process, ancestor, slice, memlock, descriptors) = match reply {
+        (Reply::Attached { process, ancestor, slice, memlock }, descriptors) => {
+            (process, ancestor, slice, memlock, descriptors)
+        }
         (Reply::Refused(errno), _) => return Err(errno),
         (Reply::Failed { .. }, _) => return Err(Errno::EACCES),
         _ => return Err(Errno::EIO),
@@ -90,8 +97,9 @@ fn attach() -> Result<&'static Attachment, Errno> {
         _ = set_ptracer(PTracer::ProcessID(ancestor));
     }
 
-    let tables =
-        Region::map(region_file.as_fd()).and_then(Tables::of).map_err(|_| Errno::ENOMEM)?;
+    let mut region = Region::map(region_file.as_fd()).map_err(|_| Errno::EMFILE)?;
+    region.is_compact = is_compact;
+    let tables = Tables::of(region).map_err(|_| Errno::ENOMEM)?;
     let pages = PageFile::of(Box::new(PrivateFd::new(page_file)?)).map_err(|_| Errno::ENOMEM)?;
     let host = ProgramHost {
         settings,

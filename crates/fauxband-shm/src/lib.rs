@@ -2,6 +2,7 @@
 //! copies that can be cancelled.
 #![allow(unsafe_code)]
 
+mod addresses;
 mod cells;
 mod dma;
 mod heartbeat;
@@ -21,6 +22,7 @@ use model as atomic;
 #[cfg(not(test))]
 use std::sync::atomic;
 
+pub use addresses::spare_addresses;
 pub use cells::{AtomicFlag, Ordered};
 pub use dma::{
     Direction, DmaGuard, DmaSlot, DmaState, Peer, extent_of, extent_of_mut, read_process,

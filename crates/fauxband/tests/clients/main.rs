@@ -30,6 +30,8 @@ mod network;
 mod opensm;
 mod perftest;
 mod pingpong;
+mod pinning;
+mod privileges;
 mod pyverbs;
 mod qperf;
 mod rdmacm_utils;
