@@ -100,8 +100,9 @@ impl Pass<'_> {
 impl Engine {
     /// Looks at every port.
     pub fn adapter_at(&self, lid: Lid) -> Option<AdapterId> {
+        let exists = |adapter: AdapterId| (adapter as usize) < self.tables.adapters.len();
         self.tables.links.ports.iter().find_map(|port| match port.owner() {
-            Owner::Adapter(adapter) if port.has_lid(lid) => Some(adapter),
+            Owner::Adapter(adapter) if port.has_lid(lid) && exists(adapter) => Some(adapter),
             _ => None,
         })
     }

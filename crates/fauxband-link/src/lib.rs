@@ -39,8 +39,6 @@ use zerocopy::FromBytes;
 struct Shared {
     /// Counts the changes that could alter a route.
     generation: AtomicU64,
-    /// One past the last of the trails that was ever laid.
-    trails_used: AtomicU32,
     /// A bit for each rule that is in force.
     rules: AtomicU64,
     /// A bit for each tap that is open, and for those of them that are on the whole fabric.
@@ -55,6 +53,9 @@ pub struct Links {
     pub switches: &'static [Switch],
     /// By the slot of the QP that sends.
     pub trails: &'static [Trails],
+    /// One past the last of them that was ever laid. Only the daemon needs it, so it is not in the
+    /// region, where a stray store could have every trail read.
+    trails_used: &'static AtomicU32,
     /// By port.
     cable_ends: &'static [CableEnd],
     rules: &'static [RuleSlot],
@@ -94,6 +95,7 @@ impl Links {
             ports: region.table(at[1], ports as usize)?,
             switches: region.table(at[2], switches as usize)?,
             trails: region.table(at[3], region.share_of(capacity::QPS as usize))?,
+            trails_used: Box::leak(Box::default()),
             cable_ends: region.table(at[4], ports as usize)?,
             rules: region.table(at[5], MAX_RULES)?,
             taps: region.table(at[6], MAX_TAPS)?,

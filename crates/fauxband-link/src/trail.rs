@@ -125,11 +125,11 @@ impl Links {
 
     /// Says that the trails of this slot, and those before it, may be laid from now on.
     pub fn use_trails(&self, slot: u32) {
-        self.shared.trails_used.fetch_max(slot + 1, Relaxed);
+        self.trails_used.fetch_max(slot + 1, Relaxed);
     }
 
     fn used_trails(&self) -> impl Iterator<Item = &Trail> {
-        let used = self.trails.iter().take(self.shared.trails_used.load(Relaxed) as usize);
+        let used = self.trails.iter().take(self.trails_used.load(Relaxed) as usize);
         used.flat_map(|trails| [&trails.outward, &trails.homeward])
     }
 

@@ -284,6 +284,10 @@ impl AddressSpaces {
                 && self.host.tries_process_vm()
         };
         let mut outcome = match self.tables.thread_of(peer) {
+            // A stray store to a heartbeat must not aim a copy at this process's own memory.
+            Some(thread) if peer != self.me && thread == self.host.thread_id() => {
+                Err(Failure::Denied)
+            }
             Some(thread) if may_try() => call(Peer::Thread(thread, &[remote.extent])),
             Some(_) => Err(Failure::Denied),
             None => Err(Failure::Gone),

@@ -320,7 +320,7 @@ impl Tables {
         &self.pages.values[Self::page_number(page, process) * words..][..words]
     }
 
-    /// For [`crate::pace::Pace`].
+    /// The polling interval that all engine threads share.
     pub fn beat(&self) -> &'static AtomicU64 {
         &self.header.beat
     }

@@ -26,8 +26,8 @@ pub struct TestHost {
     pub copies: AtomicU32,
     /// How far the clock moves each time that it is read.
     pub tick: AtomicU64,
-    /// It lets no copy by the kernel happen, because the addresses may be anything.
-    pub is_confined: AtomicBool,
+    pub denies_process_vm: AtomicBool,
+    pub lacks_memory_files: AtomicBool,
     breakpoint: Mutex<Option<Breakpoint>>,
     on_pause: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
@@ -65,11 +65,11 @@ impl Host for TestHost {
 
     /// Only the way by the memory file brings each copy past the breakpoint.
     fn tries_process_vm(&self) -> bool {
-        !self.is_confined.load(Relaxed) && self.breakpoint.lock().unwrap().is_none()
+        !self.denies_process_vm.load(Relaxed) && self.breakpoint.lock().unwrap().is_none()
     }
 
     fn with_memory_file(&self, _: ProcessId, with: &mut dyn FnMut(BorrowedFd<'_>)) {
-        if self.is_confined.load(Relaxed) {
+        if self.lacks_memory_files.load(Relaxed) {
             return;
         }
         let file = File::options().read(true).write(true).open("/proc/self/mem").unwrap();

@@ -1,24 +1,29 @@
 //! Whatever clients store in the shared region, every command of the daemon returns.
 
 use super::entries::{Entry, SEND, WRITE, remote};
-use super::fabric::{Fabric, LID, Qp};
+use super::fabric::{Fabric, LID, Qp, contents};
 use super::host::Program;
 use super::indirect::indirect_key;
 use super::repeatable;
 use super::targets::target_segment;
+use crate::Host;
 use crate::injection::{Action, Rule};
+use crate::layout::AdapterSlot;
 use fauxband_transport::adapter::Hardware;
-use fauxband_transport::context::{Slot, SrqContext};
+use fauxband_transport::context::{Location, Slot, SrqContext};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::KeyContext;
 use fauxband_transport::work::Sge;
 use fauxband_wire::ib::{Gid, Key, Qpn};
-use fauxband_wire::memory::{Extent, Pages};
+use fauxband_wire::memory::{Extent, Pages, ProcessId};
 use fauxband_wire::verbs::{QpState, Service};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
+use rustix::fs::{FallocateFlags, fallocate, fstat};
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Every kind of object, with messages in all stages.
@@ -60,46 +65,39 @@ impl Scene {
         }
         let buffer = Sge { address: qps[0].address, length: 8, key: qps[0].key };
         let list = indirect_key(&mut fabric.control.hardware(0), &[(buffer, 0)], 1, 0);
-        fabric.daemon_host.is_confined.store(true, Relaxed);
+        // The kernel may make no copy, because its process and its addresses may be anything.
+        fabric.daemon_host.denies_process_vm.store(true, Relaxed);
+        fabric.daemon_host.lacks_memory_files.store(true, Relaxed);
         Self { fabric, programs, qps, srq, list }
     }
 
-    /// The parts of the region that are in use, by their offsets. Long ones are cut short.
+    /// The addresses of the parts of the region that are in use. Long ones are cut short.
     fn parts(&self) -> Vec<Range<usize>> {
-        let tables = &self.fabric.tables;
-        let base = std::ptr::from_ref(tables.header).addr();
-        fn each<T>(values: &[T], count: usize) -> impl Iterator<Item = (usize, usize)> {
-            values.iter().take(count).map(|it| (std::ptr::from_ref(it).addr(), size_of::<T>()))
+        fn part<T>(value: &T) -> Range<usize> {
+            let start = std::ptr::from_ref(value).addr();
+            start..start + size_of::<T>().min(2048)
         }
-        let (qps, adapter) = (self.qps.len(), tables.adapter(0));
-        let outboxes = tables.processes[..3].iter().map(|it| std::slice::from_ref(&it.outbox));
-        let parts = each(std::slice::from_ref(tables.header), 1)
-            .chain([(
-                std::ptr::from_ref(&tables.links.ports[0]).addr()
-                    - fauxband_shm::page_size() as usize,
-                128,
-            )])
-            .chain(each(tables.links.ports, 2))
-            .chain(each(tables.links.trails, 2))
-            .chain([(std::ptr::from_ref(adapter).addr(), 8)])
-            .chain(each(std::slice::from_ref(&adapter.attachments), 1))
-            .chain(each(std::slice::from_ref(&adapter.steering), 1))
-            .chain(each(std::slice::from_ref(&adapter.steering.backlog), 1))
-            .chain(each(tables.processes, 3))
-            .chain(outboxes.flat_map(|outbox| each(outbox, 1)))
-            .chain(each(tables.qps, qps))
-            .chain(each(tables.cqs, qps))
-            .chain(each(tables.srqs, 3))
-            .chain(each(tables.keys, qps + 1));
-        parts.map(|(start, size)| start - base..start - base + size.min(2048)).collect()
+        let (tables, qps) = (&self.fabric.tables, self.qps.len());
+        let AdapterSlot { first_port, port_count, attachments, steering, .. } = tables.adapter(0);
+        let mut parts = vec![part(tables.header), part(first_port), part(port_count)];
+        parts.extend([part(attachments), part(steering), part(&steering.backlog)]);
+        parts.extend(tables.links.ports.iter().map(part));
+        parts.extend(tables.links.trails[..2].iter().map(part));
+        parts.extend(tables.processes[..3].iter().flat_map(|it| [part(it), part(&it.outbox)]));
+        parts.extend(tables.qps[..qps].iter().flat_map(|it| [part(it), part(&it.receive)]));
+        parts.extend(tables.cqs[..qps].iter().map(part));
+        parts.extend(tables.srqs[..3].iter().map(part));
+        parts.extend(tables.keys[..=qps].iter().map(part));
+        parts
     }
 
     fn scribble(&self, stores: &[(Index, Index, Vec<u8>)]) {
-        let parts = self.parts();
+        let (parts, memory) =
+            (self.parts(), File::options().write(true).open("/proc/self/mem").unwrap());
         for (part, place, bytes) in stores {
             let part = part.get(&parts);
-            let offset = (part.start + place.index(part.len())) & !(bytes.len().min(4) - 1);
-            rustix::io::pwrite(&self.fabric.region_file, bytes, offset as u64).unwrap();
+            let start = part.start + (place.index(part.len()) & !(bytes.len().min(4) - 1));
+            memory.write_all_at(&bytes[..bytes.len().min(part.end - start)], start as u64).unwrap();
         }
     }
 
@@ -119,7 +117,7 @@ impl Scene {
         control.finish_disconnections();
         control.take_unsettled().is_settled(control.engine());
         control.working_qps(&[0, 1], None);
-        control.engine().adapter_at(LID);
+        assert!(control.engine().adapter_at(LID).is_none_or(|adapter| adapter == 0));
         self.fabric.tables.links.gather_traffic();
         for qp in Vec::from_iter(control.live_qps()) {
             self.fabric.tables.links.traffic_of(qp.slot);
@@ -189,6 +187,15 @@ impl Scene {
     }
 }
 
+/// The region is never unmapped, so its pages are given back.
+impl Drop for Scene {
+    fn drop(&mut self) {
+        let (file, flags) =
+            (&self.fabric.region_file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE);
+        fallocate(file, flags, 0, fstat(file).unwrap().st_size as u64).unwrap();
+    }
+}
+
 /// Small numbers get past checks, and extreme ones overflow.
 fn stray_bytes() -> impl Strategy<Value = Vec<u8>> {
     let byte = || prop_oneof![0..9_u8, Just(0xff), any::<u8>()];
@@ -205,9 +212,12 @@ fn no_stray_store_makes_a_command_panic_or_hang() {
     let stores = vec((any::<Index>(), any::<Index>(), stray_bytes()), 1..1500);
     let first_state = select(&[QpState::Error, QpState::Reset, QpState::Rts]);
     let config = ProptestConfig { max_shrink_iters: 0, ..repeatable(300) };
-    proptest!(config, |(stores in stores, first_state in first_state, dies in any::<[bool; 2]>())| {
+    proptest!(config, |(stores in stores, first_state in first_state, choices in any::<[bool; 3]>())| {
         let mut scene = Scene::new();
-        let ([dies_first, is_modified], victim) = (dies, scene.programs[0].engine.id());
+        let ([dies_first, is_modified, is_captured], victim) = (choices, scene.programs[0].engine.id());
+        if is_captured {
+            scene.fabric.tables.links.open_tap(None, 64);
+        }
         if dies_first {
             scene.take_locks();
         }
@@ -224,4 +234,18 @@ fn no_stray_store_makes_a_command_panic_or_hang() {
         scene.fabric.control.bury(scene.programs[1].engine.id());
         scene.survey();
     });
+}
+
+#[test]
+fn neither_a_context_nor_a_heartbeat_can_aim_the_daemon_at_its_own_memory() {
+    let mut fabric = Fabric::new();
+    let (client, (_, bytes)) = (fabric.admit().engine.id(), fabric.allocate_in_file(4));
+    fabric.tables.process(client).heartbeat.assume(fabric.daemon_host.thread_id());
+    fabric.daemon_host.lacks_memory_files.store(true, Relaxed);
+    bytes.write(&[1; 4]);
+    for owner in [ProcessId::DAEMON, client] {
+        let record = Location { address: bytes.address(), owner, shared: false.into() };
+        assert!(fabric.control.hardware(0).clear_doorbell(record, 4).is_err());
+        assert_eq!(contents(bytes, 4), [1; 4]);
+    }
 }
