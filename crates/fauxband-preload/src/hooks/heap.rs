@@ -1,8 +1,9 @@
 //! The allocator's functions. glibc's give memory back to the kernel without passing any hook.
 
 use super::hooks;
+use crate::attachment::{self, Attachment};
 use crate::pinning::{fresh, release};
-use crate::{attachment, inside, next, valgrind};
+use crate::{KeptErrno, next, valgrind};
 use fauxband_shm::page_size;
 use fauxband_wire::memory::Extent;
 use libc::{c_int, c_void};
@@ -40,18 +41,16 @@ unsafe fn own_mapping(block: *mut c_void) -> Option<Extent> {
 /// # Safety
 /// `heap` is or was such a heap.
 #[inline]
-unsafe fn end_of(heap: *const [u64; 3], is_mapped: bool) -> Option<u64> {
-    let mut info = [0_u64; 3];
+unsafe fn end_of(attachment: &Attachment, heap: *const [u64; 3], is_mapped: bool) -> u64 {
+    let (mut info, engine) = ([0_u64; 3], attachment.engine());
     if is_mapped {
         // SAFETY: by the caller.
         info = unsafe { heap.read_volatile() };
     } else {
-        let engine = attachment::current()?.engine();
-        inside(|| Ok(engine.read(engine.id(), heap as u64, info.as_mut_bytes())))
-            .ok()
-            .filter(|&read| read)?;
+        let _errno = KeptErrno::new();
+        engine.read(engine.id(), heap as u64, info.as_mut_bytes());
     }
-    Some(heap as u64 + info[2])
+    (heap as u64).saturating_add(info[2])
 }
 
 /// Around a call that frees `block`, after which glibc may cut the end off its heap.
@@ -66,25 +65,29 @@ unsafe fn trimming<T>(block: *mut c_void, call: impl FnOnce() -> T) -> T {
         return call();
     };
     let heap = (block as u64 & !(HEAP_MAX_SIZE - 1)) as *const [u64; 3];
-    // SAFETY: by the caller. A block's size and flags are just before it, and with 0, `sbrk` only
-    // tells where the main heap ends.
-    let (before, result, after) = unsafe {
-        let size = block.cast::<u64>().sub(1).read_volatile();
-        if size & NON_MAIN_ARENA != 0 && !attachment.settings.has_huge_heaps {
-            let is_first = heap.read_volatile()[1] == 0;
-            if !is_first && size < FASTBIN_CONSOLIDATION_THRESHOLD {
-                return call();
-            }
-            (end_of(heap, true), call(), end_of(heap, is_first))
-        } else if release::has_unpinned() {
-            let end = || Some((libc::sbrk(0) as u64).next_multiple_of(page_size()));
-            (end(), call(), end())
-        } else {
-            return call();
+    // SAFETY: by the caller. A block's size and flags are just before it.
+    let size = unsafe { block.cast::<u64>().sub(1).read_volatile() };
+    let is_of_thread = size & NON_MAIN_ARENA != 0 && !attachment.settings.has_huge_heaps;
+    // SAFETY: the block is in it.
+    let is_first = is_of_thread && unsafe { heap.read_volatile() }[1] == 0;
+    let may_matter = if is_of_thread {
+        is_first || size >= FASTBIN_CONSOLIDATION_THRESHOLD
+    } else {
+        release::has_unpinned()
+    };
+    if !may_matter {
+        return call();
+    }
+    // SAFETY: as above. With 0, `sbrk` only tells where the main heap ends.
+    let end = |is_mapped| unsafe {
+        match is_of_thread {
+            true => end_of(attachment, heap, is_mapped),
+            false => (libc::sbrk(0) as u64).next_multiple_of(page_size()),
         }
     };
-    if let Some(before) = before.filter(|_| after < before) {
-        release::shrunk(Extent::between(after.unwrap_or(heap as u64), before));
+    let (before, result) = (end(true), call());
+    if end(is_first) < before {
+        release::shrunk(|| Extent::between(end(is_first), before));
     }
     result
 }

@@ -19,6 +19,10 @@ fn message_of(part: &mut iovec, address: *const sockaddr, length: socklen_t) -> 
     message
 }
 
+fn wants_all(flags: c_int) -> bool {
+    flags & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL
+}
+
 /// `None` if the message can go to the kernel as it is.
 ///
 /// # Safety
@@ -208,8 +212,7 @@ hooks! {
 
     recv: (fd: c_int, buffer: *mut c_void, size: usize, flags: c_int) -> isize = |next| {
         let receive = |start, length| next(fd, start, length, flags);
-        let wants_all = flags & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL;
-        let call = || if wants_all { transfer(buffer, size, receive) } else { receive(buffer, size) };
+        let call = || if wants_all(flags) { transfer(buffer, size, receive) } else { receive(buffer, size) };
         receive_from((fd, buffer, size, flags), NO_ADDRESS, call)
     };
     __recv_chk: (fd: c_int, buffer: *mut c_void, size: usize, room: usize, flags: c_int) -> isize =
@@ -231,7 +234,12 @@ hooks! {
             if result >= 0 {
                 imports::recognize_received(&*message);
             }
-            result
+            let pieces = || std::slice::from_raw_parts((*message).msg_iov, (*message).msg_iovlen);
+            // Linux stops at ancillary data, even when it is to wait for all.
+            match wants_all(flags) && result > 0 && (*message).msg_controllen == 0 {
+                true => finish(result, pieces, |start, length| crate::next::recv()(fd, start, length, flags)),
+                false => result,
+            }
         })
     };
     recvmmsg: (fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int, timeout: *mut c_void) -> c_int = |next| {

@@ -93,17 +93,35 @@ fn in_sibling(mut work: &mut dyn FnMut()) {
     }
 }
 
-/// Whether the caller would lose its footing if the pages at `addresses` moved.
-pub fn is_under_caller(addresses: Extent) -> bool {
+/// The pages that the calling thread needs in order to run at all.
+pub fn under_caller() -> [Extent; 2] {
     // SAFETY: it has no conditions.
     let known = [stack_pointer(), unsafe { libc::pthread_self() }];
-    known.iter().any(|at| Extent::new(at.saturating_sub(NEAR), 2 * NEAR).overlaps(addresses))
+    known.map(|at| Extent::new(at.saturating_sub(NEAR), 2 * NEAR).pages(fauxband_shm::page_size()))
 }
 
 #[inline(always)]
 pub fn stack_pointer() -> u64 {
     let local = 0_u8;
     std::hint::black_box(&raw const local) as u64
+}
+
+/// Keeps all but the program's other threads away until it is dropped.
+pub fn quieten(attachment: &Attachment) -> impl Sized {
+    let (errno, signals) = (KeptErrno::new(), SignalsBlocked::new());
+    let library = attachment.memory_in_use.write().unwrap_or_else(PoisonError::into_inner);
+    (attachment.engine().suspend(Suspended::Addresses), library, signals, errno)
+}
+
+pub fn without_stopping_threads(attachment: &Attachment, mut work: impl FnMut()) {
+    let (_quiet, mut has_run) = (quieten(attachment), false);
+    in_sibling(&mut || {
+        has_run = true;
+        work();
+    });
+    if !has_run {
+        work();
+    }
 }
 
 pub struct Threads {
@@ -126,13 +144,11 @@ impl Threads {
         addresses: Extent,
         work: impl FnOnce() -> T,
     ) -> Option<T> {
-        let (_errno, _signals) = (KeptErrno::new(), SignalsBlocked::new());
-        let _library = attachment.memory_in_use.write().unwrap_or_else(PoisonError::into_inner);
-        let _copies = attachment.engine().suspend(Suspended::Addresses);
+        let _quiet = quieten(attachment);
         let directory: BorrowedFd<'_> = self.directory.as_fd();
         let spared = [fork::thread_id(), self.engine];
         let others = ptrace::count_threads(directory)?.saturating_sub(spared.len());
-        if others == 0 && !is_under_caller(addresses) {
+        if others == 0 && !under_caller().iter().any(|pages| pages.overlaps(addresses)) {
             return Some(work());
         }
         let (mut work, mut outcome, process) = (Some(work), None, rustix::process::getpid());

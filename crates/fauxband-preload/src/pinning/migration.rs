@@ -10,6 +10,7 @@ use rustix::fd::BorrowedFd;
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::{Errno, Result, pread, pwrite};
 use rustix::mm::*;
+use rustix::process::{Resource, getrlimit};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
@@ -134,8 +135,12 @@ impl Migration<'_> {
             is_hugetlb: is_huge,
             holds_only_queues: false,
         };
-        // SAFETY: by the caller.
+        if keeps_original && vma.backing == Backing::Anonymous {
+            // SAFETY: by the caller.
+            unsafe { self.give_anon_vma(vma) };
+        }
         let is_moved = |step: &Extent| {
+            // SAFETY: by the caller.
             unsafe { self.step_out(vma.clipped(*step), run.part_at(*step)) }.is_ok()
         };
         let moved = steps(vma.extent, STEP.max(vma.page_size))
@@ -146,7 +151,31 @@ impl Migration<'_> {
             // SAFETY: it is what is left of the reservation.
             unsafe { unmap(Extent::between(original + moved, original + pages.length)) };
         }
+        if keeps_original && !is_huge && moved >= SMALL {
+            // An `mremap` that no hook sees would extend it over other pages of the file. It
+            // refuses to extend two mappings, and glibc's `realloc` then makes a copy.
+            super::set_apart(Extent::new(vma.extent.address + moved - page_size(), page_size()));
+        }
         (moved > 0).then(|| run.part(Extent::new(offset, moved)))
+    }
+
+    /// A mapping gets its `anon_vma` with its first store. Parts that get theirs after a split never
+    /// merge again, and `mremap` then refuses the whole.
+    ///
+    /// # Safety
+    /// Nothing uses `vma` meanwhile.
+    unsafe fn give_anon_vma(self, vma: Vma) {
+        let start = vma.clipped(Extent::new(vma.extent.address, PAGE_TABLE));
+        let in_use = self.in_use(start).first().map(|part| part.address);
+        let page = pointer(in_use.unwrap_or(start.extent.address));
+        // SAFETY: the advice changes no contents, and what was not in use holds only zeros.
+        unsafe {
+            if madvise(page, page_size() as usize, Advice::LinuxPopulateWrite).is_ok()
+                && in_use.is_none()
+            {
+                empty(start.extent);
+            }
+        }
     }
 
     unsafe fn step_out(self, vma: Vma, run: Run) -> Result<()> {
@@ -208,6 +237,23 @@ impl Migration<'_> {
     /// # Safety
     /// `from` is mapped.
     unsafe fn write(self, mut from: Extent, mut offset: u64) -> Result<()> {
+        // A write at an offset past that limit raises `SIGXFSZ`, and a store does not.
+        if getrlimit(Resource::Fsize).current.is_some() {
+            let (length, flags) = (from.length as usize, MapFlags::SHARED | MapFlags::NORESERVE);
+            // SAFETY: by the caller, and the new mapping overlaps nothing.
+            return unsafe {
+                let to = mmap(
+                    spare_addresses(from.length),
+                    length,
+                    READ_WRITE,
+                    flags,
+                    self.file,
+                    offset,
+                )?;
+                ptr::copy_nonoverlapping(pointer(from.address), to, length);
+                munmap(to, length)
+            };
+        }
         while from.length > 0 {
             // SAFETY: by the caller, and only the kernel reads it.
             let bytes = unsafe {

@@ -159,7 +159,7 @@ pub fn before_fork() {
     if let Some(Pins { private: Some(private), parked, .. }) = unsafe { PINS.value() } {
         *parked = private.park_for_fork();
     }
-    parking::begin();
+    parking::begin(0);
 }
 
 pub fn after_fork() {

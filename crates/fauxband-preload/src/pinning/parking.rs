@@ -1,42 +1,47 @@
 //! Gives pinned pages back to the program for the length of a call that must find them private:
 //! `fork`, which copies them, and `mremap`. The file keeps their places, and no copy reaches it.
 
-use super::migration;
 use super::private::{EVERYWHERE, PrivatePages, keeps_original};
 use super::runs::Run;
+use super::{exclusion, migration};
 use fauxband_engine::{Suspended, Suspension};
 use fauxband_wire::memory::Extent;
 use rustix::mm::ProtFlags;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 const ROOM: usize = 512;
+/// Where other pages stay in the file, a note is only the way out of a deadlock.
+pub const DEADLOCK: u64 = 2_000_000_000;
 
 /// The pins' lock is held over such a call, which may wait for a lock of the program's allocator.
 /// So a hook, which the allocator may call, does not wait for the pins then, but leaves a note.
-static IS_ON: AtomicBool = AtomicBool::new(false);
+/// This is the time from which it may.
+static NOTES_FROM: AtomicU64 = AtomicU64::new(u64::MAX);
 static RELEASED: [[AtomicU64; 2]; ROOM] = [const { [const { AtomicU64::new(0) }; 2] }; ROOM];
 static NOTES: AtomicUsize = AtomicUsize::new(0);
 
 /// Returns whether such a call is under way, and will see that the program has released `range`.
 pub fn leave_note(range: Extent) -> bool {
-    if !IS_ON.load(SeqCst) {
+    let from = NOTES_FROM.load(SeqCst);
+    if fauxband_shm::now() < from {
         return false;
     }
     let Some([address, length]) = RELEASED.get(NOTES.fetch_add(1, SeqCst)) else { return false };
     address.store(range.address, SeqCst);
     length.store(range.length, SeqCst);
-    IS_ON.load(SeqCst)
+    NOTES_FROM.load(SeqCst) == from
 }
 
-pub fn begin() {
+/// Hooks wait for so many nanoseconds first.
+pub fn begin(wait: u64) {
     RELEASED.iter().take(NOTES.swap(0, SeqCst)).for_each(|[_, length]| length.store(0, SeqCst));
-    IS_ON.store(true, SeqCst);
+    NOTES_FROM.store(fauxband_shm::now() + wait, SeqCst);
 }
 
 /// Returns what was released meanwhile.
 pub fn end() -> Vec<Extent> {
-    IS_ON.store(false, SeqCst);
+    NOTES_FROM.store(u64::MAX, SeqCst);
     let notes = RELEASED.iter().take(NOTES.load(SeqCst));
     notes
         .map(|[address, length]| (length.load(SeqCst), address))
@@ -74,13 +79,19 @@ impl PrivatePages {
         let mut parked = Parked::default();
         if self.runs.mapped().1 > 0 {
             parked = self.suspend_copies();
-            _ = self.exclusively(EVERYWHERE, |this| {
-                let regions = this
-                    .mapped_at(EVERYWHERE)
-                    .into_iter()
-                    .filter(|(run, _)| !run.holds_only_queues);
+            let mut park = |this: &mut Self, range| {
+                let regions =
+                    this.mapped_at(range).into_iter().filter(|(run, _)| !run.holds_only_queues);
                 regions.for_each(|run| this.park(&mut parked, run));
-            });
+            };
+            if self.exclusively(EVERYWHERE, |this| park(this, EVERYWHERE)).is_err() {
+                // The child runs on these before any handler can copy them.
+                for pages in exclusion::under_caller() {
+                    if !self.runs.at(pages).is_empty() {
+                        self.at_any_rate(pages, |this| park(this, pages));
+                    }
+                }
+            }
         }
         if self.runs.mapped() != (0, 0) {
             for (run, protection) in self.mapped_at(EVERYWHERE) {
@@ -97,12 +108,9 @@ impl PrivatePages {
     /// The program is about to remap `range`, so its other threads have no business there.
     pub fn park_for_remap(&mut self, range: Extent) -> Parked {
         let mut parked = self.suspend_copies();
-        let mut park = |this: &mut Self| {
+        self.at_any_rate(range, |this| {
             this.mapped_at(range).into_iter().for_each(|run| this.park(&mut parked, run))
-        };
-        if self.exclusively(range, &mut park).is_err() {
-            park(self);
-        }
+        });
         parked
     }
 
@@ -131,8 +139,8 @@ impl PrivatePages {
         }
         let remaining = remaining.in_file(EVERYWHERE);
         let move_all = |this: &mut Self| remaining.iter().for_each(|&run| this.move_again(run));
-        if !remaining.is_empty() && self.exclusively(EVERYWHERE, move_all).is_err() {
-            move_all(self);
+        if !remaining.is_empty() {
+            self.at_any_rate(EVERYWHERE, move_all);
         }
         for run in &parked.runs {
             let left = self.runs.in_file(run.pages).into_iter().filter(|it| it.address.is_none());

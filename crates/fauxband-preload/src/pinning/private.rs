@@ -3,7 +3,7 @@
 //! The file then keeps them whatever becomes of their addresses. What is mapped at an address is
 //! always asked of the kernel before anything is put in its place.
 
-use super::exclusion::Threads;
+use super::exclusion::{self, Threads};
 use super::migration::{self, Migration, READ_WRITE};
 use super::runs::{Run, Runs};
 use crate::attachment::Attachment;
@@ -123,7 +123,7 @@ impl PrivatePages {
         queues + others < self.most_runs
     }
 
-    fn has_many_runs(&self) -> bool {
+    pub fn has_many_runs(&self) -> bool {
         self.runs.mapped().1 >= MANY_RUNS[usize::from(!self.proc.has_query)]
     }
 
@@ -144,6 +144,13 @@ impl PrivatePages {
         let done =
             threads.and_then(|threads| threads.exclusively(attachment, addresses, || work(self)));
         done.ok_or(Unpinned::ThreadsNotStopped)
+    }
+
+    /// For pages that have to move, even if other threads go on running.
+    pub fn at_any_rate(&mut self, addresses: Extent, mut work: impl FnMut(&mut Self)) {
+        if self.exclusively(addresses, &mut work).is_err() {
+            exclusion::without_stopping_threads(self.attachment, || work(self));
+        }
     }
 
     /// Whether `run` is what `vma` maps at its addresses.

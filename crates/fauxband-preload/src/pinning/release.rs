@@ -1,17 +1,16 @@
 //! What the calls that take memory away mean for its pins. The hooks call these around the real
 //! ones, from any thread, and perhaps with a lock of the program's allocator held.
 
+use super::exclusion::{SignalsBlocked, quieten};
 use super::private::EVERYWHERE;
 use super::shared::SharedPages;
 use super::{HAS_UNPINNED, PINS, Pins, advice, fresh, parking};
 use crate::{KeptErrno, attachment, fork, inside, unmapping};
-use fauxband_engine::Suspended;
 use fauxband_shm::{Backing, page_size};
 use fauxband_transport::report::Report;
 use fauxband_wire::ib::Key;
 use fauxband_wire::memory::Extent;
 use libc::c_int;
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 
 #[inline]
@@ -24,18 +23,27 @@ pub fn has_unpinned() -> bool {
     HAS_UNPINNED.load(Relaxed)
 }
 
-/// `None` in the library's own calls, and while pages are parked. `released` is then left as a note.
-fn with_pins<T>(released: Extent, work: impl FnOnce(&mut Pins) -> T) -> Option<T> {
+/// `None` in the library's own calls, or if it `gives_up` waiting.
+fn lock_unless<T>(gives_up: impl Fn() -> bool, work: impl FnOnce(&mut Pins) -> T) -> Option<T> {
     if !is_watched() || !fork::is_own_process() {
         return None;
     }
-    let _errno = KeptErrno::new();
-    let locked =
-        || Ok(PINS.with_unless(|| parking::leave_note(released), |pins| pins.as_mut().map(work)));
-    inside(locked).ok()??
+    // A handler that forked would wait for the lock.
+    let (_errno, _signals) = (KeptErrno::new(), SignalsBlocked::new());
+    inside(|| Ok(PINS.with_unless(gives_up, |pins| pins.as_mut().map(work)))).ok()??
+}
+
+/// Also `None` while pages are parked. `released` is then left as a note.
+fn with_pins<T>(released: Extent, work: impl FnOnce(&mut Pins) -> T) -> Option<T> {
+    lock_unless(|| parking::leave_note(released), work)
 }
 
 impl Pins {
+    /// Whether another thread's registration may move memory that it does not name.
+    fn moves_neighbours(&self) -> bool {
+        self.private.as_ref().is_some_and(|private| private.has_many_runs())
+    }
+
     fn warn(&self, regions: &[(u32, Extent)], unmapped: Extent) {
         for &(key, region) in regions.iter().filter(|(_, region)| region.overlaps(unmapped)) {
             unmapping::report(
@@ -73,29 +81,39 @@ pub fn remap<T: Copy>(
     let old = old.pages(page_size());
     fresh::forget(old);
     let mut errno = None;
-    let watched = with_pins(old, |pins| {
-        let (regions, private) = (pins.regions.overlapping(old), pins.private.as_mut());
-        let parked =
-            private.filter(|it| !it.runs.at(old).is_empty()).map(|it| it.park_for_remap(old));
-        if parked.is_none() && regions.is_empty() && pins.unpinned.overlapping(old).is_empty() {
-            return None;
-        }
-        parking::begin();
-        let result = call();
-        errno = Some(KeptErrno::new());
-        let new = outcome(result).map_or(old, |new| new.pages(page_size()));
-        let kept = Extent::new(old.address, old.length.min(new.length));
-        let place = |addresses: Extent| {
-            let kept = addresses.intersection(kept);
-            (kept, new.address.wrapping_add(kept.address - old.address))
-        };
-        pins.unpark(parked.unwrap_or_default(), &parking::end(), place);
-        let lost =
-            if new.address == old.address { Extent::between(kept.end(), old.end()) } else { old };
-        pins.withdraw(lost);
-        pins.warn(&regions, lost);
-        Some(result)
-    });
+    // No allocator remaps with a lock held, so this can wait for a `fork`.
+    let watched = lock_unless(
+        || false,
+        |pins| {
+            let (regions, private) = (pins.regions.overlapping(old), pins.private.as_mut());
+            let parked =
+                private.filter(|it| !it.runs.at(old).is_empty()).map(|it| it.park_for_remap(old));
+            let is_at_stake = parked.is_some()
+                || !regions.is_empty()
+                || !pins.unpinned.overlapping(old).is_empty();
+            if !is_at_stake && !pins.moves_neighbours() {
+                return None;
+            }
+            parking::begin(parking::DEADLOCK);
+            let result = call();
+            errno = Some(KeptErrno::new());
+            let new = outcome(result).map_or(old, |new| new.pages(page_size()));
+            let kept = Extent::new(old.address, old.length.min(new.length));
+            let place = |addresses: Extent| {
+                let kept = addresses.intersection(kept);
+                (kept, new.address.wrapping_add(kept.address - old.address))
+            };
+            pins.unpark(parked.unwrap_or_default(), &parking::end(), place);
+            let lost = if new.address == old.address {
+                Extent::between(kept.end(), old.end())
+            } else {
+                old
+            };
+            pins.withdraw(lost);
+            pins.warn(&regions, lost);
+            Some(result)
+        },
+    );
     drop(errno);
     watched.flatten().unwrap_or_else(call)
 }
@@ -108,9 +126,11 @@ pub fn discarding(range: Extent) {
     });
 }
 
-/// After glibc has cut `range` off a heap. It unmaps that of the main one, and discards others'.
-pub fn shrunk(range: Extent) {
-    with_pins(range, |pins| {
+/// After glibc has cut the end off a heap. It unmaps that of the main one, and discards others'.
+/// `cut` gives what is missing of it now, since another thread may have got that and registered it.
+pub fn shrunk(cut: impl FnOnce() -> Extent) {
+    with_pins(Extent::default(), |pins| {
+        let range = cut();
         pins.withdraw(range);
         pins.private.as_mut().map(|private| private.discard_late(range))
     });
@@ -137,14 +157,21 @@ pub fn advise(range: Extent, advice: c_int, call: impl Fn(Extent) -> c_int + Cop
             let vmas = pins.private.as_ref().and_then(|private| private.proc.vmas(pages).ok());
             vmas.is_some_and(|vmas| vmas.iter().all(|vma| vma.is_shared))
         };
-        with_pins(pages, |pins| {
-            pins.private.as_mut().map(|private| private.discard(pages, advice));
+        let discard = |pins: &mut Pins| {
+            if let Some(private) = &mut pins.private {
+                private.discard(pages, advice);
+            }
             // Shared memory has the same pages afterwards.
             if !pins.unpinned.overlapping(pages).is_empty() && !is_shared(pins) {
                 pins.withdraw(pages);
             }
-        });
-        return call(range);
+            pins.moves_neighbours()
+        };
+        let (may_move_meanwhile, result) = (with_pins(pages, discard), call(range));
+        if may_move_meanwhile == Some(true) && result == 0 {
+            with_pins(pages, discard);
+        }
+        return result;
     }
     let mut errno = None;
     let result = with_pins(Extent::default(), |pins| {
@@ -200,9 +227,7 @@ impl Pins {
             parts.iter().flat_map(|&(file, offsets)| self.shared.pinned_in(file, offsets)),
         );
         let engine = self.attachment.engine();
-        let _library =
-            self.attachment.memory_in_use.write().unwrap_or_else(PoisonError::into_inner);
-        let _copies = engine.suspend(Suspended::Addresses);
+        let _quiet = quieten(self.attachment);
         let copies =
             SharedPages::copy(&pinned, |address, into| engine.read(engine.id(), address, into));
         let worked = remove();

@@ -21,8 +21,8 @@ struct Call {
     timeout: timespec,
     /// The count with which a transfer has returned because the thread was stopped.
     cut_short_at: u64,
-    /// Of a call on a socket that has a timeout, counted from when it was first restarted.
-    socket_deadline: u64,
+    /// Of a call whose start no hook saw, counted from when it was first restarted.
+    late_deadline: u64,
 }
 
 impl Call {
@@ -30,7 +30,7 @@ impl Call {
         deadline: 0,
         timeout: timespec { tv_sec: 0, tv_nsec: 0 },
         cut_short_at: 0,
-        socket_deadline: 0,
+        late_deadline: 0,
     };
 }
 
@@ -135,6 +135,35 @@ fn socket_timeout(number: libc::c_long, fd: c_int) -> Option<u64> {
     u64::try_from(sockopt::socket_timeout(socket, which).ok()??.as_nanos()).ok()
 }
 
+/// Leaves a call that is to be restarted with what remains of its timeout.
+#[cfg(target_arch = "x86_64")]
+fn shorten_timeout(registers: &mut libc::user_regs_struct, call: &mut Call) {
+    let (number, fd) = (registers.orig_rax as libc::c_long, registers.rdi as u32);
+    let is_epoll = [libc::SYS_epoll_wait, libc::SYS_epoll_pwait].contains(&number);
+    let of_epoll =
+        u64::try_from(registers.r10 as c_int).ok().filter(|_| is_epoll).map(|it| it * MILLISECOND);
+    let of_socket = socket_timeout(number, fd as c_int);
+    let deadline = match of_socket.or(of_epoll.filter(|_| call.deadline == 0)) {
+        Some(timeout) => {
+            // The kernel ignores the upper half of a descriptor, which so marks a restart.
+            let marked = |deadline: u64| 1 << 63 | deadline << 32 | u64::from(fd);
+            if registers.rdi != marked(call.late_deadline) {
+                call.late_deadline = now().saturating_add(timeout);
+                registers.rdi = marked(call.late_deadline);
+            }
+            call.late_deadline
+        }
+        None => call.deadline,
+    };
+    let left = deadline.saturating_sub(now());
+    call.timeout = timespec { tv_sec: (left / SECOND) as _, tv_nsec: (left % SECOND) as _ };
+    if of_epoll.is_some() {
+        registers.r10 = left.div_ceil(MILLISECOND);
+    } else if of_socket.is_some() && left == 0 {
+        registers.rax = -i64::from(libc::EAGAIN) as u64;
+    }
+}
+
 /// For the tracer of a stopped `thread`.
 #[cfg(target_arch = "x86_64")]
 pub fn arrange(thread: u32) {
@@ -142,7 +171,8 @@ pub fn arrange(thread: u32) {
     use libc::*;
     /// The call is restarted unless a handler runs, and then it fails with `EINTR`.
     const ERESTARTNOHAND: i64 = 514;
-    const TRANSFERS: [c_long; 5] = [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_recvfrom];
+    const TRANSFERS: [c_long; 6] =
+        [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_recvfrom, SYS_recvmsg];
 
     // SAFETY: the kernel fills the registers and the word. A thread whose `struct pthread` points
     // to itself is the C library's, and has `CALL` as far from that as every other has.
@@ -167,25 +197,8 @@ pub fn arrange(thread: u32) {
             ANY_CUT_SHORT.store(true, Relaxed);
         } else if result == -i64::from(EINTR) && number >= 0 && number != SYS_close {
             registers.rax = -ERESTARTNOHAND as u64;
-            if let Some((timeout, call)) =
-                socket_timeout(number, registers.rdi as c_int).zip(call())
-            {
-                // The kernel ignores the upper half of a descriptor, which so marks a restart.
-                let mark = |deadline: u64| deadline << 32 | 1 << 63;
-                if registers.rdi & !0xffff_ffff != mark(call.socket_deadline) {
-                    call.socket_deadline = now().saturating_add(timeout);
-                    registers.rdi = registers.rdi & 0xffff_ffff | mark(call.socket_deadline);
-                } else if now() >= call.socket_deadline {
-                    registers.rax = -i64::from(EAGAIN) as u64;
-                }
-            } else if let Some(call) = call().filter(|call| call.deadline != 0) {
-                let left = call.deadline.saturating_sub(now());
-                call.timeout =
-                    timespec { tv_sec: (left / SECOND) as _, tv_nsec: (left % SECOND) as _ };
-                if [SYS_epoll_wait, SYS_epoll_pwait].contains(&number) && registers.r10 as c_int > 0
-                {
-                    registers.r10 = left.div_ceil(MILLISECOND);
-                }
+            if let Some(call) = call() {
+                shorten_timeout(&mut registers, call);
             }
             _ = ptrace(PTRACE_SETREGS, thread, 0, &raw const registers as u64);
         }

@@ -15,12 +15,15 @@ use std::collections::{BTreeMap, BTreeSet};
 /// File systems that do not write pages back, so that `vma_needs_dirty_tracking` is false.
 const IN_MEMORY: [&str; 4] = ["tmpfs", "hugetlbfs", "devtmpfs", "ramfs"];
 
+/// Of the aliases that begin before some pages, so many are tried for them.
+const CANDIDATES: usize = 4;
+
 #[derive(Default)]
 pub struct SharedPages {
     /// By address.
     aliases: BTreeMap<u64, Vma>,
-    /// The addresses of those that still show all of their file's pages.
-    by_backing: BTreeSet<(Backing, u64)>,
+    /// The offsets and addresses of those that still show all of their file's pages.
+    by_backing: BTreeSet<(Backing, u64, u64)>,
     counts: PinCounts,
     /// By device.
     is_disk: BTreeMap<u64, bool>,
@@ -59,18 +62,15 @@ impl SharedPages {
         vma.is_shared && *self.is_disk.entry(device).or_insert_with(|| is_disk(device))
     }
 
-    fn of(&self, backing: Backing) -> impl Iterator<Item = Vma> {
-        self.by_backing
-            .range((backing, 0)..=(backing, u64::MAX))
-            .map(|(_, address)| self.aliases[address])
-    }
-
     /// Returns the addresses at which the pages of `part`, which is some of `whole`, stay.
     pub fn pin(&mut self, whole: Vma, part: Vma) -> Option<Extent> {
         let serves = |alias: &Vma| {
             alias.protection == part.protection && alias.offsets().contains(part.offsets())
         };
-        let known = self.of(part.backing).find(serves);
+        let before =
+            self.by_backing.range((part.backing, 0, 0)..=(part.backing, part.offset, u64::MAX));
+        let known =
+            before.rev().take(CANDIDATES).map(|(.., address)| self.aliases[address]).find(serves);
         // One for the whole mapping serves all the regions in it.
         let alias = known.or_else(|| self.duplicate(whole)).or_else(|| self.duplicate(part))?;
         let pages =
@@ -98,7 +98,7 @@ impl SharedPages {
             );
         }
         self.aliases.insert(start, alias);
-        self.by_backing.insert((vma.backing, start));
+        self.by_backing.insert((vma.backing, vma.offset, start));
         Some(alias)
     }
 
@@ -108,7 +108,7 @@ impl SharedPages {
             && !self.counts.is_any_pinned(alias.extent)
         {
             self.aliases.remove(&start);
-            self.by_backing.remove(&(alias.backing, start));
+            self.by_backing.remove(&(alias.backing, alias.offset, start));
             // SAFETY: no key reaches it any more.
             unsafe { migration::unmap(alias.extent) };
         }
@@ -156,7 +156,7 @@ impl SharedPages {
                 // SAFETY: as above.
                 unsafe { migration::unmap(copy) };
             } else if let Some((&start, alias)) = self.aliases.range(..=place).next_back() {
-                self.by_backing.remove(&(alias.backing, start));
+                self.by_backing.remove(&(alias.backing, alias.offset, start));
             }
         }
     }
