@@ -1,6 +1,7 @@
 //! Carries a packet to the QP that it is for, and the reply back.
 
 use crate::layout::receive::ReceiveHalf;
+use crate::layout::send::Prediction;
 use crate::migration::Way;
 use crate::receive::Receiver;
 use crate::{Notice, Pass};
@@ -232,10 +233,16 @@ impl Pass<'_> {
         path: &Path,
         request: &Request,
         payload: Payload<'_>,
+        prediction: &mut Prediction,
     ) -> Result<Transmitted, Fault> {
+        let generation = self.tables.links.generation();
         let departure = self.depart(slot, from, path, request)?;
         let outcome = match self.reach(&departure, path, request) {
-            Ok(mut at) => self.respond(&mut at, from, request, payload),
+            Ok(mut at) => self.respond(&mut at, from, request, payload).inspect(|outcome| {
+                if let (Transmitted::Answered(_), Service::Rc) = (outcome, request.service) {
+                    *prediction = self.predict(from, (&departure, &at), generation);
+                }
+            }),
             Err(Denial::Busy) => Ok(Transmitted::Busy),
             Err(Denial::Fault(fault)) => Err(fault),
         };

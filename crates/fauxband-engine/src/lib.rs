@@ -25,6 +25,7 @@ mod mr;
 mod multicast;
 mod outbox;
 pub mod pace;
+mod prediction;
 mod read_ahead;
 mod receive;
 mod registers;
@@ -120,8 +121,17 @@ impl Engine {
 
     /// Does the work that is posted to a QP of this process, or that its timers call for. Returns
     /// when to call again even if nothing more is posted.
+    #[inline]
     pub fn serve_qp(&self, slot: Slot) -> Option<u64> {
-        self.own_qp_state(slot)?;
+        let is_sending = self.own_qp_state(slot)? == QpState::Rts && !self.is_orphaned();
+        if is_sending && self.serve_as_predicted(slot).is_some() {
+            return None;
+        }
+        self.serve_in_any_state(slot)
+    }
+
+    #[inline(never)]
+    fn serve_in_any_state(&self, slot: Slot) -> Option<u64> {
         let qp = self.tables.qp(slot);
         if self.is_orphaned() {
             qp.enter(QpState::Error);

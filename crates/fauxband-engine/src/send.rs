@@ -6,7 +6,7 @@ use crate::dma::SEGMENT;
 use crate::injection::{Watch, Watched};
 use crate::layout::QpSlot;
 use crate::layout::receive::ReceiveHalf;
-use crate::layout::send::{Losses, Progress, SendHalf};
+use crate::layout::send::{Losses, Prediction, Progress, SendHalf};
 use crate::mr::reaches_memory_by_pass;
 use crate::receive::Receiver;
 use crate::wire::Wire;
@@ -29,6 +29,7 @@ pub(crate) struct Sender<'a> {
     pub qp: &'a QpContext,
     logged: &'a mut Losses,
     pub multicast: &'a mut Progress,
+    prediction: &'a mut Prediction,
     pub posted: u16,
     /// While a link fault or a capture is in force.
     pub wire: Option<Box<Wire>>,
@@ -94,6 +95,7 @@ impl Pass<'_> {
             is_late,
             logged,
             multicast,
+            prediction,
             flow,
             context: qp,
             lateness,
@@ -132,6 +134,7 @@ impl Pass<'_> {
             qp,
             logged,
             multicast,
+            prediction,
             posted,
             wire: None,
             segment: SEGMENT,
@@ -188,7 +191,7 @@ impl Environment for Sender<'_> {
         let from = (self.slot, self.qp);
         let delivered = match path.dlid.multicast_index() {
             _ if self.wire.is_some() => Ok(self.transmit_on_wire(path, request, payload)),
-            None => self.pass.deliver(from, path, request, payload),
+            None => self.pass.deliver(from, path, request, payload, self.prediction),
             Some(_) => {
                 self.pass.deliver_to_group(from, path, (request, payload, None), self.multicast)
             }

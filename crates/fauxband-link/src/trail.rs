@@ -51,11 +51,25 @@ fn key(from: PortId, heading: &Heading) -> u64 {
         | u64::from(heading.dlid.0)
 }
 
-impl Links {
+impl Trail {
     #[inline(always)]
-    fn holds(&self, trail: &Trail, from: PortId, heading: &Heading) -> bool {
+    pub fn add(&self, traffic: Traffic) {
+        self.packets.store(self.packets.load(Relaxed).wrapping_add(traffic.packets), Relaxed);
+        self.words.store(self.words.load(Relaxed).wrapping_add(traffic.words), Relaxed);
+    }
+}
+
+impl Links {
+    /// It changes whenever a port or a forwarding table has.
+    #[inline(always)]
+    pub fn generation(&self) -> u64 {
+        self.shared.generation.load(Acquire)
+    }
+
+    #[inline(always)]
+    pub fn holds(&self, trail: &Trail, from: PortId, heading: &Heading) -> bool {
         trail.key.load(Relaxed) == key(from, heading)
-            && trail.generation.load(Relaxed) == self.shared.generation.load(Acquire)
+            && trail.generation.load(Relaxed) == self.generation()
             && heading.payload <= trail.mtu.load(Relaxed)
     }
 
@@ -80,8 +94,7 @@ impl Links {
         if !self.holds(trail, from, heading) {
             return self.charge_ports(from, *heading, traffic);
         }
-        trail.packets.store(trail.packets.load(Relaxed) + traffic.packets, Relaxed);
-        trail.words.store(trail.words.load(Relaxed) + traffic.words, Relaxed);
+        trail.add(traffic);
     }
 
     #[cold]
@@ -98,7 +111,7 @@ impl Links {
         from: PortId,
         heading: Heading,
     ) -> Result<PortId, Loss> {
-        let generation = self.shared.generation.load(Acquire);
+        let generation = self.generation();
         let route = self.trace(from, &heading);
         if let (Ok(end), Some(mut ledger)) = (route.end, trail.ledger.try_lock(me)) {
             trail.key.store(0, Relaxed);

@@ -91,7 +91,7 @@ impl PageFile {
 
     /// Bytes that stay mapped for good. `None` if they cross the end of a window, or this process
     /// has no room for another.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self, offset: u64, length: usize) -> Option<Bytes> {
         let start = self.window(offset / Self::WINDOW)?;
         // SAFETY: a window in the table is this long, and is never unmapped.
@@ -121,7 +121,7 @@ impl PageFile {
         (number.wrapping_add((number >> 20).wrapping_mul(61)) % SLOTS as u64) as usize
     }
 
-    #[inline]
+    #[inline(always)]
     fn window(&self, number: u64) -> Option<*mut u8> {
         let slot = &self.slots[Self::home(number)];
         let start = slot.start.load(Acquire);
@@ -131,6 +131,7 @@ impl PageFile {
         self.find_or_add(number)
     }
 
+    #[cold]
     #[inline(never)]
     fn find_or_add(&self, number: u64) -> Option<*mut u8> {
         let probes = || self.slots.iter().cycle().skip(Self::home(number)).take(SLOTS);

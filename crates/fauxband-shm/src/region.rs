@@ -138,7 +138,7 @@ impl Bytes {
     }
 
     /// Writes `from` so that whoever sees its last byte sees the rest.
-    #[inline]
+    #[inline(always)]
     pub fn publish(self, from: &[u8]) {
         assert!(from.len() <= self.length);
         if let Some((body, last)) = from.split_last_chunk()

@@ -277,7 +277,7 @@ impl KeyContext {
     }
 
     #[inline(always)]
-    pub(crate) fn region(
+    pub fn region(
         &self,
         key: Key,
         domain: Domain,

@@ -204,6 +204,16 @@ impl Responder {
         self.reject(delivery, Rejection::Invalid(fault), env)
     }
 
+    /// The common case of [`Self::receive`] for a reliable QP. After `None`, give it the packet.
+    #[inline(always)]
+    pub fn accept_in_sequence(
+        &mut self,
+        delivery: &Delivery<'_>,
+        env: &mut impl Environment,
+    ) -> Option<Reply> {
+        if delivery.request.psn == self.expected { self.accept(delivery, env).ok() } else { None }
+    }
+
     #[inline]
     pub fn receive(
         &mut self,
@@ -486,7 +496,7 @@ fn count_packets(counter: QCounter, request: &Request, env: &mut impl Environmen
     env.count(counter, request.mtu.packets(request.length));
 }
 
-#[inline]
+#[inline(always)]
 fn received(delivery: &Delivery<'_>, trailer: Trailer, length: u32) -> Received<'static> {
     let Delivery { arrival, request, .. } = *delivery;
     Received {
@@ -504,6 +514,7 @@ fn received(delivery: &Delivery<'_>, trailer: Trailer, length: u32) -> Received<
     }
 }
 
+#[inline(always)]
 fn read(
     delivery: &Delivery<'_>,
     remote: Remote,

@@ -81,8 +81,30 @@ pub struct Datagram {
     pub stream: u16,
 }
 
+/// Room for the entries of a [`PlainRequest`].
+pub type PlainRoom = [u8; 256];
+
+/// The usual kind of RC request, which is small enough to stay in registers.
+#[derive(Clone, Copy, Debug)]
+pub struct PlainRequest<'a> {
+    pub verb: Verb,
+    pub opcode: u8,
+    pub entries: u16,
+    pub signalled: bool,
+    pub solicited: bool,
+    pub data: PlainData<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum PlainData<'a> {
+    Buffer(Sge),
+    Inline(&'a [u8]),
+}
+
 /// A send queue entry. The fence needs no field: nothing overtakes a read or an atomic here.
 #[derive(Clone, Debug)]
+// In another order, the zeros on both sides of `inline` become one `memset` over it.
+#[repr(C)]
 pub struct WorkRequest {
     pub verb: Verb,
     /// The adapter's own opcode, which the completion repeats.

@@ -314,6 +314,8 @@ impl Hardware for AdapterHardware<'_> {
         let context = QpContext { attributes, ..recorded };
         *self.control.records.qps.entry(slot) = context;
         (send.context, receive.context.attributes) = (context, attributes);
+        send.prediction = Default::default();
+        qp.modifications.fetch_add(1, Relaxed);
         qp.migration.set(attributes.migration.get());
         match (actual, to.state) {
             (_, QpState::Reset) => {

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use super::{AddressSpaces, Dma, Suspended};
-use fauxband_shm::{Bytes, Direction, DmaGuard, Peer, View, extent_of, extent_of_mut};
+use fauxband_shm::{Bytes, Direction, DmaGuard, Peer, ThreadRseq, View, extent_of, extent_of_mut};
 use fauxband_transport::packet::DmaError;
 use fauxband_transport::place::Place;
 use fauxband_wire::memory::{Extent, ProcessId};
@@ -26,7 +26,8 @@ pub struct Memory<'a, const WRITABLE: bool> {
 }
 
 impl<const WRITABLE: bool> Memory<'_, WRITABLE> {
-    /// What a key or a ring's context names. `owner` matters only for a [`Place::Process`].
+    /// What a key or a ring's context names. `owner` has it, or is `NONE` if that may be any
+    /// process. A Umem names its own.
     #[inline(always)]
     pub fn named(owner: ProcessId, extent: Extent) -> Self {
         Self { extent, owner: Some(owner), borrow: PhantomData }
@@ -93,6 +94,25 @@ fn before_last_line(target: Extent) -> u64 {
     (target.end().saturating_sub(1) & !(CACHE_LINE - 1)).saturating_sub(target.address)
 }
 
+/// # Safety
+/// As for [`DmaGuard::copy_by_cpu`].
+#[inline(always)]
+unsafe fn copy_by_cpu(
+    guard: &DmaGuard<'_>,
+    rseq: ThreadRseq,
+    from: u64,
+    mut to: Extent,
+    ordered: bool,
+) -> Result<(), DmaError> {
+    let head = to.take(if ordered { before_last_line(to) } else { 0 });
+    // SAFETY: by the caller.
+    let is_done = unsafe {
+        (head.length == 0 || guard.copy_by_cpu(rseq, from, head))
+            && guard.copy_by_cpu(rseq, from + head.length, to)
+    };
+    if is_done { Ok(()) } else { Err(DmaError::Busy) }
+}
+
 impl Dma<'_> {
     /// Fills the targets in order. With `ordered`, the last cache line lands after the rest: the
     /// stores of one string copy may become visible in any order.
@@ -138,6 +158,58 @@ impl Dma<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The common case of [`Self::copy`]: each side is in one window, or is the library's own.
+    /// `None` if that is not so.
+    #[inline(always)]
+    pub fn copy_pinned(
+        &self,
+        from: Memory<'_, false>,
+        to: Memory<'_, true>,
+        ordered: bool,
+    ) -> Option<Result<(), DmaError>> {
+        let rseq = self
+            .spaces
+            .rseq?
+            .of_this_thread()
+            .filter(|_| from.extent.length == to.extent.length)?;
+        let ((source, first), (target, second)) =
+            (self.in_one_window(from)?, self.in_one_window(to)?);
+        let guard = self.spaces.announce([first, second], false).filter(|_| !self.is_stale())?;
+        // SAFETY: each side is a window, which is never unmapped, or what a `Memory` has borrowed.
+        Some(unsafe {
+            copy_by_cpu(&guard, rseq, source, Extent::new(target, to.extent.length), ordered)
+        })
+    }
+
+    /// Its address here, and its owner.
+    #[inline(always)]
+    fn in_one_window<const WRITABLE: bool>(
+        &self,
+        Memory { extent, owner, .. }: Memory<'_, WRITABLE>,
+    ) -> Option<(u64, ProcessId)> {
+        let (offset, owner) = match (owner, Place::of(extent.address)) {
+            (None, _) => return Some((extent.address, self.spaces.me)),
+            (Some(owner), Place::File(offset)) => (offset, owner),
+            _ => self
+                .in_page_file(extent)
+                .filter(|(run, _)| run.length == extent.length)
+                .map(|(run, owner)| (run.address, owner))?,
+        };
+        Some((self.spaces.pages.bytes(offset, extent.length as usize)?.address(), owner))
+    }
+
+    /// Where the start of a Umem's `bytes` is in the page file, as far as that is in one piece, and
+    /// whose it is. That holds for as long as this is not stale.
+    #[inline(always)]
+    pub fn in_page_file(&self, bytes: Extent) -> Option<(Extent, ProcessId)> {
+        let Place::Umem { index, offset } = Place::of(bytes.address) else { return None };
+        let umem = self.tables().umems.get(index as usize)?;
+        let (run, owner) = (umem.run_from(offset, self.tables().lists)?, umem.owner());
+        let Place::File(offset) = Place::of(run.address) else { return None };
+        let is_suspended = self.spaces.is_suspended(owner, Suspended::Pages);
+        (!is_suspended).then(|| (Extent::new(offset, run.length.min(bytes.length)), owner))
     }
 
     /// Whether `bytes` begin in a Umem's run of addresses, and some of them have been released.
@@ -207,18 +279,19 @@ impl AddressSpaces {
         to: &Span,
         ordered: bool,
     ) -> Result<(), DmaError> {
-        let head = if ordered { before_last_line(to.extent) } else { 0 };
         let is_mapped = from.access == Access::Mapped && to.access == Access::Mapped;
-        let Some(rseq) = self.rseq.filter(|_| is_mapped).and_then(|it| it.of_this_thread()) else {
-            return self.copy_by_kernel(guard, from, to, head);
-        };
-        let (source, mut tail) = (from.extent.address, to.extent);
-        let body = tail.take(head);
-        // SAFETY: each side is a view that is kept meanwhile, or what a `Memory` has borrowed.
-        let is_done = unsafe {
-            guard.copy_by_cpu(rseq, source, body) && guard.copy_by_cpu(rseq, source + head, tail)
-        };
-        if is_done { Ok(()) } else { Err(DmaError::Busy) }
+        match self.rseq.filter(|_| is_mapped).and_then(|it| it.of_this_thread()) {
+            // SAFETY: each side is a view that is kept meanwhile, or what a `Memory` has borrowed.
+            Some(rseq) => unsafe {
+                copy_by_cpu(guard, rseq, from.extent.address, to.extent, ordered)
+            },
+            None => self.copy_by_kernel(
+                guard,
+                from,
+                to,
+                if ordered { before_last_line(to.extent) } else { 0 },
+            ),
+        }
     }
 
     #[inline(never)]

@@ -54,12 +54,15 @@ impl AddressSpaces {
     #[inline(always)]
     fn announce(&self, owners: [ProcessId; 2], by_address: bool) -> Option<DmaGuard<'static>> {
         let (process, thread) = (self.tables.process(self.me), self.host.thread_id());
-        (1..).zip(&process.dma_slots).find_map(|(used, slot)| {
+        for (used, slot) in (1..).zip(&process.dma_slots) {
             if process.dma_slots_used.load(Relaxed) < used {
                 process.dma_slots_used.fetch_max(used, SeqCst);
             }
-            slot.enter(thread, owners, by_address)
-        })
+            if let Some(guard) = slot.enter(thread, owners, by_address) {
+                return Some(guard);
+            }
+        }
+        None
     }
 
     /// Tries for about as long as a lock's holder that is running needs.

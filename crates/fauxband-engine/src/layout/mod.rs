@@ -152,6 +152,8 @@ pub struct QpSlot {
     /// It has failed, and its flush waits for a command.
     flush_held: AtomicFlag,
     pub(crate) owner: AtomicU32,
+    /// Counts the commands that have modified a QP in this slot. It changes under both locks.
+    pub(crate) modifications: AtomicU32,
     pub(crate) migration: SharedMigration,
     pub(crate) dc: SharedDc,
     pub(crate) send: Padded<Locked<SendHalf>>,
@@ -365,7 +367,7 @@ impl Tables {
     }
 
     /// The thread through which the memory of a live process is reached.
-    #[inline]
+    #[inline(always)]
     pub fn thread_of(&self, process: ProcessId) -> Option<u32> {
         let slot = self.process(process);
         slot.heartbeat.thread().filter(|_| slot.id.load(Acquire) == process.0)

@@ -3,10 +3,12 @@
 use super::ethernet::FrameQueue;
 use super::outbox::Logged;
 use fauxband_link::PortId;
-use fauxband_transport::context::QpContext;
+use fauxband_transport::context::{QpContext, Slot};
 use fauxband_transport::requester::Requester;
 use fauxband_wire::Checked;
-use fauxband_wire::ib::{Psn, Qpn};
+use fauxband_wire::ib::{Key, Lid, Psn, Qpn};
+use fauxband_wire::memory::{Extent, ProcessId};
+use fauxband_wire::verbs::Access;
 use zerocopy::FromBytes;
 
 #[derive(Clone, Copy, Default, FromBytes)]
@@ -17,12 +19,44 @@ pub struct SendHalf {
     pub seen: u16,
     /// A late device has made something wait.
     pub is_late: Checked<bool>,
+    pub prediction: Prediction,
     pub multicast: Progress,
     pub flow: Flow,
     pub context: QpContext,
     pub logged: Losses,
     pub frames: FrameQueue,
     pub lateness: Lateness,
+}
+
+/// Where the last request of an RC QP went, and how it arrived.
+#[derive(Clone, Copy, Default, FromBytes)]
+#[repr(C)]
+pub struct Prediction {
+    /// It holds for as long as the links have this generation, and the peer this count.
+    pub generation: u64,
+    pub modifications: u32,
+    pub peer: Slot,
+    pub slid: Lid,
+    pub service_level: u8,
+    pub path_bits: u8,
+    pub is_valid: Checked<bool>,
+    pub local: Translation,
+    pub remote: Translation,
+}
+
+/// The part of a region that was last used, as an adapter caches its translation tables.
+#[derive(Clone, Copy, Default, FromBytes)]
+#[repr(C)]
+pub struct Translation {
+    /// It holds for as long as the count of revocations is this.
+    pub revocations: u64,
+    pub key: Key,
+    pub access: Access,
+    /// By the addresses that requests use.
+    pub covers: Extent,
+    /// Of the first byte, in the page file.
+    pub offset: u64,
+    pub owner: ProcessId,
 }
 
 /// The last member that a packet had reached when it met a held lock, so that nobody receives it

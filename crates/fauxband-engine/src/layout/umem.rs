@@ -53,7 +53,7 @@ impl Umem {
     }
 
     /// Where the bytes from `offset` to the end of their run are.
-    #[inline]
+    #[inline(always)]
     pub fn run_from(&self, offset: u64, lists: Bytes) -> Option<Extent> {
         let run = match self.count.load(Relaxed) {
             1 => Run {

@@ -3,6 +3,9 @@
 //! It imports only `layout` and `dma`.
 
 mod atomic;
+mod translation;
+
+pub use translation::Translated;
 
 use crate::dma::{Dma, Memory, Scope};
 use fauxband_shm::{Bytes, Published};
@@ -33,6 +36,18 @@ fn parts(payload: Payload<'_>) -> (&[u8], Buffers<'_>) {
     }
 }
 
+/// A payload that is in one piece.
+#[inline(always)]
+fn only(payload: Payload<'_>) -> Option<Memory<'_, false>> {
+    match payload {
+        Payload::Inline(bytes) => Some(Memory::of(bytes)),
+        Payload::Memory(Buffers { owner, extents: &[extent] }) => {
+            Some(Memory::named(owner, extent))
+        }
+        _ => None,
+    }
+}
+
 #[inline(always)]
 fn is_direct(buffers: Buffers<'_>) -> bool {
     buffers.extents.iter().all(|it| !matches!(Place::of(it.address), Place::Indirect { .. }))
@@ -45,8 +60,19 @@ fn each<const WRITABLE: bool>(buffers: Buffers<'_>) -> impl Iterator<Item = Memo
 
 impl Regions<'_> {
     /// As [`fauxband_transport::packet::Dma::copy`].
-    #[inline(never)]
+    #[inline(always)]
     pub fn copy(&self, from: Payload<'_>, to: Buffers<'_>, ordered: bool) -> Result<(), DmaError> {
+        let copied = match (only(from), to.extents) {
+            (Some(source), &[target]) => {
+                self.dma.copy_pinned(source, Memory::named(to.owner, target), ordered)
+            }
+            _ => None,
+        };
+        copied.unwrap_or_else(|| self.copy_any(from, to, ordered))
+    }
+
+    #[inline(never)]
+    fn copy_any(&self, from: Payload<'_>, to: Buffers<'_>, ordered: bool) -> Result<(), DmaError> {
         let (head, rest) = parts(from);
         if is_direct(rest) && is_direct(to) {
             return self.dma.copy(once(Memory::of(head)).chain(each(rest)), each(to), ordered);
@@ -54,11 +80,15 @@ impl Regions<'_> {
         self.copy_indirectly(from, self.flatten(to, DmaError::BadTarget)?, ordered)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn copy_out(&self, from: Payload<'_>, into: &mut [u8]) -> Result<(), DmaError> {
         match from {
             Payload::Inline(bytes) if bytes.len() == into.len() => into.copy_from_slice(bytes),
-            _ => self.copy_here(from, Memory::of_mut(into))?,
+            _ => {
+                let copied =
+                    only(from).and_then(|it| self.dma.copy_pinned(it, Memory::of_mut(into), false));
+                copied.unwrap_or_else(|| self.copy_here(from, Memory::of_mut(into)))?
+            }
         }
         Ok(())
     }
@@ -242,7 +272,7 @@ macro_rules! reaches_memory_by_pass {
         }
 
         impl fauxband_transport::packet::Dma for $type {
-            #[inline]
+            #[inline(always)]
             fn copy(
                 &mut self,
                 from: Payload<'_>,
@@ -252,7 +282,7 @@ macro_rules! reaches_memory_by_pass {
                 self.pass.mr.copy(from, to, ordered)
             }
 
-            #[inline]
+            #[inline(always)]
             fn copy_out(
                 &mut self,
                 from: Payload<'_>,

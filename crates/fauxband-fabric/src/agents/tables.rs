@@ -46,6 +46,7 @@ impl Subnet {
         let (shared, count) = (self.links.port(port), self.port_info(port).guid_capacity);
         let new = GuidBlock::decode(data).into_iter().enumerate().take(count.into()).skip(1);
         if query.is_set && new.filter(|&(index, guid)| shared.set_guid(index, guid)).count() > 0 {
+            self.routes_changed = true;
             self.announce(port, Some(AsyncEvent::GidChange));
         }
         fill(data, self.guid_block(port));
@@ -64,6 +65,7 @@ impl Subnet {
         let shared = self.links.port(port);
         let new = (usize::from(block) * 32..capacity.into()).zip(PkeyBlock::decode(data));
         if query.is_set && new.filter(|&(index, pkey)| shared.set_pkey(index, pkey)).count() > 0 {
+            self.routes_changed = true;
             self.announce(port, Some(AsyncEvent::PkeyChange));
         }
         fill(data, self.pkey_block(port, block));

@@ -15,7 +15,9 @@ use fauxband_transport::context::{
 };
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::Denial;
-use fauxband_transport::work::{Completion, MAX_SGES, Sge, SgeList, WorkRequest};
+use fauxband_transport::work::{
+    Completion, MAX_SGES, PlainRequest, PlainRoom, Sge, SgeList, WorkRequest,
+};
 use fauxband_wire::ib::{Key, Qpn};
 use fauxband_wire::net::roce_gid;
 use layout::{Data, END_OF_LIST, Words, doorbell};
@@ -107,7 +109,7 @@ fn fetch_buffers(
 }
 
 impl QueueFormat for HnsFormat {
-    #[inline]
+    #[inline(always)]
     fn sends_posted(memory: &impl QueueMemory, qp: &QpContext) -> Result<u16, Denial> {
         posted(memory, &qp.send_ring, qp.send_doorbell)
     }
@@ -120,6 +122,16 @@ impl QueueFormat for HnsFormat {
         into: &mut WorkRequest,
     ) -> Result<(), Denial> {
         send::fetch(memory, qp, index, into)
+    }
+
+    #[inline(always)]
+    fn fetch_plain<'a>(
+        memory: &impl QueueMemory,
+        qp: &QpContext,
+        index: u16,
+        room: &'a mut PlainRoom,
+    ) -> Result<Option<PlainRequest<'a>>, Denial> {
+        Ok(send::fetch_plain(memory, qp, index, room))
     }
 
     #[inline]

@@ -8,7 +8,9 @@ use fauxband_transport::context::{Path, QpContext, Ring};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::Denial;
 use fauxband_transport::packet::{Atomic, Remote, Trailer};
-use fauxband_transport::work::{Binding, Datagram, MAX_INLINE, MAX_SGES, Verb, WorkRequest};
+use fauxband_transport::work::{
+    Binding, Datagram, MAX_INLINE, MAX_SGES, PlainData, PlainRequest, PlainRoom, Verb, WorkRequest,
+};
 use fauxband_wire::ib::{Gid, Key, Qpn};
 use fauxband_wire::layout::read_any_length;
 use fauxband_wire::memory::Extent;
@@ -52,6 +54,36 @@ pub fn fetch(
         into.datagram.selector = entry.wide(connected::XRC_SRQ);
     }
     Ok(())
+}
+
+#[inline(always)]
+pub fn fetch_plain<'a>(
+    memory: &impl QueueMemory,
+    qp: &QpContext,
+    index: u16,
+    room: &'a mut PlainRoom,
+) -> Option<PlainRequest<'a>> {
+    let bytes = &mut room[..size_of::<SendEntry>()];
+    memory.read(qp.send_ring.entry(index.into()), bytes).ok()?;
+    let (entry, body): (SendEntry, _) = (read_any_length(bytes), &bytes[connected::BODY..]);
+    let data = match entry.has(send::INLINE) {
+        false if entry.get(send::SGES) == 1 => {
+            PlainData::Buffer(read_any_length::<Data>(body).sge())
+        }
+        true if !entry.has(send::INLINE_IS_EXTENDED) => {
+            PlainData::Inline(body.get(..entry.get(send::LENGTH) as usize)?)
+        }
+        _ => return None,
+    };
+    let opcode = entry.get(send::OPCODE) as u8;
+    Some(PlainRequest {
+        verb: verb(&entry, opcode, Service::Rc).ok()?,
+        opcode,
+        entries: 1,
+        signalled: entry.has(send::SIGNALLED) || qp.format_flags & SIGNAL_ALL != 0,
+        solicited: entry.has(send::SOLICITED),
+        data,
+    })
 }
 
 #[inline(always)]

@@ -14,7 +14,7 @@ use crate::models::MAX_RECEIVE_WQE_BYTES;
 use fauxband_transport::adapter::{Arming, QueueFormat, QueueMemory};
 use fauxband_transport::context::{CqContext, FormatTag, Location, QpContext, Ring, SrqContext};
 use fauxband_transport::keys::Denial;
-use fauxband_transport::work::{Completion, Sge, SgeList, WorkRequest};
+use fauxband_transport::work::{Completion, PlainRequest, PlainRoom, Sge, SgeList, WorkRequest};
 use fauxband_wire::ib::Key;
 use layout::{Data, INLINE_DATA, INVALID_LKEY, SrqNext};
 use zerocopy::{FromZeros, IntoBytes, transmute};
@@ -36,7 +36,7 @@ impl Mlx5Format {
     pub const ARMING_REGISTER: usize = 0x20;
 }
 
-#[inline]
+#[inline(always)]
 fn counter(memory: &impl QueueMemory, record: Location, offset: u64) -> Result<u32, Denial> {
     Ok(u32::from_be_bytes(memory.word(record.plus(offset))?))
 }
@@ -67,7 +67,7 @@ fn fetch_buffers(
 }
 
 impl QueueFormat for Mlx5Format {
-    #[inline]
+    #[inline(always)]
     fn sends_posted(memory: &impl QueueMemory, qp: &QpContext) -> Result<u16, Denial> {
         Ok(counter(memory, qp.doorbell, record::SENDS)? as u16)
     }
@@ -80,6 +80,16 @@ impl QueueFormat for Mlx5Format {
         into: &mut WorkRequest,
     ) -> Result<(), Denial> {
         send::fetch(memory, qp, index, into)
+    }
+
+    #[inline(always)]
+    fn fetch_plain<'a>(
+        memory: &impl QueueMemory,
+        qp: &QpContext,
+        index: u16,
+        room: &'a mut PlainRoom,
+    ) -> Result<Option<PlainRequest<'a>>, Denial> {
+        Ok(send::fetch_plain(memory, qp, index, room))
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use fauxband_transport::context::{Path, QpContext};
 use fauxband_transport::fault::Fault;
 use fauxband_transport::keys::Denial;
 use fauxband_transport::packet::{Atomic, Remote, Trailer};
-use fauxband_transport::work::{Datagram, Verb, WorkRequest};
+use fauxband_transport::work::{Datagram, PlainData, PlainRequest, PlainRoom, Verb, WorkRequest};
 use fauxband_wire::ib::{Key, Lid, Qpn};
 use fauxband_wire::layout::read_any_length;
 use fauxband_wire::net::Mac;
@@ -16,6 +16,8 @@ use fauxband_wire::verbs::Service;
 use zerocopy::FromBytes;
 
 const SIZE_MASK: u32 = 0x3f;
+/// The byte count before inline data.
+const COUNT: usize = size_of::<u32>();
 
 #[inline]
 pub fn fetch(
@@ -41,11 +43,64 @@ pub fn fetch(
     }
 
     let malformed = Fault::Malformed(into.opcode);
-    let names_itself = control.qpn_ds.get() >> 8 == qp.qpn.0
-        && (control.opmod_idx_opcode.get() >> 8) as u16 == index;
-    let body =
-        blocks.as_flattened().get(SEGMENT..size).filter(|_| names_itself).ok_or(malformed)?;
+    let body = blocks
+        .as_flattened()
+        .get(SEGMENT..size)
+        .filter(|_| control.names(qp, index))
+        .ok_or(malformed)?;
     Ok(decode(&control, Segments { rest: body, malformed }, qp, into)?)
+}
+
+#[inline(always)]
+pub fn fetch_plain<'a>(
+    memory: &impl QueueMemory,
+    qp: &QpContext,
+    index: u16,
+    room: &'a mut PlainRoom,
+) -> Option<PlainRequest<'a>> {
+    let (blocks, _) = room.as_chunks_mut::<BLOCK>();
+    memory.read(qp.send_ring.entry(index.into()), &mut blocks[0]).ok()?;
+    let (control, _) = Control::read_from_prefix(&blocks[0]).ok()?;
+    let size = (control.qpn_ds.get() & SIZE_MASK) as usize * SEGMENT;
+    let entries = size.div_ceil(BLOCK);
+    for (number, block) in (1..).zip(blocks.get_mut(1..entries)?) {
+        memory.read(qp.send_ring.entry(u32::from(index) + number), block).ok()?;
+    }
+    let (opcode, immediate) = (control.opmod_idx_opcode.get() as u8, control.imm.get());
+    let rest = room.get(SEGMENT..size).filter(|_| control.names(qp, index))?;
+    let mut segments = Segments { rest, malformed: Fault::Malformed(opcode) };
+    let verb = match opcode {
+        opcode::SEND => Verb::Send(Trailer::None),
+        opcode::SEND_IMMEDIATE => Verb::Send(Trailer::Immediate(immediate)),
+        opcode::WRITE => Verb::Write(segments.remote().ok()?, None),
+        opcode::WRITE_IMMEDIATE => Verb::Write(segments.remote().ok()?, Some(immediate)),
+        opcode::READ => Verb::Read(segments.remote().ok()?),
+        _ => return None,
+    };
+    let (start, first) = (segments.rest, segments.take::<Data>().ok()?);
+    let (data, end) = match first.sge() {
+        sge if first.byte_count.get() & INLINE_DATA == 0 => (PlainData::Buffer(sge), SEGMENT),
+        sge => (
+            PlainData::Inline(start.get(COUNT..COUNT + sge.length as usize)?),
+            COUNT + sge.length as usize,
+        ),
+    };
+    (end.next_multiple_of(SEGMENT) == start.len()).then_some(PlainRequest {
+        verb,
+        opcode,
+        entries: entries as u16,
+        signalled: control.fm_ce_se & CONTROL_SIGNALLED != 0,
+        solicited: control.fm_ce_se & CONTROL_SOLICITED != 0,
+        data,
+    })
+}
+
+impl Control {
+    /// Whether it is for this place in this QP's ring.
+    #[inline(always)]
+    fn names(&self, qp: &QpContext, index: u16) -> bool {
+        self.qpn_ds.get() >> 8 == qp.qpn.0 && (self.opmod_idx_opcode.get() >> 8) as u16 == index
+    }
 }
 
 struct Segments<'a> {
@@ -54,14 +109,14 @@ struct Segments<'a> {
 }
 
 impl Segments<'_> {
-    #[inline]
+    #[inline(always)]
     fn take<T: FromBytes>(&mut self) -> Result<T, Fault> {
         let (value, rest) = T::read_from_prefix(self.rest).map_err(|_| self.malformed)?;
         self.rest = rest;
         Ok(value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn remote(&mut self) -> Result<Remote, Fault> {
         let segment: RemoteAddress = self.take()?;
         Ok(Remote { address: segment.raddr.get(), key: Key(segment.rkey.get()) })
@@ -115,7 +170,6 @@ fn decode(
 /// Inline data may come before the buffers, as a protocol's header does, but not after one.
 #[inline]
 fn data(mut segments: Segments<'_>, into: &mut WorkRequest) -> Result<(), Fault> {
-    const COUNT: usize = size_of::<u32>();
     while !segments.rest.is_empty() {
         let start = segments.rest;
         let segment: Data = segments.take()?;

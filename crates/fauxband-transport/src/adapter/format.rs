@@ -2,7 +2,7 @@
 
 use crate::context::{CqContext, Location, QpContext, Slot, SrqContext};
 use crate::keys::Denial;
-use crate::work::{Completion, SgeList, WorkRequest};
+use crate::work::{Completion, PlainRequest, PlainRoom, SgeList, WorkRequest};
 use fauxband_wire::ib::Qpn;
 use std::sync::atomic::AtomicU64;
 
@@ -35,6 +35,14 @@ pub trait QueueFormat {
         index: u16,
         into: &mut WorkRequest,
     ) -> Result<(), Denial>;
+
+    /// As [`Self::fetch_send`] for an RC QP. `None` for an entry that is bad, or not plain.
+    fn fetch_plain<'a>(
+        memory: &impl QueueMemory,
+        qp: &QpContext,
+        index: u16,
+        room: &'a mut PlainRoom,
+    ) -> Result<Option<PlainRequest<'a>>, Denial>;
 
     fn receives_posted(memory: &impl QueueMemory, qp: &QpContext) -> Result<u16, Denial>;
 

@@ -14,7 +14,7 @@ use crate::counters::QCounter;
 use crate::fault::Fault;
 use crate::keys::{Denial, Keys, Resolved};
 use crate::packet::{Dma, Payload, Reply, Request};
-use crate::work::{Sent, WorkRequest};
+use crate::work::{PlainRequest, Sent, WorkRequest};
 use fauxband_wire::Checked;
 use fauxband_wire::ib::{Psn, ack_timeout};
 use fauxband_wire::verbs::{QpState, Service, Status};
@@ -119,11 +119,12 @@ pub struct Requester {
 }
 
 /// Room for one run, which keeps the last request so that it is read from its ring only once.
+#[repr(C)]
 pub struct Scratch {
     index: Option<u16>,
     fault: Option<Fault>,
-    request: WorkRequest,
     resolved: Resolved,
+    request: WorkRequest,
 }
 
 impl Scratch {
@@ -201,6 +202,31 @@ impl Requester {
     /// Whether a request has failed, and its completion is still to be written.
     pub fn owes_failure(&self) -> bool {
         self.failure != Status::Success
+    }
+
+    /// The next PSN, if every request that it has seen has completed.
+    #[inline(always)]
+    pub fn idle_at(&self) -> Option<Psn> {
+        let (Cursor { index, psn }, failed) = (self.oldest, self.failure != Status::Success);
+        let is_idle =
+            self.current.index == index && self.sent_end == psn && self.unacknowledged == psn;
+        (is_idle && !failed && self.timer == Timer::Off).then_some(psn)
+    }
+
+    /// Takes it that the request after an idle time has been sent whole, and acknowledged. Unless
+    /// it `is_complete`, the next [`Self::run`] completes it.
+    #[inline(always)]
+    pub fn skip(&mut self, request: &PlainRequest<'_>, packets: u32, is_complete: bool) {
+        let psn = self.oldest.psn.plus(packets);
+        self.current = Cursor { index: self.oldest.index.wrapping_add(request.entries), psn };
+        (self.next_psn, self.sent_end, self.expects_response) = (psn, psn, false.into());
+        self.progress_to(psn);
+        if is_complete {
+            self.oldest = self.current;
+            if request.signalled {
+                self.reported = self.current.index;
+            }
+        }
     }
 
     /// Goes back to the first unacknowledged packet.

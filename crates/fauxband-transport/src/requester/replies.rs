@@ -62,7 +62,8 @@ impl Requester {
         }
     }
 
-    fn progress_to(&mut self, end: Psn) {
+    #[inline(always)]
+    pub(super) fn progress_to(&mut self, end: Psn) {
         self.unacknowledged = end;
         (self.retries, self.rnr_retries, self.timer) = (0, 0, Timer::Off.into());
         self.asked_again = false.into();

@@ -1,0 +1,146 @@
+//! Remembers where a region's pages are, so that the next request need not look at its key.
+//!
+//! Every change to a key that is in use, and every suspension, raises the count of revocations.
+
+use super::Regions;
+use crate::dma::SEGMENT;
+use crate::layout::send::Translation;
+use fauxband_transport::Busy;
+use fauxband_transport::counters::QCounter;
+use fauxband_transport::fault::Fault;
+use fauxband_transport::indirect::Entry;
+use fauxband_transport::keys::{Denial, Domain, KeyContext, KeyKind, Keys};
+use fauxband_transport::packet::{Atomic, Buffers, Dma, DmaError, Payload};
+use fauxband_transport::place::Place;
+use fauxband_transport::responder::{Environment, Failure};
+use fauxband_transport::work::{Received, SgeList};
+use fauxband_wire::ib::{Key, Mtu};
+use fauxband_wire::memory::{Extent, ProcessId};
+use fauxband_wire::verbs::Access;
+
+impl Regions<'_> {
+    /// The place of `asked` in the page file, if `key` is a region of `domain` that allows `access`
+    /// and has it there in one piece. `cache` must always be used with the same domain.
+    #[inline(always)]
+    pub fn translate(
+        &self,
+        cache: &mut Translation,
+        key: Key,
+        domain: Domain,
+        asked: Extent,
+        access: Access,
+    ) -> Option<Extent> {
+        let holds = |cache: &Translation| {
+            cache.revocations == self.dma.revocations
+                && cache.key == key
+                && cache.covers.length > 0
+                && cache.covers.contains(asked)
+        };
+        if !holds(cache) {
+            *cache = self.look_up(key, domain, asked).filter(holds)?;
+        }
+        let place = Place::File(cache.offset.wrapping_add(asked.address - cache.covers.address));
+        cache.access.contains(access).then(|| Extent::new(place.address(), asked.length))
+    }
+
+    /// From the start of `asked` to the end of its region, or of its run of pages.
+    #[inline(never)]
+    fn look_up(&self, key: Key, domain: Domain, asked: Extent) -> Option<Translation> {
+        let context = self.key(key).ok()?;
+        let rest = Extent::between(asked.address, context.covers.end());
+        let (run, owner) =
+            self.dma.in_page_file(context.region(key, domain, rest, Access::empty()).ok()?.1)?;
+        let (revocations, covers) = (self.dma.revocations, Extent::new(asked.address, run.length));
+        Some(Translation {
+            revocations,
+            key,
+            access: context.access,
+            covers,
+            offset: run.address,
+            owner,
+        })
+    }
+}
+
+/// A responder's surroundings for a write or a read whose key has just been translated. They have
+/// no other key, and no receive queue.
+pub struct Translated<'a> {
+    pub mr: Regions<'a>,
+    pub domain: Domain,
+    pub translation: &'a Translation,
+}
+
+impl Keys for Translated<'_> {
+    #[inline(always)]
+    fn key(&self, _: Key) -> Result<KeyContext, Busy> {
+        let Translation { key, access, covers, offset, .. } = *self.translation;
+        Ok(KeyContext {
+            key,
+            kind: KeyKind::Region.into(),
+            valid: true.into(),
+            access,
+            adapter: self.domain.adapter,
+            pd: self.domain.pd,
+            covers,
+            base: Place::File(offset).address(),
+            ..KeyContext::default()
+        })
+    }
+
+    fn change_key(
+        &mut self,
+        _: Key,
+        _: &dyn Fn(&mut KeyContext) -> Result<(), Denial>,
+    ) -> Result<(), Denial> {
+        Err(Denial::Busy)
+    }
+
+    fn list_entry(&self, _: &KeyContext, _: u32) -> Entry {
+        Entry::default()
+    }
+
+    fn change_list(
+        &mut self,
+        _: Key,
+        _: &dyn Fn(&mut KeyContext) -> Result<Vec<Entry>, Denial>,
+    ) -> Result<(), Denial> {
+        Err(Denial::Busy)
+    }
+}
+
+impl Dma for Translated<'_> {
+    #[inline(always)]
+    fn copy(&mut self, from: Payload<'_>, to: Buffers<'_>, ordered: bool) -> Result<(), DmaError> {
+        self.mr.copy(from, Buffers { owner: self.translation.owner, ..to }, ordered)
+    }
+
+    fn copy_out(&mut self, from: Payload<'_>, into: &mut [u8]) -> Result<(), DmaError> {
+        self.mr.copy_out(from, into)
+    }
+
+    #[inline(always)]
+    fn segment(&self, _: Mtu) -> u32 {
+        SEGMENT
+    }
+}
+
+/// What is refused here is received again in the usual surroundings, which report it.
+impl Environment for Translated<'_> {
+    fn receive(&mut self, _: &mut SgeList) -> Result<Option<u32>, Denial> {
+        Err(Denial::Busy)
+    }
+
+    fn complete(&mut self, _: &Received<'_>) -> Result<(), Busy> {
+        Err(Busy)
+    }
+
+    fn atomic(&mut self, _: ProcessId, _: u64, _: Atomic) -> Result<u64, DmaError> {
+        Err(DmaError::Busy)
+    }
+
+    fn fail(&mut self, _: Failure, _: Fault) {}
+
+    fn dropped(&mut self, _: Fault) {}
+
+    fn count(&mut self, _: QCounter, _: u32) {}
+}
