@@ -202,13 +202,21 @@ static void deregister(int slot) {
     pins[slot].length = 0;
 }
 
+/* Now and then that of the last registration, since pages that are often registered are kept. */
+static struct span span_to_register(void) {
+    static struct span last;
+    if (last.count == 0 || random_below(3))
+        last = random_span();
+    return last;
+}
+
 static void step_register_or_deregister(void) {
     int slot = random_below(PIN_SLOTS);
     struct pin *pin = &pins[slot];
     if (pin->length)
         return deregister(slot);
 
-    struct span span = random_span();
+    struct span span = span_to_register();
     size_t head = random_below(2) * random_below(page / 2);
     size_t tail = random_below(2) * random_below(page / 2);
     size_t start = span.first * page + head, length = span.count * page - head - tail;

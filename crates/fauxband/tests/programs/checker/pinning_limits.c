@@ -1,4 +1,4 @@
-/* Limits on locked memory and on address space. */
+/* Limits on locked memory, address space and file size. */
 #include "checker.h"
 
 #include "dma.h"
@@ -76,5 +76,19 @@ SOLO(pinning, half_of_an_address_space_of_1_gib_can_be_pinned) {
     OK(munmap(bytes, LENGTH));
     for (size_t offset = 0; offset < LENGTH; offset += STRIDE)
         verify_holds(mr, offset, PIECE, 1);
+    unpin(mr);
+}
+
+/* A write to a file past that limit raises SIGXFSZ. Only pinned pages outlast munmap. */
+SOLO(pinning, lowered_limit_on_file_size_does_not_keep_memory_from_being_pinned) {
+    enum { LENGTH = 128 * KIB };
+    dma_begin();
+    OK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){KIB, KIB}));
+    uint8_t *bytes = map_secluded(LENGTH);
+    unpin(pin_pattern(bytes, LENGTH, 1));
+    struct ibv_mr *mr = pin(bytes, LENGTH);
+    verify_in_place(mr);
+    OK(munmap(bytes, LENGTH));
+    verify_holds(mr, 0, LENGTH, 1);
     unpin(mr);
 }

@@ -119,6 +119,22 @@ SOLO(pinning, key_follows_its_pages_when_mremap_moves_them) {
     expect_zeros(moved + LENGTH, LENGTH);
 }
 
+/* The call may be refused, as docs/memory.md says. */
+SOLO(pinning, raw_mremap_does_not_grow_a_large_region_over_another) {
+    enum { LARGE = 64 * KIB, OTHER = 2 };
+    dma_begin();
+    struct ibv_mr *mr = pin_pattern(map_secluded(LARGE), LARGE, OLD);
+    struct ibv_mr *other = pin_pattern(map_secluded(LARGE), LARGE, OTHER);
+    uint8_t *bytes = mr->addr;
+    if (raw_call(SYS_mremap, bytes, LARGE, 2 * LARGE, 0) == (long)bytes) {
+        expect_zeros(bytes + LARGE, LARGE);
+        wipe(bytes + LARGE, LARGE);
+    }
+    verify_holds(other, 0, LARGE, OTHER);
+    verify_holds(mr, 0, LARGE, OLD);
+    verify_in_place(mr);
+}
+
 SOLO(pinning, key_keeps_the_pages_that_mremap_cuts_off) {
     struct ibv_mr *mr = begin_with_region();
     size_t half = LENGTH / 2;

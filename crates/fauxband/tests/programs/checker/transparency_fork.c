@@ -3,7 +3,9 @@
 
 #include "dma.h"
 
+#include <linux/userfaultfd.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 
 #define LENGTH (3 * page_size())
 
@@ -50,6 +52,62 @@ SOLO(transparency, child_has_a_snapshot_of_regions_on_the_heap_and_the_stack) {
 SOLO(transparency, child_made_without_fork_handlers_has_a_snapshot) {
     dma_begin();
     verify_snapshot(pin(map_pages(NULL, LENGTH, 0), LENGTH), _Fork, false);
+}
+
+/* No page is to move once there is a userfaultfd, but two processes cannot run on one stack. */
+SOLO(transparency, child_has_its_own_stack_after_a_userfaultfd_is_made) {
+    enum { SMALL = 64 };
+    dma_begin();
+    /* The buffer is near the top of a page, which the frames of fork then share with it. */
+    uint8_t *above = __builtin_alloca(SMALL);
+    uint8_t *on_stack = __builtin_alloca((uintptr_t)above % page_size() + 2 * SMALL);
+    struct ibv_mr *mr = pin(on_stack, SMALL);
+    SKIP_UNLESS(syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY) >= 0,
+                "userfaultfd is not allowed");
+    REPEAT(round, 10) {
+        fill_pattern(on_stack, SMALL, AT_FORK);
+        pid_t child = fork_bound();
+        if (child == 0) {
+            take_pattern(on_stack, SMALL, AT_FORK);
+            _exit(0);
+        }
+        expect_clean_exit(child);
+        take_pattern(on_stack, SMALL, AT_FORK);
+    }
+    verify_snapshot(mr, fork, false);
+}
+
+static volatile sig_atomic_t has_forked;
+
+static void fork_in_handler(int signal) {
+    (void)signal;
+    int interrupted_errno = errno, status;
+    pid_t child = SYS(_Fork());
+    if (child == 0)
+        _exit(0);
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    has_forked = true;
+    errno = interrupted_errno;
+}
+
+SOLO(transparency, signal_handler_may_fork_during_munmap_and_madvise) {
+    timer_t timer;
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1};
+    dma_begin();
+    struct ibv_mr *mr = pin(map_secluded(LENGTH), LENGTH);
+    CHECK(signal(SIGUSR1, fork_in_handler) != SIG_ERR);
+    OK(timer_create(CLOCK_MONOTONIC, &event, &timer));
+    watchdog(PATIENCE / SECOND);
+    REPEAT(round, 40) {
+        struct itimerspec once = {.it_value.tv_nsec = (50 + random_below(100)) * MICROSECOND};
+        has_forked = false;
+        OK(timer_settime(timer, 0, &once, NULL));
+        while (!has_forked) {
+            OK(madvise(mr->addr, LENGTH, MADV_NORMAL));
+            OK(munmap(map_untouched(LENGTH), LENGTH));
+        }
+    }
+    verify_in_place(mr);
 }
 
 /* libibverbs then withholds regions from children, unless it knows that it need not. */

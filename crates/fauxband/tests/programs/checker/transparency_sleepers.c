@@ -12,7 +12,7 @@
 
 enum { LARGE = MIB, TIMEOUT_MS = 50 };
 
-/* All of it is registered. */
+/* All of it is registered. It is too large to stay in the page file between registrations. */
 static struct {
     uint32_t word;
     bool is_ready;
@@ -237,6 +237,19 @@ SOLO(transparency, recv_that_waits_for_all_is_not_cut_short) {
     verify_sleep(receive_two_bytes, write_byte);
 }
 
+static void receive_two_pieces(void) {
+    struct iovec pieces[] = {{memset(shared->bytes, 0, 3), 1}, {shared->bytes + 2, 1}};
+    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = COUNT(pieces)};
+    CHECK_EQ(write(ends[1], "w", 1), 1);
+    CHECK_EQ(recvmsg(ends[0], &message, MSG_WAITALL), 2);
+    OK(memcmp(shared->bytes, "w\0x", 3));
+}
+
+SOLO(transparency, recvmsg_that_waits_for_all_is_not_cut_short) {
+    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    verify_sleep(receive_two_pieces, write_byte);
+}
+
 static void (*timed_call)(void);
 
 static void time_call(void) {
@@ -251,7 +264,7 @@ static void verify_timeout(void call(void)) {
     map_shared_state();
     timed_call = call;
     start(&sleeper, time_call);
-    for (uint64_t since = now(); !sleeper.returned; unpin(pin(shared, 1)))
+    for (uint64_t since = now(); !sleeper.returned; unpin(pin(shared, sizeof *shared)))
         REQUIRE(now() - since < PATIENCE, "the timeout starts afresh at each registration");
     join(&sleeper);
 }
@@ -288,6 +301,19 @@ static void time_out_in_epoll_wait(void) {
 SOLO(transparency, timeout_of_epoll_wait_keeps_its_length) {
     OK(pipe(ends));
     verify_timeout(time_out_in_epoll_wait);
+}
+
+static void time_out_in_raw_epoll_wait(void) {
+    int watcher = SYS(epoll_create1(EPOLL_CLOEXEC));
+    struct epoll_event event;
+#ifdef SYS_epoll_wait
+    OK(syscall(SYS_epoll_wait, watcher, &event, 1, TIMEOUT_MS));
+#endif
+    OK(syscall(SYS_epoll_pwait, watcher, &event, 1, TIMEOUT_MS, NULL, 0));
+}
+
+SOLO(transparency, timeout_of_epoll_wait_through_syscall_expires) {
+    verify_timeout(time_out_in_raw_epoll_wait);
 }
 
 static void time_out_in_recv(void) {
