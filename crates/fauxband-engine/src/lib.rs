@@ -56,6 +56,7 @@ use fauxband_wire::verbs::QpState;
 use layout::{ProcessSlot, Tables};
 use mr::Regions;
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 /// How long after meeting a held lock to try again, in nanoseconds.
@@ -227,8 +228,9 @@ struct Pass<'a> {
     mr: Regions<'a>,
     /// The daemon is woken at the end, when no lock is held.
     has_notices: Cell<bool>,
-    /// Events that found the outbox full. They wait for room at the end too.
-    deferred: RefCell<Vec<Notice>>,
+    /// Events that found the outbox full. They wait for room at the end too. It is empty, and
+    /// needs no drop, unless there are notices.
+    deferred: RefCell<ManuallyDrop<Vec<Notice>>>,
     /// Whether it has met a lock that another thread of this process holds.
     met_own_thread: Cell<bool>,
 }
@@ -304,10 +306,10 @@ impl QueueMemory for Pass<'_> {
 }
 
 impl Drop for Pass<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.has_notices.get() {
-            self.engine.spaces.outbox.flush(self.deferred.take());
+            self.engine.spaces.outbox.flush(ManuallyDrop::into_inner(self.deferred.take()));
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::mr::Translated;
 use crate::receive::Receiver;
 use crate::{Engine, Pass};
 use fauxband_link::Heading;
+use fauxband_transport::Busy;
 use fauxband_transport::context::{QpContext, Slot};
 use fauxband_transport::keys::Domain;
 use fauxband_transport::migration::Migration;
@@ -58,8 +59,7 @@ impl Engine {
                 length,
                 status: Status::Success,
             });
-            let is_complete = !request.signalled
-                || pass.completer(qp.send_cq, slot, qp).is_ok_and(|mut cq| cq.push(sent).is_ok());
+            let is_complete = !request.signalled || pass.complete(slot, qp, sent).is_ok();
             requester.skip(request, qp.attributes.mtu.get().packets(length), is_complete);
         }
         *seen = posted;
@@ -69,6 +69,11 @@ impl Engine {
 }
 
 impl Pass<'_> {
+    #[inline(always)]
+    fn complete(&self, slot: Slot, qp: &QpContext, sent: Completion<'_>) -> Result<(), Busy> {
+        self.completer(qp.send_cq, slot, qp)?.push(sent)
+    }
+
     /// After a request has been answered. `generation` is that of the links before it left.
     #[inline(never)]
     pub(crate) fn predict(

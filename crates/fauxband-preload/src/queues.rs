@@ -79,7 +79,7 @@ impl Queues {
     }
 
     /// Returns false if the device is gone and no longer even flushes.
-    #[inline]
+    #[inline(always)]
     pub fn serve(&self, queue: Queue) -> bool {
         if self.forgotten.load(Relaxed) {
             return false;

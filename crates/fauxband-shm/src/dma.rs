@@ -109,7 +109,7 @@ impl DmaState {
 impl DmaSlot {
     /// Announces a copy. The caller must check afterwards that it is still allowed: a revoker
     /// either sees the announcement or has already made its change visible.
-    #[inline]
+    #[inline(always)]
     pub fn enter(
         &self,
         thread: u32,

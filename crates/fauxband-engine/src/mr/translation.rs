@@ -18,6 +18,15 @@ use fauxband_wire::ib::{Key, Mtu};
 use fauxband_wire::memory::{Extent, ProcessId};
 use fauxband_wire::verbs::Access;
 
+impl Translation {
+    #[inline(always)]
+    fn holds(&self, revocations: u64, key: Key, asked: Extent) -> bool {
+        let skip = asked.address.wrapping_sub(self.covers.address);
+        let is_covered = skip < self.covers.length && asked.length <= self.covers.length - skip;
+        self.revocations == revocations && self.key == key && is_covered
+    }
+}
+
 impl Regions<'_> {
     /// The place of `asked` in the page file, if `key` is a region of `domain` that allows `access`
     /// and has it there in one piece. `cache` must always be used with the same domain.
@@ -30,14 +39,9 @@ impl Regions<'_> {
         asked: Extent,
         access: Access,
     ) -> Option<Extent> {
-        let holds = |cache: &Translation| {
-            cache.revocations == self.dma.revocations
-                && cache.key == key
-                && cache.covers.length > 0
-                && cache.covers.contains(asked)
-        };
-        if !holds(cache) {
-            *cache = self.look_up(key, domain, asked).filter(holds)?;
+        if !cache.holds(self.dma.revocations, key, asked) {
+            *cache =
+                self.look_up(key, domain, asked).filter(|found| found.covers.contains(asked))?;
         }
         let place = Place::File(cache.offset.wrapping_add(asked.address - cache.covers.address));
         cache.access.contains(access).then(|| Extent::new(place.address(), asked.length))

@@ -13,6 +13,7 @@ mod lookouts;
 mod mixed;
 mod multicast;
 mod notices;
+mod prediction;
 mod stray_stores;
 mod targets;
 mod umems;

@@ -26,20 +26,20 @@ const REMOTE_ACCESS_ERROR: u8 = 0x13;
 const RUN: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Backing {
+pub enum Backing {
     File,
     Process,
 }
 
 /// A zero-based region of zeros.
-struct Registered {
-    key: Key,
+pub struct Registered {
+    pub key: Key,
     umem: Slot,
     runs: Vec<(Bytes, usize)>,
 }
 
 impl Registered {
-    fn new(fabric: &mut Fabric, owner: &Program, layout: &[(Backing, usize)]) -> Self {
+    pub fn new(fabric: &mut Fabric, owner: &Program, layout: &[(Backing, usize)]) -> Self {
         let (mut pages, mut runs) = (Vec::new(), Vec::new());
         for &(backing, length) in layout {
             // One byte more, so that no run follows on from the last.
@@ -58,7 +58,7 @@ impl Registered {
         Self { key, umem, runs }
     }
 
-    fn contents(&self) -> Vec<u8> {
+    pub fn contents(&self) -> Vec<u8> {
         self.runs.iter().flat_map(|&(bytes, length)| contents(bytes, length)).collect()
     }
 }

@@ -6,6 +6,7 @@ use crate::attachment::Attachment;
 use crate::private_fd::PrivateFd;
 use crate::{KeptErrno, fork, procfs};
 use fauxband_engine::Suspended;
+use fauxband_shm::page_size;
 use fauxband_wire::memory::Extent;
 use libc::{c_int, c_void};
 use rustix::fd::{AsFd, BorrowedFd};
@@ -16,8 +17,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::PoisonError;
 
 const STACK_BYTES: usize = 64 << 10;
-/// The calling thread's frames and its `struct pthread` lie within this of two known addresses.
+/// The library's frames, and the thread-local variables that it uses, take less than this.
 const NEAR: u64 = 16 << 10;
+/// Its size in glibc, whose last member the kernel writes to: the `struct rseq`.
+const STRUCT_PTHREAD: u64 = 2368;
 
 unsafe extern "C" {
     /// The name that no sanitizer intercepts.
@@ -93,11 +96,21 @@ fn in_sibling(mut work: &mut dyn FnMut()) {
     }
 }
 
-/// The pages that the calling thread needs in order to run at all.
-pub fn under_caller() -> [Extent; 2] {
+/// The pages of the calling thread's last frames, and of its `struct pthread`.
+pub fn callers_own() -> [Extent; 2] {
     // SAFETY: it has no conditions.
-    let known = [stack_pointer(), unsafe { libc::pthread_self() }];
-    known.map(|at| Extent::new(at.saturating_sub(NEAR), 2 * NEAR).pages(fauxband_shm::page_size()))
+    let (frame, thread) = (stack_pointer(), unsafe { libc::pthread_self() });
+    // Any but the main thread has that struct above its stack.
+    let top = if thread > frame { thread.min(frame + NEAR) } else { frame + NEAR };
+    [Extent::between(frame, top), Extent::new(thread, STRUCT_PTHREAD)]
+        .map(|it| it.pages(page_size()))
+}
+
+/// Whether the caller might lose its footing if the pages at `addresses` moved.
+fn is_under_caller(addresses: Extent) -> bool {
+    callers_own()
+        .iter()
+        .any(|own| Extent::between(own.address.saturating_sub(NEAR), own.end()).overlaps(addresses))
 }
 
 #[inline(always)]
@@ -148,7 +161,7 @@ impl Threads {
         let directory: BorrowedFd<'_> = self.directory.as_fd();
         let spared = [fork::thread_id(), self.engine];
         let others = ptrace::count_threads(directory)?.saturating_sub(spared.len());
-        if others == 0 && !under_caller().iter().any(|pages| pages.overlaps(addresses)) {
+        if others == 0 && !is_under_caller(addresses) {
             return Some(work());
         }
         let (mut work, mut outcome, process) = (Some(work), None, rustix::process::getpid());

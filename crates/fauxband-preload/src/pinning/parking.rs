@@ -86,7 +86,7 @@ impl PrivatePages {
             };
             if self.exclusively(EVERYWHERE, |this| park(this, EVERYWHERE)).is_err() {
                 // The child runs on these before any handler can copy them.
-                for pages in exclusion::under_caller() {
+                for pages in exclusion::callers_own() {
                     if !self.runs.at(pages).is_empty() {
                         self.at_any_rate(pages, |this| park(this, pages));
                     }

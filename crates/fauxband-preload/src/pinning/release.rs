@@ -2,6 +2,7 @@
 //! ones, from any thread, and perhaps with a lock of the program's allocator held.
 
 use super::exclusion::{SignalsBlocked, quieten};
+use super::migration::is_locked;
 use super::private::EVERYWHERE;
 use super::shared::SharedPages;
 use super::{HAS_UNPINNED, PINS, Pins, advice, fresh, parking};
@@ -128,12 +129,15 @@ pub fn discarding(range: Extent) {
 
 /// After glibc has cut the end off a heap. It unmaps that of the main one, and discards others'.
 /// `cut` gives what is missing of it now, since another thread may have got that and registered it.
-pub fn shrunk(cut: impl FnOnce() -> Extent) {
-    with_pins(Extent::default(), |pins| {
-        let range = cut();
-        pins.withdraw(range);
-        pins.private.as_mut().map(|private| private.discard_late(range))
-    });
+pub fn shrunk(cut: impl Fn() -> Extent) {
+    lock_unless(
+        || parking::leave_note(cut()),
+        |pins| {
+            let range = cut();
+            pins.withdraw(range);
+            pins.private.as_mut().map(|private| private.discard_late(range))
+        },
+    );
 }
 
 /// The mapping at `address`, and those of the same file that follow it.
@@ -161,8 +165,9 @@ pub fn advise(range: Extent, advice: c_int, call: impl Fn(Extent) -> c_int + Cop
             if let Some(private) = &mut pins.private {
                 private.discard(pages, advice);
             }
-            // Shared memory has the same pages afterwards.
-            if !pins.unpinned.overlapping(pages).is_empty() && !is_shared(pins) {
+            // Shared memory has the same pages afterwards, and locked memory refuses.
+            let refuses = || advice != libc::MADV_DONTNEED_LOCKED && is_locked(pages);
+            if !pins.unpinned.overlapping(pages).is_empty() && !is_shared(pins) && !refuses() {
                 pins.withdraw(pages);
             }
             pins.moves_neighbours()

@@ -124,3 +124,42 @@ SOLO(pinning, key_stays_with_a_block_where_another_thread_has_just_shrunk_the_he
     OK(pthread_join(owner, NULL));
     OK(pthread_join(freer, NULL));
 }
+
+static _Atomic enum { STARTED, REGISTERED, FORKING, FREED, FORKED } stage;
+
+static void let_owner_free(void) {
+    stage = FORKING;
+    WAIT_UNTIL(stage == FREED);
+}
+
+static void *free_region_amid_fork(void *unused) {
+    enum { LARGE = 4 * MIB };
+    void *volatile room = MADE(malloc(LARGE)), *volatile fence = MADE(malloc(LARGE));
+    uint8_t *block = MADE(malloc(LARGE));
+    free(room);
+    struct ibv_mr *mr = pin_pattern(page_of(block + LARGE / 2), page_size(), 1);
+    stage = REGISTERED;
+    WAIT_UNTIL(stage == FORKING);
+    free(block);
+    stage = FREED;
+    WAIT_UNTIL(stage == FORKED);
+    block = MADE(malloc(2 * LARGE));
+    REQUIRE((uintptr_t)mr->addr - (uintptr_t)block < LARGE, "the heap did not grow back");
+    wipe(block, 2 * LARGE);
+    verify_holds(mr, 0, page_size(), 1);
+    expect_untouched(block, 2 * LARGE);
+    free(fence);
+    return unused;
+}
+
+SOLO(pinning, key_keeps_its_pages_when_free_shrinks_a_heap_while_another_thread_forks) {
+    pthread_t owner;
+    SKIP_UNLESS(has_glibc_allocator(), "the case lays out a heap of glibc's");
+    CHECK(mallopt(M_MMAP_THRESHOLD, 16 * MIB) && mallopt(M_TRIM_THRESHOLD, 128 * KIB));
+    dma_begin();
+    OK(pthread_create(&owner, NULL, free_region_amid_fork, NULL));
+    WAIT_UNTIL(stage == REGISTERED);
+    fork_around(let_owner_free);
+    stage = FORKED;
+    OK(pthread_join(owner, NULL));
+}

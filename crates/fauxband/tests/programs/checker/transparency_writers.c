@@ -5,7 +5,8 @@
 
 #include <sys/socket.h>
 
-enum { PAGES = 8, CYCLES = 60, MESSAGE = 12 * KIB };
+/* Even half of the pages are too many to stay in the page file between registrations. */
+enum { PAGES = 136, CYCLES = 60, MESSAGE = 12 * KIB };
 
 #define LENGTH (PAGES * page_size())
 
