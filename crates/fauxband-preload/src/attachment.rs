@@ -71,7 +71,7 @@ fn attach() -> Result<&'static Attachment, Errno> {
     // A raw `clone` may have come between loading and now.
     fork::adopt_process();
     next::identify_heap();
-    let mut channel = Channel::over(PrivateFd::new(crate::connection::open(settings)?.socket)?);
+    let mut channel = crate::connection::open(settings)?.convert(PrivateFd::new)?;
 
     crate::procfs::keep_directory();
     crate::network::names::keep_own();

@@ -169,6 +169,11 @@ impl<S: AsFd> Channel<S> {
         Self { socket, frames: Frames::default() }
     }
 
+    /// Keeps what has been read already, such as a refusal that came with the greeting.
+    pub fn convert<T, E>(self, socket: impl FnOnce(S) -> Result<T, E>) -> Result<Channel<T>, E> {
+        Ok(Channel { socket: socket(self.socket)?, frames: self.frames })
+    }
+
     pub fn send(&self, request: &Request, mut descriptors: &[BorrowedFd<'_>]) -> Result<(), Errno> {
         let frame = Frames::encode(request);
         let mut rest = &frame[..];
@@ -207,5 +212,22 @@ impl<S: AsFd> Channel<S> {
             }
             self.frames.fill(self.socket.as_fd())?;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_that_comes_with_the_greeting_outlasts_a_change_of_socket() {
+        let (own, daemons) =
+            socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)
+                .unwrap();
+        let both = [Frames::frame(greeting().as_bytes()), Frames::encode(&Reply::Done)].concat();
+        Frames::send(daemons.as_fd(), &both, &[]).unwrap();
+        drop(daemons);
+        let mut channel = Channel::greet(own, None).unwrap().convert(Ok::<_, ()>).unwrap();
+        assert!(matches!(channel.ask(&Request::Status), Ok(Reply::Done)));
     }
 }
