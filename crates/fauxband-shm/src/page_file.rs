@@ -63,11 +63,12 @@ impl Drop for View {
 
 impl PageFile {
     pub const WINDOW: u64 = 4 << 20;
+    pub const NAME: &str = "fauxband-pages";
 
     /// As long as `length`, or as `RLIMIT_FSIZE` allows.
     pub fn create(length: u64) -> io::Result<Self> {
         let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
-        let file = memfd_create("fauxband-pages", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        let file = memfd_create(Self::NAME, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         ftruncate(&file, length.min(limit) / Self::WINDOW * Self::WINDOW)?;
         // A mapping past the end of its file would fault.
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;

@@ -245,6 +245,9 @@ impl Pins {
             unsafe { private.move_queue(pages) };
             return Ok((Vec::new(), Unpinned::NoRoom));
         }
+        if self.private.as_ref().is_some_and(|private| private.are_in_known_block(pages)) {
+            return check_pinnable(memory, writable).map(|()| (Vec::new(), Unpinned::NoRoom));
+        }
         let Some((Ok(vmas), private)) = self.private.as_mut().map(|it| (it.proc.vmas(pages), it))
         else {
             return check_pinnable(memory, writable).map(|()| (Vec::new(), Unpinned::NoRoom));

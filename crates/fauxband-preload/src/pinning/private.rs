@@ -13,7 +13,7 @@ use fauxband_shm::{Backing, Maps, PageFile, PinCounts, Vma, page_size, read_all}
 use fauxband_transport::ranges::FreeRanges;
 use fauxband_wire::memory::{Extent, Unpinned};
 use rustix::fd::AsFd;
-use rustix::fs::OFlags;
+use rustix::fs::{OFlags, readlinkat_raw};
 use rustix::mm::ProtFlags;
 use rustix::process::{Resource, getrlimit};
 use std::ffi::CStr;
@@ -151,6 +151,30 @@ impl PrivatePages {
         if self.exclusively(addresses, &mut work).is_err() {
             exclusion::without_stopping_threads(self.attachment, || work(self));
         }
+    }
+
+    /// Whether `pages` are in a block that is still mapped as it was. This spares an older kernel
+    /// the printing of all mappings for each of very many small regions.
+    pub fn are_in_known_block(&self, pages: Extent) -> bool {
+        let is_ours = |mapping: Extent| {
+            let (path, mut target) =
+                (format!("self/map_files/{:x}-{:x}", mapping.address, mapping.end()), [0; 64]);
+            let length = procfs::kept_directory()
+                .and_then(|proc| readlinkat_raw(proc, path, &mut target[..]).ok());
+            target[..length.unwrap_or(0)]
+                .starts_with(format!("/memfd:{} ", PageFile::NAME).as_bytes())
+        };
+        let part = self.runs.at(pages).pop().filter(|run| run.addresses() == pages);
+        let whole = part
+            .filter(|run| run.is_indivisible && !self.proc.has_query)
+            .and_then(|run| self.runs.in_file(run.pages).pop());
+        whole.is_some_and(|run| {
+            // Its last page has been set apart.
+            let mut last = run.addresses();
+            let first = last.take(last.length - page_size());
+            pages.length < BLOCK
+                && [first, last].into_iter().filter(|it| it.overlaps(pages)).all(is_ours)
+        })
     }
 
     /// Whether `run` is what `vma` maps at its addresses.

@@ -91,7 +91,7 @@ fn holds_with_address_sanitizer() {
 
 #[test]
 fn hundred_thousand_regions_work() {
-    pass_on(Variant::Debian, "", &["crowded"]);
+    pass_on(Variant::Container, "", &["crowded"]);
 }
 
 /// One case at a time, because gdb lets go of the process that a group forks for each.

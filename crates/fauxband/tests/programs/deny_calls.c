@@ -5,6 +5,7 @@
  *
  *   process_vm  process_vm_readv and process_vm_writev
  *   ptrace      ptrace
+ *   procmap     the ioctl PROCMAP_QUERY, which Linux has had since 6.11
  *   container   those calls about memory and processes that Docker's default profile refuses
  */
 #define _GNU_SOURCE
@@ -21,30 +22,35 @@
 static const struct call {
 	const char *set;
 	int number, error;
+	/* If not 0, the call is refused only with this second argument. */
+	unsigned request;
 } calls[] = {
-	{ "process_vm", SYS_process_vm_readv, EPERM },
-	{ "process_vm", SYS_process_vm_writev, EPERM },
-	{ "ptrace", SYS_ptrace, EPERM },
-	{ "container", SYS_bpf, EPERM },
-	{ "container", SYS_clone3, ENOSYS },
-	{ "container", SYS_io_uring_setup, EPERM },
-	{ "container", SYS_kcmp, EPERM },
-	{ "container", SYS_mbind, EPERM },
-	{ "container", SYS_move_pages, EPERM },
-	{ "container", SYS_open_by_handle_at, EPERM },
-	{ "container", SYS_perf_event_open, EPERM },
-	{ "container", SYS_pidfd_getfd, EPERM },
-	{ "container", SYS_process_madvise, EPERM },
-	{ "container", SYS_setns, EPERM },
-	{ "container", SYS_unshare, EPERM },
-	{ "container", SYS_userfaultfd, EPERM },
+	{ "process_vm", SYS_process_vm_readv, EPERM, 0 },
+	{ "process_vm", SYS_process_vm_writev, EPERM, 0 },
+	{ "ptrace", SYS_ptrace, EPERM, 0 },
+	{ "procmap", SYS_ioctl, ENOTTY, 0xc0686611 },
+	{ "container", SYS_bpf, EPERM, 0 },
+	{ "container", SYS_clone3, ENOSYS, 0 },
+	{ "container", SYS_io_uring_setup, EPERM, 0 },
+	{ "container", SYS_kcmp, EPERM, 0 },
+	{ "container", SYS_mbind, EPERM, 0 },
+	{ "container", SYS_move_pages, EPERM, 0 },
+	{ "container", SYS_open_by_handle_at, EPERM, 0 },
+	{ "container", SYS_perf_event_open, EPERM, 0 },
+	{ "container", SYS_pidfd_getfd, EPERM, 0 },
+	{ "container", SYS_process_madvise, EPERM, 0 },
+	{ "container", SYS_setns, EPERM, 0 },
+	{ "container", SYS_unshare, EPERM, 0 },
+	{ "container", SYS_userfaultfd, EPERM, 0 },
 };
 
 static void deny(const struct call *call)
 {
 	struct sock_filter rules[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call->number, 1, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call->number, 0, 2),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call->request, 1, !call->request),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | call->error),
 	};
@@ -55,7 +61,9 @@ static void deny(const struct call *call)
 		err(1, "installing the filter");
 
 	/* A filter that let the call through would make every test behind it pass for nothing. */
-	if (syscall(call->number, -1L, -1L, -1L, -1L, -1L, -1L) != -1 || errno != call->error)
+	long second = call->request ? (long)call->request : -1L;
+
+	if (syscall(call->number, -1L, second, -1L, -1L, -1L, -1L) != -1 || errno != call->error)
 		errx(1, "the filter has no effect on call %d", call->number);
 }
 

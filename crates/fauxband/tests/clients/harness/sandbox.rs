@@ -27,7 +27,8 @@ pub enum Variant {
     WrappersOff,
     ProcessVmDenied,
     PtraceDenied,
-    /// The default seccomp profile of an older Docker, which also denies `process_vm_*`.
+    /// The default seccomp profile of an older Docker, which also denies `process_vm_*`, on a kernel
+    /// that tells of mappings only as text.
     Container,
 }
 
@@ -67,7 +68,7 @@ impl Sandbox {
             Variant::WrappersOff => sandbox.set("FAUXBAND_WRAPPERS", "off"),
             Variant::ProcessVmDenied => sandbox.deny("process_vm"),
             Variant::PtraceDenied => sandbox.deny("ptrace"),
-            Variant::Container => sandbox.deny("container,process_vm"),
+            Variant::Container => sandbox.deny("container,process_vm,procmap"),
         }
         let (own, verbs) = (sandbox.path("bin"), sandbox.rdma_core.join("bin"));
         sandbox.set("PATH", format!("{}:{}:{SYSTEM_PATH}", own.display(), verbs.display()));
