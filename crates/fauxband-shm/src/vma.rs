@@ -23,6 +23,8 @@ pub enum Backing {
         id: u64,
     },
     DmaBuf,
+    /// The ring of an io_uring, or of `io_setup`.
+    AsyncIo,
     /// The kernel's own, such as `[vvar]`.
     Special,
 }
@@ -82,6 +84,7 @@ fn backing(name: &[u8], device: u64, inode: u64) -> Backing {
         0 if name.is_empty() || is_plain() => Backing::Anonymous,
         0 => Backing::Special,
         _ if name.starts_with(b"/dmabuf:") => Backing::DmaBuf,
+        _ if name.starts_with(b"/[aio]") || name == b"anon_inode:[io_uring]" => Backing::AsyncIo,
         _ if name.starts_with(b"/SYSV") => Backing::SystemV { id: inode },
         _ => Backing::File { device, inode },
     }
@@ -191,13 +194,14 @@ mod tests {
     #[test]
     fn a_line_gives_its_kind_of_backing() {
         let file = Backing::File { device: makedev(0xfe, 1), inode: 12 };
-        let cases: [(&[u8], Backing); 7] = [
+        let cases: [(&[u8], Backing); 8] = [
             (b"00:00 0 ", Backing::Anonymous),
             (b"00:00 0       [anon:a b]", Backing::Anonymous),
             (b"00:00 0       [vvar]", Backing::Special),
             (b"fe:01 12      /a \xff (deleted)", file),
             (b"fe:01 12      /b/SYSV", file),
             (b"00:01 0       /SYSV00000000 (deleted)", Backing::SystemV { id: 0 }),
+            (b"00:12 9       /[aio] (deleted)", Backing::AsyncIo),
             (b"00:0b 7       /dmabuf:", Backing::DmaBuf),
         ];
         for (rest, expected) in cases {

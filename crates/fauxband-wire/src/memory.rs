@@ -141,6 +141,7 @@ pub enum Unpinned {
     ThreadsNotStopped,
     Userfaultfd,
     PinnedByKernel,
+    DirectIo,
     KindOfMapping,
     NoRoom,
 }
@@ -155,6 +156,7 @@ impl fmt::Display for Unpinned {
             }
             Self::Userfaultfd => "the program watches its memory with a userfaultfd",
             Self::PinnedByKernel => "the kernel has some of the program's pages pinned",
+            Self::DirectIo => "the program may have direct I/O in flight to them",
             Self::KindOfMapping => "pages of this kind of mapping cannot be moved",
             Self::NoRoom => "the program is at its limit on mappings, address space or file size",
         })

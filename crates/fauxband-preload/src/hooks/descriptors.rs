@@ -255,6 +255,9 @@ hooks! {
     dup3: (fd: c_int, target: c_int, flags: c_int) -> c_int =
         |next| duplicate_onto(fd, target, || next(fd, target, flags));
     fcntl | fcntl64: (fd: c_int, command: c_int, argument: u64) -> c_int = |next| {
+        if command == libc::F_SETFL {
+            crate::pinning::note_file_flags(argument as c_int);
+        }
         let result = next(fd, command, argument);
         if matches!(command, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) { duplicated(fd, result) } else { result }
     };

@@ -16,6 +16,7 @@ unsafe fn open_by(
     flags: c_int,
     next: impl FnOnce(Path) -> c_int + Copy,
 ) -> c_int {
+    crate::pinning::note_file_flags(flags);
     // SAFETY: by the caller.
     unsafe {
         match device_paths::device_at(from, path) {

@@ -42,6 +42,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 static PINS: ForkLock<Option<Pins>> = ForkLock::new(None);
 pub static HAS_USERFAULTFD: AtomicBool = AtomicBool::new(false);
+static HAS_DIRECT_FILES: AtomicBool = AtomicBool::new(false);
 static HAS_UNPINNED: AtomicBool = AtomicBool::new(false);
 
 /// What one Umem has pinned.
@@ -130,6 +131,14 @@ pub fn unpin_all() {
     with_pins(|pins| {
         Vec::from_iter(pins.umems.keys().copied()).into_iter().for_each(|umem| pins.unpin(umem))
     });
+}
+
+/// Of `open` or `F_SETFL`.
+#[inline]
+pub fn note_file_flags(flags: libc::c_int) {
+    if flags & libc::O_DIRECT != 0 {
+        HAS_DIRECT_FILES.store(true, Relaxed);
+    }
 }
 
 /// For the warning about memory that is unmapped while it is registered.

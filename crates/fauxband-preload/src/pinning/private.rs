@@ -17,6 +17,7 @@ use rustix::fs::{OFlags, readlinkat_raw};
 use rustix::mm::ProtFlags;
 use rustix::process::{Resource, getrlimit};
 use std::ffi::CStr;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub const EVERYWHERE: Extent = Extent::new(0, u64::MAX);
 /// Once there are many runs, all of an aligned block of this size moves together.
@@ -50,6 +51,12 @@ impl ProcFiles {
 
     pub fn vmas(&self, range: Extent) -> rustix::io::Result<Vec<Vma>> {
         Maps { file: self.maps.as_fd(), has_query: self.has_query }.overlapping(range)
+    }
+
+    /// A disk would fill the pages that we left. Stopping a thread waits only for its own call.
+    fn may_have_direct_io_in_flight(&self) -> bool {
+        let has_ring = |vmas: Vec<Vma>| vmas.iter().any(|vma| vma.backing == Backing::AsyncIo);
+        super::HAS_DIRECT_FILES.load(Relaxed) && self.vmas(EVERYWHERE).is_ok_and(has_ring)
     }
 
     /// As for the buffers of an io_uring. The kernel would go on using the pages that we left.
@@ -134,11 +141,13 @@ impl PrivatePages {
         work: impl FnOnce(&mut Self),
     ) -> Result<(), Unpinned> {
         super::check_is_on(self.attachment)?;
-        if super::HAS_USERFAULTFD.load(std::sync::atomic::Ordering::Relaxed) {
+        if super::HAS_USERFAULTFD.load(Relaxed) {
             // Its reader would be told of the move, and have to answer while it is stopped.
             return Err(Unpinned::Userfaultfd);
         } else if self.proc.has_pins_of_the_kernels() {
             return Err(Unpinned::PinnedByKernel);
+        } else if self.proc.may_have_direct_io_in_flight() {
+            return Err(Unpinned::DirectIo);
         }
         let (threads, attachment) = (self.proc.threads.as_ref(), self.attachment);
         let done =

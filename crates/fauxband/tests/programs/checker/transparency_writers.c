@@ -3,7 +3,9 @@
 
 #include "dma.h"
 
+#include <linux/aio_abi.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 /* Even half of the pages are too many to stay in the page file between registrations. */
 enum { PAGES = 136, CYCLES = 60, MESSAGE = 12 * KIB };
@@ -167,15 +169,37 @@ static void read_from_disk(void) {
     take_pattern(buffer, LENGTH, 1);
 }
 
-/* The disk writes to the pages, not to the addresses. */
-SOLO(transparency, direct_read_loses_no_byte) {
+/* The disk then writes to the pages, not to the addresses. */
+static void prepare_direct_reads(void) {
     buffer = map_untouched(LENGTH);
     ends[0] = disk_file(LENGTH);
     SKIP_UNLESS(fcntl(ends[0], F_SETFL, O_DIRECT) == 0, "/var/tmp has no direct I/O");
     fill_pattern(buffer, LENGTH, 1);
     CHECK_EQ(pwrite(ends[0], buffer, LENGTH, 0), LENGTH);
     wipe(buffer, LENGTH);
+}
+
+SOLO(transparency, direct_read_loses_no_byte) {
+    prepare_direct_reads();
     interrupt_passes(read_from_disk, cycle);
+}
+
+SOLO(transparency, asynchronous_direct_read_loses_no_byte) {
+    aio_context_t context = 0;
+    SKIP_UNLESS(syscall(SYS_io_setup, 1, &context) == 0, "the kernel has no AIO");
+    prepare_direct_reads();
+    struct iocb request = {.aio_lio_opcode = IOCB_CMD_PREAD,
+                           .aio_fildes = ends[0],
+                           .aio_buf = (uintptr_t)buffer,
+                           .aio_nbytes = LENGTH};
+    REPEAT(round, CYCLES) {
+        struct io_event done;
+        CHECK_EQ(syscall(SYS_io_submit, context, 1, &(struct iocb *){&request}), 1);
+        cycle();
+        CHECK_EQ(syscall(SYS_io_getevents, context, 1, 1, &done, NULL), 1);
+        CHECK_EQ(done.res, LENGTH);
+        take_pattern(buffer, LENGTH, 1);
+    }
 }
 
 /* The thread's own calls then run on the pages that are registered. */
