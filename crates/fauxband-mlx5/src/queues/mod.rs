@@ -57,13 +57,19 @@ fn fetch_buffers(
     skip: usize,
     into: &mut SgeList,
 ) -> Result<Data, Denial> {
-    let mut segments = [Data::new_zeroed(); MAX_RECEIVE_WQE_BYTES as usize / SEGMENT];
-    let count = (ring.stride as usize / SEGMENT).min(segments.len());
-    memory.read(ring.entry(index.into()), segments[..count].as_mut_bytes())?;
-    into.clear();
-    let buffers = segments[..count].iter().skip(skip);
-    into.extend(buffers.take_while(|data| data.lkey != INVALID_LKEY).map(Data::sge));
-    Ok(segments[0])
+    let mut take = |segments: &mut [Data]| {
+        memory.read(ring.entry(index.into()), segments.as_mut_bytes())?;
+        into.clear();
+        let buffers = segments.iter().skip(skip);
+        into.extend(buffers.take_while(|data| data.lkey != INVALID_LKEY).map(Data::sge));
+        Ok(segments.first().copied().unwrap_or_else(Data::new_zeroed))
+    };
+    const MOST: usize = MAX_RECEIVE_WQE_BYTES as usize / SEGMENT;
+    // Zeroing room for the longest entry would be a fair part of a send's cost.
+    match ring.stride as usize / SEGMENT {
+        1 => take(&mut [Data::new_zeroed()]),
+        count => take(&mut [Data::new_zeroed(); MOST][..count.min(MOST)]),
+    }
 }
 
 impl QueueFormat for Mlx5Format {
