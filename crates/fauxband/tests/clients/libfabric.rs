@@ -5,10 +5,19 @@ use crate::harness::{Cluster, SERVER, installed};
 
 const ROUNDS: u64 = 5;
 
+/// fi_pingpong ends with no barrier. If rxm loses its core between an empty poll and its look at
+/// rdma_cm, it hears of the disconnection first and drops the last message, as it would on a card.
+/// With its looks this far apart, the exchange ends between two of them.
+const CM_PROGRESS_MICROSECONDS: &str = "3000000";
+
 /// `-c` compares every byte.
 fn pingpong(cluster: &Cluster, options: &str, size: u64) {
     let program = installed("fi_pingpong", "libfabric-bin");
-    let side = |node| cluster.job(node, &format!("{program} -c -I {ROUNDS} -S {size} {options}"));
+    let side = |node| {
+        cluster
+            .job(node, &format!("{program} -c -I {ROUNDS} -S {size} {options}"))
+            .env("FI_OFI_RXM_CM_PROGRESS_INTERVAL", CM_PROGRESS_MICROSECONDS)
+    };
     let [_, client] = cluster.assert_carries([ROUNDS * size; 2], || {
         let (server, port) =
             cluster.listening_on_tcp(|port| side("node1").words(&format!("-B {port}")));
