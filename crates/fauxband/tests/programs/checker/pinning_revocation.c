@@ -5,16 +5,6 @@
 
 enum { ROUNDS = 8 };
 
-static void write_until_refused(struct end *end) {
-    struct ibv_wc wc;
-    fill_pattern(end->local.bytes, end->local.length, 1);
-    do {
-        POST(end, .length = end->local.length);
-        WAIT_UNTIL(poll_one(end->send_cq, &wc));
-    } while (wc.status == IBV_WC_SUCCESS);
-    check_status(&wc, IBV_WC_REM_ACCESS_ERR);
-}
-
 static void expose_shared_memory(struct end *end) {
     struct buffer *exposed = &end->exposed;
     int file = memory_file(exposed->length);
@@ -55,7 +45,7 @@ static void verify_revocation(bool stops_writer) {
             expose_shared_memory(end);
         end_connect(end);
         if (plays(ROLE_INITIATOR)) {
-            write_until_refused(end);
+            write_until_failure(end, IBV_WC_REM_ACCESS_ERR);
             rendezvous();
         } else {
             revoke_and_watch(end, stops_writer);

@@ -29,16 +29,6 @@ struct stall {
 static const struct stall stopped = {stop_peer, continue_peer};
 static const struct stall in_handler = {interrupt_peer, rendezvous};
 
-static void write_until_failure(struct end *end, enum ibv_wc_status status) {
-    struct ibv_wc wc;
-    fill_pattern(end->local.bytes, end->local.length, 1);
-    do {
-        POST(end, .length = end->local.length);
-        WAIT_UNTIL(poll_one(end->send_cq, &wc));
-    } while (wc.status == IBV_WC_SUCCESS);
-    check_status(&wc, status);
-}
-
 /* The child writes; this process stalls it, takes the memory away, and lets it go on. */
 static void verify_revocation(struct stall stall, void revoke(struct end *),
                               enum ibv_wc_status status, int rounds) {

@@ -213,3 +213,13 @@ void verify_target_unaffected(struct end *end) {
         expect_no_async_event();
     }
 }
+
+void write_until_failure(struct end *end, enum ibv_wc_status status) {
+    struct ibv_wc wc;
+    fill_pattern(end->local.bytes, end->local.length, 1);
+    do {
+        POST(end, .length = end->local.length);
+        WAIT_UNTIL(poll_one(end->send_cq, &wc));
+    } while (wc.status == IBV_WC_SUCCESS);
+    check_status(&wc, status);
+}

@@ -30,3 +30,6 @@ void verify_failure(struct end *end, struct work work, enum ibv_wc_status status
 void verify_refusal(struct end *end, struct work work, enum ibv_wc_status status);
 /* The target noticed nothing. */
 void verify_target_unaffected(struct end *end);
+
+/* Writes the whole local buffer again and again, until a write ends with `status`. */
+void write_until_failure(struct end *end, enum ibv_wc_status status);
